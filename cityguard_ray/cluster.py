@@ -1,0 +1,156 @@
+"""The only place where Ray is started or joined."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from cityguard_ray.errors import InputError
+
+_OBJECT_STORE_BYTES = 1 << 30
+_MARKER = "CITYGUARD_CLUSTER"
+_TOKEN = secrets.token_hex(32)  # One for all of a process's clusters: Ray reads it only once.
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise Ray reports that reporting is off.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Binds loopback, and asks no resolver for a route.
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_LEAN = {
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "RAY_enable_worker_prestart": "0",
+    # glibc otherwise returns each large tensor to the kernel, and faults it in again next step.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+
+
+def cores() -> int:
+    """The cores that this process may use, within a container's limit."""
+    from ray._common.utils import get_num_cpus
+
+    return max(1, int(get_num_cpus(override_docker_cpu_warning=True)))
+
+
+@contextmanager
+def connect(address: str | None = None, cpus: int = 0) -> Iterator[None]:
+    """Join the cluster at `address` or `RAY_ADDRESS`, or else run a private one on this machine.
+
+    A private cluster listens on loopback only, asks for a fresh token, makes no outside
+    connection, and is gone when the block ends. It declares at least `cpus` logical CPUs.
+    A connection that is already open is used as it is.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    with _joined(address) if address and address != "local" else _private(cpus):
+        yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        with _signals_kept():
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}: {error} Check the address and the token, "
+            "or leave the address out to run on this machine."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private(cpus: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Socket paths have at most 107 bytes, of which Ray takes about 70.
+        short = len(tempfile.gettempdir()) < 20
+        folder = Path(tempfile.mkdtemp(prefix="cg-", dir=None if short else "/tmp"))
+        if not os.environ.get("CITYGUARD_KEEP_RAY_LOGS"):
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        # Ray asks three clouds' metadata services where it runs, unless this file is in its home.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
+        tuning = {name: os.environ.get(name, value) for name, value in _LEAN.items()}
+        stack.enter_context(_environment(_PRIVATE | tuning | token | {_MARKER: str(folder)}))
+        import ray
+
+        stack.callback(_stop, str(folder))
+        home = str(Path.home())
+        with _environment({"HOME": str(folder)}), _signals_kept():
+            ray.init(
+                "local",
+                num_cpus=max(cpus, cores()),
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": {"HOME": home}},
+                _node_ip_address="127.0.0.1",
+                _temp_dir=str(folder),
+            )
+        yield
+
+
+def _stop(marker: str) -> None:
+    """Shut down, then end any descendant that carries this cluster's marker."""
+    import ray
+
+    started = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            # Ray's workers overwrite their environment block with their title.
+            if process.environ().get(_MARKER) == marker or process.name().startswith("ray::"):
+                started.append(process)
+    with _signals_kept(ignore=True):
+        ray.shutdown()
+        for process in started:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(started, timeout=2)
+
+
+@contextmanager
+def _signals_kept(ignore: bool = False) -> Iterator[None]:
+    """Put back the caller's handlers: Ray installs its own, which exit without cleaning up."""
+    on_main = threading.current_thread() is threading.main_thread()
+    handlers = {s: signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM) if on_main}
+    for number in handlers if ignore else ():
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,1 @@
+"""Crops, their labels and their cameras, from any layout to one manifest."""

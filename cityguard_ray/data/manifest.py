@@ -1,0 +1,140 @@
+"""The manifest: one Arrow table that every layout is read into."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from cityguard_ray.data.cameras import CameraMap
+from cityguard_ray.data.images import Box
+from cityguard_ray.data.protocol import Protocol
+from cityguard_ray.data.tables import Row
+from cityguard_ray.errors import InputError, some_of
+
+SPLITS = ("train", "query", "gallery")
+TEXT_COLUMNS = ("path", "identity", "camera", "split", "track")
+BOX_COLUMNS = ("x", "y", "w", "h")
+NUMBER_COLUMNS = ("time", *BOX_COLUMNS)
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One row per crop. `path` is relative to `root`, and any other cell may be null."""
+
+    table: pa.Table
+    root: Path
+    layout: str
+    skipped: tuple[Skipped, ...] = ()
+    camera_map: CameraMap | None = None
+    protocol: Protocol = field(default_factory=Protocol)
+    seeded_split: bool = False  # The data had no split of its own.
+
+    @classmethod
+    def from_records(
+        cls, records: Sequence[Record], root: Path, layout: str, **details: Any
+    ) -> Self:
+        names = dict.fromkeys(
+            [*TEXT_COLUMNS, *NUMBER_COLUMNS, *(name for record in records for name in record)]
+        )
+        columns = {
+            name: pa.array(
+                [record.get(name) for record in records],
+                pa.float64() if name in NUMBER_COLUMNS else pa.string(),
+            )
+            for name in names
+        }
+        return cls(pa.table(columns), root, layout, **details)
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def text(self, column: str) -> np.ndarray:
+        """A column as an object array of strings, with "" for null."""
+        if column not in self.table.column_names or column in NUMBER_COLUMNS:
+            known = [name for name in self.table.column_names if name not in NUMBER_COLUMNS]
+            raise InputError(f"The data has no column {column!r}. It has {some_of(known, 20)}.")
+        return self.table[column].fill_null("").to_numpy()
+
+    def distinct(self, column: str) -> list[str]:
+        return sorted(set(self.text(column)) - {""})
+
+    def codes(self, column: str) -> np.ndarray:
+        """Each row's position in `distinct(column)`, or -1 for null."""
+        position = {name: code for code, name in enumerate(self.distinct(column))}
+        return np.array([position.get(name, -1) for name in self.text(column)], np.int64)
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """Epoch seconds, with NaN for null."""
+        return self.table["time"].to_numpy()
+
+    def source(self, row: int) -> tuple[Path, Box | None]:
+        """The file of a row, and the box within it."""
+        x, y, w, h = (self.table[name][row].as_py() for name in BOX_COLUMNS)
+        return self.root / self.table["path"][row].as_py(), None if x is None else (x, y, w, h)
+
+    def take(self, rows: np.ndarray | Sequence[int]) -> Self:
+        """Select rows by position or by a Boolean mask."""
+        return replace(self, table=self.table.take(np.arange(len(self))[rows]))
+
+    def split(self, *names: str) -> Self:
+        return self.take(np.isin(self.text("split"), names))
+
+    def with_text(self, column: str, values: Iterable[str | None]) -> Self:
+        cells = pa.array([value or None for value in values], pa.string())
+        position = self.table.column_names.index(column)
+        return replace(self, table=self.table.set_column(position, column, cells))
+
+    def without(self, reasons: Mapping[int, str]) -> Self:
+        """Drop rows, and record why."""
+        paths = self.text("path")
+        dropped = tuple(Skipped(paths[row], reason) for row, reason in reasons.items())
+        kept = self.take(~np.isin(np.arange(len(self)), list(reasons)))
+        return replace(kept, skipped=self.skipped + dropped)
+
+    def tracks(self) -> list[np.ndarray]:
+        """The rows of each track in time order. A row without a track stands alone.
+
+        Trackers number their tracks per camera, so a track is a name within one camera.
+        """
+        groups: dict[object, list[int]] = {}
+        cameras = self.text("camera")
+        for row, name in enumerate(self.text("track")):
+            groups.setdefault((cameras[row], name) if name else row, []).append(row)
+        return [
+            np.array(rows)[np.argsort(self.times[rows], kind="stable")] for rows in groups.values()
+        ]
+
+    def track_codes(self) -> np.ndarray:
+        codes = np.empty(len(self), np.int64)
+        for code, rows in enumerate(self.tracks()):
+            codes[rows] = code
+        return codes
+
+
+def parse_record(row: Row) -> Record:
+    """Check one row of a manifest or an embeddings file."""
+    record: Record = {**row.cells, "time": row.time("time")}
+    record |= {name: row.real(name) for name in BOX_COLUMNS}
+    if path := row.text("path"):
+        record["path"] = path.replace("\\", "/")
+    if split := row.text("split"):
+        record["split"] = split.lower()
+        if record["split"] not in SPLITS:
+            row.fail("split", f"{split!r} is not a split. Use train, query or gallery.")
+    missing = [name for name in BOX_COLUMNS if record[name] is None]
+    if 0 < len(missing) < len(BOX_COLUMNS):
+        row.fail(missing[0], "a box needs all of x, y, w and h. Fill it in, or clear the others.")
+    return record

@@ -1,0 +1,1 @@
+"""A synthetic city: drawn pedestrians who walk between mapped cameras."""

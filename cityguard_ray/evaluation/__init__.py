@@ -1,0 +1,1 @@
+"""Metrics, protocols, attacks, disparities and the report."""

@@ -1,0 +1,105 @@
+"""Everything that `evaluate` can say about a model on a data set."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation import retrieval
+from cityguard_ray.evaluation.diagnostics import compactness, cost
+from cityguard_ray.evaluation.disparities import disparities
+from cityguard_ray.evaluation.intervals import IdentityTotals
+from cityguard_ray.evaluation.robustness import require_conditions, under_conditions
+from cityguard_ray.model.card import ModelCard
+from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.privacy.scores import ScoreCalibration
+from cityguard_ray.progress import OnProgress, silent
+
+FORMAT_VERSION = 1
+_OWN_LAYOUTS = ("manifest", "person-folders", "plain")
+
+
+@dataclass(frozen=True)
+class Options:
+    tracks: bool = False
+    rerank: bool = False
+    transit: bool = True
+    zero_shot: bool = False
+    group_by: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()
+    max_attacked: int = 1000
+
+
+def load_test_data(data: Path | str, card: ModelCard, cameras: Path | None = None) -> Manifest:
+    """Of a set with ten splits, keep only the one whose test people the model has not seen."""
+    manifest = load_data(data, cameras)
+    folds = [source.fold for source in card.sources if source.layout == manifest.layout]
+    if folds and any(trial.fold for trial in manifest.protocol.trials):
+        manifest = load_data(data, cameras, folds[0])
+        trials = tuple(trial for trial in manifest.protocol.trials if trial.fold == folds[0])
+        manifest = replace(manifest, protocol=replace(manifest.protocol, trials=trials))
+    return retrieval.scored_rows(manifest)
+
+
+def is_foreign(manifest: Manifest, card: ModelCard) -> bool:
+    """Public sets all number their cameras from 1, so a shared name is not a shared camera."""
+    trained = {source.layout for source in card.sources}
+    return manifest.layout not in (*_OWN_LAYOUTS, *trained)
+
+
+def assess_model(
+    encoder: Encoder, manifest: Manifest, options: Options, on_progress: OnProgress = silent
+) -> tuple[dict[str, Any], Embeddings]:
+    card = encoder.model.card
+    require_conditions(list(options.conditions))
+    for column in options.group_by:
+        manifest.text(column)
+    zero_shot = options.zero_shot or is_foreign(manifest, card)
+    tracks = options.tracks or manifest.protocol.by_track
+    if tracks and options.conditions:
+        raise InputError("Attacks and corruptions are scored on single images, not on tracks.")
+    embeddings = encoder.embed(manifest, tracks=tracks, zero_shot=zero_shot, on_progress=on_progress)
+    summary = assess_embeddings(embeddings, replace(options, zero_shot=zero_shot), card)
+    summary |= cost(encoder) | {"zero_shot": zero_shot, "tracks": tracks}
+    if options.conditions:
+        scores = under_conditions(
+            encoder,
+            embeddings,
+            list(options.conditions),
+            max_queries=options.max_attacked,
+            zero_shot=zero_shot,
+            on_progress=on_progress,
+        )
+        summary["conditions"] = {
+            name: result.means() | {"intervals": IdentityTotals.of(result).intervals()}
+            for name, result in scores.items()
+        }
+    return summary, embeddings
+
+
+def assess_embeddings(
+    embeddings: Embeddings, options: Options, card: ModelCard | None = None
+) -> dict[str, Any]:
+    similarity: retrieval.Similarity = retrieval.reranked if options.rerank else retrieval.cosine
+    evaluation = retrieval.evaluate(embeddings, similarity)
+    appearance = None
+    histogram = card.scores.get(embeddings.vectors.shape[1]) if card else None
+    timed = embeddings.manifest.table["time"].null_count < len(embeddings.manifest)
+    if card and card.transit and histogram and timed and options.transit and not options.zero_shot:
+        appearance = evaluation.scores.means()
+        slope = ScoreCalibration.simulate(histogram.same, histogram.different).slope
+        similarity = retrieval.with_transit(similarity, card.transit, slope)
+        evaluation = retrieval.evaluate(embeddings, similarity)
+    return evaluation.summary() | {
+        "rerank": options.rerank,
+        "transit": appearance is not None,
+        "appearance_only": appearance,
+        "compactness": compactness(embeddings),
+        "disparities": {column: disparities(embeddings, column) for column in options.group_by},
+        "skipped": [asdict(entry) for entry in embeddings.manifest.skipped],
+        "cmc": evaluation.scores.cmc(),
+        "by_identity": asdict(IdentityTotals.of(evaluation.scores)),
+    }

@@ -1,0 +1,67 @@
+"""Figures and maps that describe a model rather than score it."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
+
+from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.evaluation.metrics import cosine_rows
+from cityguard_ray.model.encoder import Encoder
+
+
+def compactness(embeddings: Embeddings) -> float | None:
+    """Eq. 24: a person's mean spread less the distance to the nearest other. Lower is tighter."""
+    labelled = embeddings.take(embeddings.manifest.text("identity") != "")
+    labels, vectors = labelled.manifest.codes("identity"), labelled.vectors
+    if len(sizes := np.bincount(labels)) < 2:
+        return None
+    centres = np.zeros((len(sizes), vectors.shape[1]))
+    np.add.at(centres, labels, vectors / sizes[labels, None])
+    spread = np.bincount(labels, np.linalg.norm(vectors - centres[labels], axis=1)) / sizes
+    lengths = (centres**2).sum(axis=1)
+    nearest = [
+        np.delete(lengths[person] + lengths - 2 * products, person).min()
+        for person, products in enumerate(cosine_rows(centres, centres))
+    ]
+    return float((spread - np.sqrt(np.maximum(nearest, 0))).mean())
+
+
+def cost(encoder: Encoder) -> dict[str, int]:
+    """Parameters, and FLOPs per image with a multiply and an add counted as two."""
+    network = encoder.network
+    image = torch.zeros(1, 3, *encoder.size, device=encoder.device)
+    with FlopCounterMode(display=False) as counter:
+        network.finish(network(image, network.bias([""]).to(encoder.device)), [""])
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    return {"parameters": parameters, "flops": counter.get_total_flops()}
+
+
+def saliency(
+    encoder: Encoder, pixels: np.ndarray, cameras: list[str], targets: np.ndarray
+) -> np.ndarray:
+    """Eq. 23 on the last feature map: where each image supports its cosine with its target.
+
+    Returns (B, H, W) in [0, 1]. Gradients are not averaged over positions as in the paper, since
+    each stripe has its own weights.
+    """
+    network = encoder.network
+    with torch.no_grad():
+        fine, coarse = network.backbone(to_images(torch.from_numpy(pixels).to(encoder.device)))
+    features = network.head([fine, coarse.requires_grad_()], network.bias(cameras).to(fine))
+    score = (network.finish(features, cameras) * torch.from_numpy(targets).to(fine)).sum()
+    (gradient,) = torch.autograd.grad(score, coarse)
+    heat = F.relu((gradient * coarse.detach()).sum(dim=1, keepdim=True))
+    heat = F.interpolate(heat, encoder.size, mode="bilinear")[:, 0]
+    return (heat / heat.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)).cpu().numpy()
+
+
+@torch.no_grad()
+def mean_attention(encoder: Encoder, pixels: np.ndarray, camera: str) -> np.ndarray:
+    """How one camera's images share their attention over the camera tokens."""
+    network = encoder.network
+    maps = network.backbone(to_images(torch.from_numpy(pixels).to(encoder.device)))
+    bias = network.bias([camera] * len(pixels)).to(encoder.device)
+    tokens, weights = network.camera_attention.attend(network.projection(network.pool(maps)), bias)
+    return torch.zeros_like(bias).scatter(1, tokens, weights).mean(dim=0).cpu().numpy()

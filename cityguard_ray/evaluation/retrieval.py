@@ -1,0 +1,122 @@
+"""Scoring embeddings under their data set's protocol."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation.intervals import IdentityTotals
+from cityguard_ray.evaluation.metrics import JUNK, Judge, QueryScores, cosine_rows, score_queries
+from cityguard_ray.evaluation.rerank import reranked_rows
+from cityguard_ray.model.transit import TransitPrior
+
+Similarity = Callable[[Embeddings, Embeddings], Iterator[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`scores` is the protocol's first mode; `modes` has each, where it has several."""
+
+    scores: QueryScores
+    modes: dict[str, QueryScores]
+    queries: int
+    unmatched: int
+    gallery: int
+    trials: int
+    camera_filter: bool
+
+    def summary(self) -> dict[str, Any]:
+        return self.scores.means() | {
+            "queries": self.queries,
+            "queries_without_match": self.unmatched,
+            "gallery": self.gallery,
+            "trials": self.trials,
+            "camera_filter": self.camera_filter,
+            "intervals": IdentityTotals.of(self.scores).intervals(),
+            "modes": {name: scores.means() for name, scores in self.modes.items()},
+        }
+
+
+def cosine(query: Embeddings, gallery: Embeddings) -> Iterator[np.ndarray]:
+    return cosine_rows(query.vectors, gallery.vectors)
+
+
+def reranked(query: Embeddings, gallery: Embeddings) -> Iterator[np.ndarray]:
+    return reranked_rows(query.vectors, gallery.vectors)
+
+
+def with_transit(similarity: Similarity, prior: TransitPrior, slope: float) -> Similarity:
+    """Add the prior's log odds, in the units of a score whose calibration has this slope."""
+
+    def rescored(query: Embeddings, gallery: Embeddings) -> Iterator[np.ndarray]:
+        cameras, times = gallery.manifest.text("camera"), gallery.manifest.times
+        sightings = zip(query.manifest.text("camera"), query.manifest.times, strict=True)
+        for row, (camera, time) in zip(similarity(query, gallery), sightings, strict=True):
+            yield row + prior.log_odds(camera, time, cameras, times) / slope
+
+    return rescored
+
+
+def scored_rows(manifest: Manifest) -> Manifest:
+    """The rows that an evaluation needs."""
+    if trials := manifest.protocol.trials:
+        paths = frozenset().union(*(trial.query | trial.gallery for trial in trials))
+        return manifest.take([path in paths for path in manifest.text("path")])
+    for split in ("query", "gallery"):
+        if not len(manifest.split(split)) or not manifest.distinct("identity"):
+            raise InputError(
+                f"The data has no labelled {split} images to evaluate on. Give people with two or "
+                "more images each: in a manifest, or in one folder per person."
+            )
+    return manifest.split("query", "gallery")
+
+
+def trial_sets(embeddings: Embeddings) -> Iterator[tuple[str, Embeddings, Embeddings]]:
+    """Yield (mode, queries, gallery) for each trial."""
+    protocol = embeddings.manifest.protocol
+    embeddings = embeddings.take(embeddings.manifest.text("identity") != JUNK)
+    if not protocol.trials:
+        splits = ("query", "gallery") if protocol.queries_in_gallery else ("gallery",)
+        yield "", embeddings.split("query"), embeddings.split(*splits)
+    paths = embeddings.manifest.text("path")
+    for trial in protocol.trials:
+        query, gallery = (np.array([p in side for p in paths]) for side in (trial.query, trial.gallery))
+        yield trial.name, embeddings.take(query), embeddings.take(gallery)
+
+
+def evaluate(embeddings: Embeddings, similarity: Similarity = cosine) -> Evaluation:
+    scored_rows(embeddings.manifest)
+    results, sizes = defaultdict(list), []
+    for mode, query, gallery in trial_sets(embeddings):
+        judge = Judge(query.manifest, gallery.manifest)
+        results[mode].append(score_queries(similarity(query, gallery), judge))
+        sizes.append((len(query.manifest), len(gallery.manifest), judge.camera_filter))
+    first = next(iter(results.values()))
+    if not (scored := len(first[0].ap)):
+        raise InputError(
+            "No query has a true match in the gallery. A match needs the query's identity and, "
+            "where the data has several cameras, another camera."
+        )
+    modes = {mode: QueryScores.joined(parts) for mode, parts in results.items()}
+    queries, gallery_size, camera_filter = sizes[0]
+    return Evaluation(
+        scores=next(iter(modes.values())),
+        modes=modes if len(modes) > 1 else {},
+        queries=scored,
+        unmatched=queries - scored,
+        gallery=gallery_size,
+        trials=len(first),
+        camera_filter=camera_filter,
+    )
+
+
+def leave_one_out(embeddings: Embeddings, max_queries: int = 2000) -> tuple[Embeddings, Judge]:
+    """Held-out people have no query split, so their images search all the others."""
+    rows = np.arange(len(embeddings.manifest))
+    query = embeddings.take(rows[:: -(-len(rows) // max_queries)])
+    return query, Judge(query.manifest, embeddings.manifest)

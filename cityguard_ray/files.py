@@ -1,0 +1,92 @@
+"""Reading text as people save it, and writing so that nothing is lost."""
+
+import codecs
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cityguard_ray.errors import ConflictError, InputError
+
+
+def read_text(path: Path) -> str:
+    """Decode UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif b"\0" in raw[:2]:
+        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.rstrip("\x1a")
+    raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+
+
+def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Read the JSON file that describes a model folder, a run or a gallery."""
+    if not path.is_file():
+        raise InputError(f"{path.parent} is not a {kind}: it has no {path.name}. Check the path.")
+    try:
+        document = json.loads(read_text(path))
+        found = int(document["format_version"])
+    except (json.JSONDecodeError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged. Restore the {kind} from a copy.") from None
+    if found > version:
+        raise InputError(
+            f"{path} has format version {found}, and this release reads up to {version}. "
+            "Upgrade CityGuard."
+        )
+    return document
+
+
+def require_free(path: Path, remedy: str = "Choose another name, or remove it first.") -> None:
+    """Refuse a path that holds anything, or that cannot be made. An empty folder is free."""
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise ConflictError(f"{path} already exists. {remedy}")
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another.")
+
+
+def require_output_file(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    if not (overwrite and path.is_file()):
+        require_free(path, "Choose another name, or pass --overwrite.")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `path` only on success."""
+    path = path.absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    try:
+        yield scratch
+        for written in scratch.iterdir() if scratch.is_dir() else [scratch]:
+            if written.is_file():
+                with written.open("rb") as stream:
+                    os.fsync(stream.fileno())
+        scratch.replace(path)
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: object) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", "utf-8")

@@ -1,0 +1,1 @@
+"""One function or small module for each equation."""

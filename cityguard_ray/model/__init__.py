@@ -1,0 +1,1 @@
+"""The network, and the model folder that carries it from training to serving."""

@@ -1,0 +1,89 @@
+"""The model folder: `model.json` and `weights.safetensors`. Loading it never unpickles."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from cityguard_ray.data.embeddings import unit
+from cityguard_ray.errors import InputError
+from cityguard_ray.files import atomic, read_versioned, require_free, write_json
+from cityguard_ray.model.card import ModelCard
+from cityguard_ray.model.network import ReidNetwork
+
+FORMAT_VERSION = 1
+_CARD, _WEIGHTS, _RELEASE = "model.json", "weights.safetensors", "release."
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network, its card, and its release heads: (dim, d) matrices, by d."""
+
+    network: ReidNetwork
+    card: ModelCard
+    heads: dict[int, np.ndarray] = field(default_factory=dict)
+    fingerprint: str | None = None  # Known once it is stored.
+
+    @property
+    def dims(self) -> list[int]:
+        return sorted({*self.heads, self.network.dim})
+
+    def project(self, embeddings: np.ndarray, dim: int) -> np.ndarray:
+        """Through the release head of that size. Fewer dimensions survive more noise."""
+        if dim not in self.dims:
+            raise InputError(f"The model has no dimension {dim}. Choose one of {self.dims}.")
+        return unit(embeddings @ self.heads[dim]) if dim in self.heads else embeddings
+
+
+def save_model(model: Model, folder: Path) -> Model:
+    require_free(folder)
+    tensors = model.network.state_dict() | {
+        f"{_RELEASE}{dim}": torch.from_numpy(head) for dim, head in model.heads.items()
+    }
+    document = {"format_version": FORMAT_VERSION, **model.card.model_dump(mode="json")}
+    with atomic(folder) as scratch:
+        scratch.mkdir()
+        save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, scratch / _WEIGHTS)
+        fingerprint = _fingerprint(scratch, document)
+        write_json(scratch / _CARD, {"fingerprint": fingerprint, **document})
+    return replace(model, fingerprint=fingerprint)
+
+
+def find_model(path: Path | str) -> Path:
+    """Take a model folder, or the run that holds one."""
+    folder = Path(path).expanduser()
+    return folder / "model" if (folder / "model" / _CARD).is_file() else folder
+
+
+def load_model(path: Path | str) -> Model:
+    folder = find_model(path)
+    document = read_versioned(folder / _CARD, "model folder", FORMAT_VERSION)
+    fingerprint = document.pop("fingerprint", None)
+    if not (folder / _WEIGHTS).is_file() or _fingerprint(folder, document) != fingerprint:
+        raise InputError(
+            f"{folder} does not match its fingerprint: a file is missing, damaged or edited. "
+            "Copy the model folder again."
+        )
+    del document["format_version"]
+    card = ModelCard.checked(**document)
+    tensors = load_file(folder / _WEIGHTS)
+    heads = {
+        int(name.removeprefix(_RELEASE)): tensors.pop(name).numpy()
+        for name in list(tensors)
+        if name.startswith(_RELEASE)
+    }
+    network = ReidNetwork(card.model, card.cameras, card.camera_map)
+    network.load_state_dict(tensors)
+    return Model(network.eval(), card, heads, fingerprint)
+
+
+def _fingerprint(folder: Path, document: dict[str, Any]) -> str:
+    with (folder / _WEIGHTS).open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256")
+    digest.update(json.dumps(document, sort_keys=True).encode())
+    return digest.hexdigest()

@@ -1,0 +1,108 @@
+"""From an image to its embedding."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from cityguard_ray.data.cameras import CameraMap
+from cityguard_ray.model.backbones import Backbone, BackboneConfig
+from cityguard_ray.model.camera_attention import (
+    CameraAttention,
+    CameraAttentionConfig,
+    camera_bias,
+)
+from cityguard_ray.model.fusion import Fusion
+from cityguard_ray.model.temporal import TemporalConfig, TemporalGraph
+from cityguard_ray.settings import Settings
+
+
+class ModelConfig(Settings):
+    backbone: BackboneConfig = BackboneConfig()
+    height: int = Field(256, ge=32, le=1024)
+    width: int = Field(128, ge=16, le=1024)
+    stripes: int = Field(1, ge=1, le=32, description="Horizontal bands that are pooled apart")
+    pooling: Literal["mean", "mean+max"] = "mean"
+    dim: int | None = Field(None, ge=8, le=8192, description="Project to this size, if given")
+    batch_norm: bool = Field(True, description="In the neck; private training needs it off")
+    fusion: bool = False
+    camera_attention: CameraAttentionConfig = CameraAttentionConfig()
+    temporal: TemporalConfig = TemporalConfig()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+
+class ReidNetwork(nn.Module):
+    """In evaluation mode an embedding depends on its own image and camera, and nothing else."""
+
+    centres: Tensor
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        cameras: Sequence[str] = (),
+        camera_map: CameraMap | None = None,
+        *,
+        download: bool = False,
+    ) -> None:
+        super().__init__()
+        self.config, self.cameras, self.camera_map = config, tuple(cameras), camera_map
+        self.backbone = Backbone(config.backbone, config.size, download)
+        fine, coarse = self.backbone.channels
+        self.fusion = Fusion(fine, coarse) if config.fusion else None
+        pooled = config.stripes * (coarse + fine * config.fusion)
+        self.dim = config.dim or pooled
+        norm = nn.BatchNorm1d if config.batch_norm else nn.Identity
+        self.projection = nn.Sequential()
+        if config.dim:
+            self.projection.extend([norm(pooled), nn.Linear(pooled, config.dim, bias=False)])
+        self.neck = norm(self.dim)
+        if isinstance(self.neck, nn.BatchNorm1d):
+            self.neck.bias.requires_grad_(False)  # Keeps embeddings centred on the origin.
+        self.camera_attention = None
+        if config.camera_attention.enabled:
+            graph = self.bias([*self.cameras, ""])
+            self.camera_attention = CameraAttention(self.dim, graph, config.camera_attention)
+        self.temporal = TemporalGraph(self.dim, config.temporal) if config.temporal.enabled else None
+        self.register_buffer("centres", torch.zeros(len(self.cameras) + 1, self.dim))
+
+    def bias(self, cameras: Sequence[str]) -> Tensor:
+        return camera_bias(cameras, self.cameras, self.camera_map, self.config.camera_attention)
+
+    def forward(self, images: Tensor, bias: Tensor) -> Tensor:
+        """Images (B, 3, H, W) in [0, 1] and their `bias` rows to raw features (B, dim)."""
+        return self.head(self.backbone(images), bias)
+
+    def head(self, maps: Sequence[Tensor], bias: Tensor) -> Tensor:
+        features = self.projection(self.pool(maps))
+        if self.camera_attention is not None:
+            features = self.camera_attention(features, bias)
+        return self.neck(features)
+
+    def pool(self, maps: Sequence[Tensor]) -> Tensor:
+        scales = [maps[1]] if self.fusion is None else [maps[1], self.fusion(*maps)]
+        bands = (self.config.stripes, 1)
+        pooled = []
+        for scale in scales:
+            values = F.adaptive_avg_pool2d(scale, bands)
+            if self.config.pooling == "mean+max":
+                values = values + F.adaptive_max_pool2d(scale, bands)
+            pooled.append(values.flatten(1))
+        return torch.cat(pooled, dim=1)
+
+    def pool_tracks(self, features: Tensor, times: Tensor, membership: Tensor) -> Tensor:
+        """Raw frames (T, dim), their times and Boolean (tracks, T) to raw tracks (tracks, dim)."""
+        frames = F.normalize(features)
+        if self.temporal is not None:
+            return self.temporal(frames, times, membership)
+        return F.normalize(membership.to(frames.dtype), p=1) @ frames
+
+    def finish(self, features: Tensor, cameras: Sequence[str]) -> Tensor:
+        """Raw features to unit embeddings, around the centres that calibration found."""
+        rows = [self.cameras.index(name) if name in self.cameras else -1 for name in cameras]
+        return F.normalize(F.normalize(features) - self.centres[rows])

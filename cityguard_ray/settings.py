@@ -1,0 +1,87 @@
+"""Typed settings, layered from YAML files and `name=value` overrides."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cityguard_ray.errors import InputError
+from cityguard_ray.files import read_text
+
+
+class Settings(BaseModel):
+    """Immutable settings that refuse unknown names and non-finite numbers."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def from_layers(cls, *layers: Mapping[str, Any]) -> Self:
+        """Later layers win. Names may be nested or dotted."""
+        known = dict(flatten(cls().model_dump()))
+        values = {name: value for layer in layers for name, value in flatten(layer)}
+        nested: dict[str, Any] = {}
+        for name, value in values.items():
+            if name not in known:
+                raise InputError(f"Unknown setting {name!r}. {_suggest(name, list(known))}")
+            *sections, leaf = name.split(".")
+            section = nested
+            for part in sections:
+                section = section.setdefault(part, {})
+            section[leaf] = value
+        return cls.checked(**nested)
+
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        """Construct from a user's values, so that a bad one is an `InputError`."""
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] != "value_error":
+                name = ".".join(map(str, problem["loc"]))
+                message = f"Setting {name} cannot be {problem['input']!r}. {message}."
+            raise InputError(message) from None
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        return self.from_layers(self.model_dump(), changes)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        document = yaml.safe_load(read_text(path).expandtabs(2))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML. Correct it: {error}") from None
+    if not isinstance(document, dict | None):
+        raise InputError(f"{path} must hold `name: value` lines.")
+    return document or {}
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment!r} has no value. Write it as name=value.")
+        try:
+            overrides[name.strip()] = yaml.safe_load(text)
+        except yaml.YAMLError:
+            overrides[name.strip()] = text
+    return overrides
+
+
+def _suggest(name: str, known: list[str]) -> str:
+    same_leaf = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
+    nearest = difflib.get_close_matches(name, same_leaf or known, n=1, cutoff=0)
+    return f"Did you mean {nearest[0]!r}?"

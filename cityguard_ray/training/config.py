@@ -1,0 +1,61 @@
+"""The settings of a training run, and the recipes that ship with the package."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from cityguard_ray.data.augment import AugmentConfig
+from cityguard_ray.data.sampler import SamplerConfig
+from cityguard_ray.errors import InputError
+from cityguard_ray.model.network import ModelConfig
+from cityguard_ray.model.precision import Precision
+from cityguard_ray.settings import Settings, read_yaml
+from cityguard_ray.training.calibration import CalibrationConfig
+from cityguard_ray.training.objective import LossConfig
+from cityguard_ray.training.optimizer import OptimizerConfig
+from cityguard_ray.training.private import PrivateConfig
+
+RECIPES = Path(__file__).with_name("recipes")
+
+
+class TrainConfig(Settings):
+    model: ModelConfig = ModelConfig()
+    sampler: SamplerConfig = SamplerConfig()
+    augment: AugmentConfig = AugmentConfig()
+    loss: LossConfig = LossConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    calibration: CalibrationConfig = CalibrationConfig()
+    private: PrivateConfig = PrivateConfig()
+    epochs: int = Field(120, ge=0, description="0 only calibrates")
+    small_epochs: float = Field(0.0, ge=0, le=1, description="Share of epochs at 3/4 of the size")
+    adversarial: float = Field(0.0, ge=0, le=1, description="Share of each batch that is attacked")
+    validation: float = Field(0.1, ge=0, lt=1, description="Share of people to hold out")
+    validate_every: int = Field(1, ge=1, description="Epochs")
+    fold: int = Field(1, ge=1, le=10, description="For data sets with ten train/test splits")
+    seed: int = Field(0, ge=0, lt=2**31)
+    workers: int = Field(1, ge=1)
+    precision: Precision = "auto"
+    cache_mb: int = Field(2048, ge=0, description="Of decoded images, per worker")
+    max_failures: int = Field(2, ge=0, description="Lost workers to recover from")
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in RECIPES.glob("*.yaml"))
+
+
+def load_config(
+    recipe: str = "cpu", file: Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> TrainConfig:
+    """A recipe, then a file, then overrides. A file may name its own base with `recipe: NAME`."""
+    layer = read_yaml(file) if file else {}
+    return TrainConfig.from_layers(*_layers({"recipe": recipe} | layer), overrides or {})
+
+
+def _layers(layer: dict[str, Any]) -> list[dict[str, Any]]:
+    if (base := layer.pop("recipe", None)) is None:
+        return [layer]
+    if base not in recipe_names():
+        raise InputError(f"Unknown recipe {base!r}. Choose one of {', '.join(recipe_names())}.")
+    return [*_layers(read_yaml(RECIPES / f"{base}.yaml")), layer]

@@ -1,0 +1,135 @@
+"""The training loop. It knows about torch.distributed, and nothing about Ray."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cityguard_ray.data.augment import augment, to_images
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.pixels import ImageCache
+from cityguard_ray.data.sampler import IdentitySampler
+from cityguard_ray.errors import CityGuardError, InputError, some_of
+from cityguard_ray.evaluation.robustness import attack
+from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.model.precision import compute_dtype
+from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.training import distributed
+from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.objective import Batch, Learner
+from cityguard_ray.training.optimizer import make_optimizer, set_rate
+
+
+class DivergedError(CityGuardError):
+    pass
+
+
+class Loop:
+    """All randomness derives from (seed, epoch, rank), so `state_dict` is all that a resume needs."""
+
+    def __init__(
+        self, network: ReidNetwork, manifest: Manifest, config: TrainConfig, device: torch.device
+    ) -> None:
+        self.config, self.device = config, device
+        rank, workers = distributed.rank(), distributed.workers()
+        self.sampler = IdentitySampler(manifest, config.sampler, config.seed, rank, workers)
+        self.cache = ImageCache(manifest, config.model.size, config.cache_mb << 20)
+        self._camera_names = manifest.text("camera")
+        self._columns = {
+            "labels": torch.tensor(manifest.codes("identity"), device=device),
+            "cameras": torch.tensor(manifest.codes("camera"), device=device),
+            "tracks": torch.tensor(manifest.track_codes(), device=device),
+            "times": torch.tensor(manifest.times, device=device),
+        }
+        freeze(network, config.optimizer.freeze)
+        torch.manual_seed(config.seed)
+        dtype = compute_dtype(device, config.precision)
+        self.learner = Learner(network, len(manifest.distinct("identity")), config.loss, dtype)
+        self.learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizer = make_optimizer(self.learner, config.optimizer)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self._forward: nn.Module = self.learner
+        if workers > 1:
+            self._forward = nn.parallel.DistributedDataParallel(self.learner)
+
+    def run_epoch(self, epoch: int, on_progress: OnProgress = silent) -> dict[str, float]:
+        """Train one epoch, counted from 0, and return the mean of each loss term."""
+        config, steps = self.config, self.sampler.steps
+        seed = np.random.SeedSequence([config.seed, epoch, distributed.rank()])
+        torch.manual_seed(int(seed.generate_state(1)[0]))
+        self.learner.train()
+        totals: Counter[str] = Counter()
+        for step, rows in enumerate(self.sampler.epoch(epoch), start=epoch * steps):
+            set_rate(self.optimizer, config.optimizer, (step + 0.5) / (config.epochs * steps))
+            terms = self._forward(self._batch(rows, small=epoch < config.small_epochs * config.epochs))
+            values = torch.stack(list(terms.values()))
+            means = distributed.gather(values.detach()[None]).mean(dim=0).tolist()
+            if not np.isfinite(means).all():
+                raise _diverged(epoch)
+            self.optimizer.zero_grad()
+            self.scaler.scale(values.sum()).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            totals.update(dict(zip(terms, means, strict=True)))
+            on_progress(Progress("Training", step + 1, config.epochs * steps))
+        distributed.adopt_first_buffers(self.learner)
+        # No loss has yet seen the last step's weights, and they are about to be checkpointed.
+        if not all(tensor.isfinite().all() for tensor in self.learner.state_dict().values()):
+            raise _diverged(epoch)
+        return {name: total / steps for name, total in totals.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name).state_dict() for name in ("learner", "optimizer", "scaler")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in state.items():
+            getattr(self, name).load_state_dict(part)
+
+    def _batch(self, rows: np.ndarray, small: bool) -> Batch:
+        images = to_images(torch.from_numpy(self.cache[rows]).to(self.device))
+        images = augment(images, self.config.augment)
+        if small:
+            images = F.interpolate(images, scale_factor=0.75, mode="bilinear", antialias=True)
+        columns = {name: column[rows] for name, column in self._columns.items()}
+        bias = self.learner.network.bias(self._camera_names[rows].tolist()).to(self.device)
+        if self.config.adversarial:
+            images = self._attacked(images, bias, columns["labels"])
+        return Batch(images=images, bias=bias, **columns)
+
+    def _attacked(self, images: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
+        """FGSM from a random start (Wong et al., 2020), away from each identity's prototype."""
+        count = max(1, round(self.config.adversarial * len(images)))
+        chosen = torch.randperm(len(images), device=self.device)[:count]
+        network = self.learner.network.eval()
+        images[chosen] = attack(
+            lambda moved: network(moved, bias[chosen]),
+            images[chosen],
+            self.learner.prototypes.detach()[labels[chosen]],
+            steps=1,
+            random_start=True,
+        )
+        network.train()
+        return images
+
+
+def freeze(network: ReidNetwork, names: tuple[str, ...]) -> None:
+    modules = dict(network.backbone.trunk.named_modules())
+    if unknown := [name for name in names if name not in modules]:
+        children = (name for name, _ in network.backbone.trunk.named_children())
+        raise InputError(
+            f"optimizer.freeze names {some_of(unknown)}, but the backbone has "
+            f"{some_of(children, 12)}. Set optimizer.freeze=[] to train all of it."
+        )
+    for name in names:
+        modules[name].requires_grad_(False)
+
+
+def _diverged(epoch: int) -> DivergedError:
+    kept = f"The checkpoint of epoch {epoch} is kept." if epoch else "No epoch had finished."
+    return DivergedError(
+        f"The loss became NaN or infinite in epoch {epoch + 1}. {kept} "
+        "Start a run with a lower optimizer.lr, or with precision=float32."
+    )

@@ -1,0 +1,95 @@
+"""The total loss (CityGuard Eq. 22), and the parameters that exist only for training."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from cityguard_ray.losses.act import ActConfig, AdaptiveMargins, cosface_loss
+from cityguard_ray.losses.transport import TransportConfig, transport_loss
+from cityguard_ray.losses.triplet import contrastive_loss, cosine_distances, triplet_loss
+from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.model.precision import autocast
+from cityguard_ray.settings import Settings
+from cityguard_ray.training.distributed import gather
+
+
+class LossConfig(Settings):
+    act: ActConfig = ActConfig()
+    transport: TransportConfig = TransportConfig()
+    smoothing: float = Field(0.1, ge=0, lt=1)
+    triplet_weight: float = Field(1.0, ge=0)
+    triplet_margin: float = Field(0.3, ge=0, description="Used when act is off")
+    contrastive_weight: float = Field(0.0, ge=0)
+    temperature: float = Field(0.07, gt=0, description="Of the contrastive loss")
+    auxiliary_weight: float = Field(0.0, ge=0, description="Of a classifier on the stage before last")
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    labels: Tensor
+    cameras: Tensor
+    bias: Tensor
+    tracks: Tensor
+    times: Tensor
+
+
+class Learner(nn.Module):
+    """A network and its losses as one module, so that DDP sees every parameter."""
+
+    def __init__(
+        self, network: ReidNetwork, identities: int, config: LossConfig, dtype: torch.dtype
+    ) -> None:
+        super().__init__()
+        self.network, self.config, self.dtype = network, config, dtype
+        self.prototypes = nn.Parameter(0.01 * torch.randn(identities, network.dim))
+        self.margins = AdaptiveMargins(identities, network.dim, config.act)
+        self.auxiliary = None
+        if config.auxiliary_weight:
+            width = network.backbone.channels[0]
+            self.auxiliary = nn.Sequential(nn.BatchNorm1d(width), nn.Linear(width, identities))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The weighted terms, whose sum is the loss. Only the backbone runs in half precision."""
+        config, labels = self.config, batch.labels
+        with autocast(batch.images.device, self.dtype):
+            maps = self.network.backbone(batch.images)
+        maps = [scale.float() for scale in maps]
+        features = self.network.head(maps, batch.bias)
+        distances = cosine_distances(features)
+        if config.act.enabled:
+            self.margins.update(gather(features.detach()), gather(labels))
+            triplet = triplet_loss(distances, labels, self.margins(labels), config.act.mining)
+        else:
+            triplet = triplet_loss(distances, labels, config.triplet_margin)
+        terms = {
+            "identity": self._identify(features, labels),
+            "triplet": config.triplet_weight * triplet,
+        }
+        if weight := config.transport.weight:
+            terms["transport"] = weight * transport_loss(
+                distances, labels, batch.cameras, config.transport
+            )
+        if weight := config.contrastive_weight:
+            terms["contrastive"] = weight * contrastive_loss(distances, labels, config.temperature)
+        if self.auxiliary is not None:
+            logits = self.auxiliary(maps[0].mean(dim=(2, 3)))
+            terms["auxiliary"] = config.auxiliary_weight * F.cross_entropy(
+                logits, labels, label_smoothing=config.smoothing
+            )
+        if self.network.temporal is not None:
+            membership = batch.tracks.unique()[:, None] == batch.tracks
+            tracks = self.network.pool_tracks(features, batch.times, membership)
+            track_labels = labels[membership.int().argmax(dim=1)]
+            terms["tracks"] = self._identify(tracks * features.shape[1] ** 0.5, track_labels)
+        return terms
+
+    def _identify(self, features: Tensor, labels: Tensor) -> Tensor:
+        act, smoothing = self.config.act, self.config.smoothing
+        if not act.enabled:
+            return F.cross_entropy(features @ self.prototypes.T, labels, label_smoothing=smoothing)
+        cosines = F.normalize(features) @ F.normalize(self.prototypes).T
+        return cosface_loss(cosines, labels, self.margins(labels), act.scale, smoothing)

@@ -1,0 +1,55 @@
+"""AdamW and its schedule."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from cityguard_ray.settings import Settings
+
+_TYPICAL_FILTER_RMS = 0.025
+
+
+class OptimizerConfig(Settings):
+    lr: float = Field(3.5e-4, gt=0, description="Peak rate for the backbone's weights")
+    head_lr: float | None = Field(None, gt=0, description="For the layers after it; default lr")
+    norm_lr: float | None = Field(None, gt=0, description="For gains and biases; default lr")
+    weight_decay: float = Field(0.05, ge=0)
+    warmup: float = Field(0.1, ge=0, lt=1, description="Share of all steps")
+    decay: Literal["cosine", "linear"] = "cosine"
+    freeze: tuple[str, ...] = Field((), description="Backbone modules to leave as they are")
+
+
+def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.AdamW:
+    """A backbone filter's rate grows with its size.
+
+    BatchNorm makes a filter's scale arbitrary. timm's ResNets have filters ten times the usual
+    size, and would barely move at the usual rates.
+    """
+    groups = []
+    for name, parameter in learner.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if parameter.ndim < 2:
+            peak, decay = config.norm_lr or config.lr, 0.0
+        elif ".backbone." not in name:
+            peak, decay = config.head_lr or config.lr, config.weight_decay
+        else:
+            size = parameter.detach().square().mean().sqrt().item() if parameter.ndim == 4 else 0
+            scale = max(1.0, size / _TYPICAL_FILTER_RMS)
+            peak, decay = config.lr * scale, config.weight_decay / scale
+        groups.append({"params": [parameter], "peak": peak, "weight_decay": decay})
+    return torch.optim.AdamW(groups, fused=True)
+
+
+def set_rate(optimizer: torch.optim.Optimizer, config: OptimizerConfig, done: float) -> None:
+    """`done` is the share of all steps, in (0, 1), so the schedule has no state of its own."""
+    if done < config.warmup:
+        factor = done / config.warmup
+    else:
+        left = (1 - done) / (1 - config.warmup)
+        factor = left if config.decay == "linear" else (1 - math.cos(math.pi * left)) / 2
+    for group in optimizer.param_groups:
+        group["lr"] = group["peak"] * factor

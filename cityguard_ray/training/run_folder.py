@@ -1,0 +1,81 @@
+"""A run's folder: `run.json`, `history.json`, `checkpoints/` and, at the end, `model/`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cityguard_ray.errors import ConflictError, some_of
+from cityguard_ray.files import read_text, read_versioned, require_free, write_json
+from cityguard_ray.settings import flatten
+from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.plan import Plan
+
+FORMAT_VERSION = 1
+_MAY_CHANGE = ("cache_mb", "max_failures", "precision", "validate_every")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def description(self) -> dict[str, Any]:
+        return read_versioned(self.path / "run.json", "run", FORMAT_VERSION)
+
+    def config(self) -> TrainConfig:
+        return TrainConfig.checked(**self.description()["config"])
+
+    def history(self) -> dict[str, Any]:
+        file = self.path / "history.json"
+        return json.loads(read_text(file)) if file.is_file() else {"epochs": [], "margins": []}
+
+    def save_history(self, epochs: list[dict[str, Any]], margins: Sequence[float] = ()) -> None:
+        write_json(self.path / "history.json", {"epochs": epochs, "margins": list(margins)})
+
+    def require_usable(self, resume: bool) -> None:
+        if not (resume and self.started):
+            remedy = "Pass --resume to continue it, or choose" if self.started else "Choose"
+            require_free(self.path, f"{remedy} another --out.")
+
+    @contextmanager
+    def claim(self, plan: Plan, data: Sequence[Path | str]) -> Iterator[None]:
+        """Describe a new run, or check that an old one is the same, and keep others out."""
+        if self.started:
+            self._require_same(plan)
+        else:
+            description = {
+                "format_version": FORMAT_VERSION,
+                "data": [str(Path(path).resolve()) for path in data],
+                "data_digest": plan.data_digest(),
+                "config": plan.config.model_dump(mode="json"),
+            }
+            write_json(self.path / "run.json", description)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise ConflictError(f"Another process is training {self.path}. Wait for it.") from None
+        with lock:
+            yield
+
+    def _require_same(self, plan: Plan) -> None:
+        before, now = (dict(flatten(config.model_dump())) for config in (self.config(), plan.config))
+        changed = [name for name in now if now[name] != before[name] and name not in _MAY_CHANGE]
+        if plan.data_digest() != self.description()["data_digest"]:
+            changed.append("the training data")
+        if changed:
+            raise ConflictError(
+                f"{self.path} cannot be resumed, since {some_of(changed)} changed. "
+                "Repeat the first command with --resume, or choose another --out."
+            )
