@@ -68,7 +68,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document or {}
 
 
-def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_overrides(assignments: Iterable[str], **flags: object) -> dict[str, Any]:
+    """`name=value` texts, and then those flags that were given."""
     overrides = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
@@ -78,7 +79,7 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             overrides[name.strip()] = yaml.safe_load(text)
         except yaml.YAMLError:
             overrides[name.strip()] = text
-    return overrides
+    return overrides | {name: value for name, value in flags.items() if value is not None}
 
 
 def _suggest(name: str, known: list[str]) -> str:

@@ -29,7 +29,9 @@ def load_data(data: Path | str, cameras: Path | None = None, fold: int = 1) -> M
     try:
         manifest = _read_folder(path, fold) if path.is_dir() else _read_file(path)
     except UnicodeEncodeError as error:
-        raise InputError(f"The name {error.object!r} is not valid UTF-8. Rename the file.") from None
+        raise InputError(
+            f"The name {error.object!r} is not valid UTF-8. Rename the file."
+        ) from None
     if not len(manifest):
         first = manifest.skipped[0] if manifest.skipped else None
         hint = f"{first.path} was skipped because {first.reason}." if first else ""

@@ -1,5 +1,6 @@
 """Everything that `evaluate` can say about a model on a data set."""
 
+import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from cityguard_ray.evaluation.diagnostics import compactness, cost
 from cityguard_ray.evaluation.disparities import disparities
 from cityguard_ray.evaluation.intervals import IdentityTotals
 from cityguard_ray.evaluation.robustness import require_conditions, under_conditions
+from cityguard_ray.files import read_text
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.privacy.scores import ScoreCalibration
@@ -44,6 +46,17 @@ def load_test_data(data: Path | str, card: ModelCard, cameras: Path | None = Non
     return retrieval.scored_rows(manifest)
 
 
+def read_totals(path: Path) -> IdentityTotals:
+    """From a file that `evaluate --out` wrote."""
+    try:
+        document = json.loads(read_text(path))
+        if document["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a later release. Upgrade CityGuard.")
+        return IdentityTotals(**document["by_identity"])
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise InputError(f"{path} is not an evaluation. Write one with `evaluate --out`.") from None
+
+
 def is_foreign(manifest: Manifest, card: ModelCard) -> bool:
     """Public sets all number their cameras from 1, so a shared name is not a shared camera."""
     trained = {source.layout for source in card.sources}
@@ -61,7 +74,9 @@ def assess_model(
     tracks = options.tracks or manifest.protocol.by_track
     if tracks and options.conditions:
         raise InputError("Attacks and corruptions are scored on single images, not on tracks.")
-    embeddings = encoder.embed(manifest, tracks=tracks, zero_shot=zero_shot, on_progress=on_progress)
+    embeddings = encoder.embed(
+        manifest, tracks=tracks, zero_shot=zero_shot, on_progress=on_progress
+    )
     summary = assess_embeddings(embeddings, replace(options, zero_shot=zero_shot), card)
     summary |= cost(encoder) | {"zero_shot": zero_shot, "tracks": tracks}
     if options.conditions:

@@ -38,7 +38,9 @@ def compare(runs: Sequence[IdentityTotals], baselines: Sequence[IdentityTotals])
     is a t-test over the seeds, paired in the order given when their numbers are equal.
     """
     first = runs[0]
-    if any((t.identities, t.queries) != (first.identities, first.queries) for t in (*runs, *baselines)):
+    if any(
+        (t.identities, t.queries) != (first.identities, first.queries) for t in (*runs, *baselines)
+    ):
         raise InputError("The evaluations scored different queries. Evaluate all on the same data.")
     total = sum(first.queries)
     differences = {}
@@ -59,7 +61,9 @@ def _seed_test(ours: np.ndarray, theirs: np.ndarray) -> float | None:
     if min(len(ours), len(theirs)) < 2:
         return None
     paired = len(ours) == len(theirs)
-    test = stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
+    test = (
+        stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
+    )
     return float(test.pvalue) if np.isfinite(test.pvalue) else None
 
 

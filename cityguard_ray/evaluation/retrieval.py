@@ -85,7 +85,9 @@ def trial_sets(embeddings: Embeddings) -> Iterator[tuple[str, Embeddings, Embedd
         yield "", embeddings.split("query"), embeddings.split(*splits)
     paths = embeddings.manifest.text("path")
     for trial in protocol.trials:
-        query, gallery = (np.array([p in side for p in paths]) for side in (trial.query, trial.gallery))
+        query, gallery = (
+            np.array([p in side for p in paths]) for side in (trial.query, trial.gallery)
+        )
         yield trial.name, embeddings.take(query), embeddings.take(gallery)
 
 

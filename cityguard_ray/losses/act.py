@@ -27,7 +27,9 @@ def cosface_loss(
     """Eq. 14. `cosines` is (B, classes); `labels` and `margins` are (B,)."""
     is_target = torch.arange(cosines.shape[1], device=labels.device) == labels[:, None]
     margins = torch.as_tensor(margins, device=labels.device).reshape(-1, 1)
-    return F.cross_entropy(scale * (cosines - is_target * margins), labels, label_smoothing=smoothing)
+    return F.cross_entropy(
+        scale * (cosines - is_target * margins), labels, label_smoothing=smoothing
+    )
 
 
 def excess_divergence(variances: Tensor, pooled: Tensor) -> Tensor:

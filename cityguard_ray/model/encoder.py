@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import decode_batches, without_failures
@@ -41,13 +42,15 @@ class Encoder:
 
     @torch.inference_mode()
     def finish(self, features: np.ndarray, cameras: Sequence[str]) -> np.ndarray:
-        return self.network.finish(torch.from_numpy(features).to(self.device), cameras).cpu().numpy()
+        return (
+            self.network.finish(torch.from_numpy(features).to(self.device), cameras).cpu().numpy()
+        )
 
     @torch.inference_mode()
     def pool(self, features: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
         """The raw features of one track's frames to one raw feature."""
         kept = np.linspace(0, len(features) - 1, min(len(features), MAX_TRACK_FRAMES)).astype(int)
-        seconds = np.zeros(len(features)) if times is None else times
+        seconds = np.full(len(features), np.nan) if times is None else times
         pooled = self.network.pool_tracks(
             torch.from_numpy(features[kept]).to(self.device),
             torch.from_numpy(seconds[kept]).to(self.device),
@@ -56,17 +59,24 @@ class Encoder:
         return pooled[0].cpu().numpy()
 
     def raw(
-        self, manifest: Manifest, zero_shot: bool = False, on_progress: OnProgress = silent
+        self,
+        manifest: Manifest,
+        zero_shot: bool = False,
+        on_progress: OnProgress = silent,
+        allow_none: bool = False,
     ) -> tuple[Manifest, np.ndarray]:
         """The readable rows, and their raw features."""
-        self._adopt_map(manifest)
+        self.adopt_map(manifest.camera_map)
         cameras = self.camera_names(manifest, zero_shot)
         failures: dict[int, str] = {}
         features = [np.empty((0, self.network.dim), np.float32)]
         for rows, pixels in decode_batches(manifest, self.size, failures, _BATCH):
             features.append(self.features(pixels, [cameras[row] for row in rows]))
             on_progress(Progress("Embedding", int(rows[-1]) + 1, len(manifest)))
-        return without_failures(manifest, failures), np.concatenate(features)
+        readable = (
+            manifest.without(failures) if allow_none else without_failures(manifest, failures)
+        )
+        return readable, np.concatenate(features)
 
     def embed(
         self,
@@ -98,8 +108,8 @@ class Encoder:
             return [f"{manifest.root.name}/{name}" for name in names]
         return names
 
-    def _adopt_map(self, manifest: Manifest) -> None:
+    def adopt_map(self, given: CameraMap | None) -> None:
         """A map that extends the model's own gives positions to cameras that were added later."""
-        given, own = manifest.camera_map, self.model.card.camera_map
-        extends = given and own and given.cameras.keys() > own.cameras.keys()
-        self.network.camera_map = given if extends else own
+        own = self.model.card.camera_map
+        if given and own and given.cameras.keys() > own.cameras.keys():
+            self.network.camera_map = given

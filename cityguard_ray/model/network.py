@@ -68,7 +68,9 @@ class ReidNetwork(nn.Module):
         if config.camera_attention.enabled:
             graph = self.bias([*self.cameras, ""])
             self.camera_attention = CameraAttention(self.dim, graph, config.camera_attention)
-        self.temporal = TemporalGraph(self.dim, config.temporal) if config.temporal.enabled else None
+        self.temporal = (
+            TemporalGraph(self.dim, config.temporal) if config.temporal.enabled else None
+        )
         self.register_buffer("centres", torch.zeros(len(self.cameras) + 1, self.dim))
 
     def bias(self, cameras: Sequence[str]) -> Tensor:

@@ -29,7 +29,8 @@ class TemporalGraph(nn.Module):
     def forward(self, frames: Tensor, times: Tensor, membership: Tensor) -> Tensor:
         """Unit frames (T, D), float64 times (T,) and Boolean (tracks, T) to (tracks, D)."""
         scale = frames.shape[1] ** 0.5
-        lag = ((times[:, None] - times).abs() / self.tau).nan_to_num(0).clamp(max=30).float()
+        lag = (times[:, None] - times).abs() / self.tau
+        lag = lag.nan_to_num(1).clamp(max=30).float()  # Frames without times are τ apart.
         linked = (membership[:, :, None] & membership[:, None]).any(dim=0).fill_diagonal_(False)
         receiver, sender = self.ends(frames * scale).chunk(2, dim=1)
         edges = self.edge(torch.stack([(-lag).exp(), (frames @ frames.T).float()], dim=2))

@@ -46,11 +46,12 @@ def recipe_names() -> list[str]:
 
 
 def load_config(
-    recipe: str = "cpu", file: Path | None = None, overrides: Mapping[str, Any] | None = None
+    recipe: str | None = None, file: Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> TrainConfig:
     """A recipe, then a file, then overrides. A file may name its own base with `recipe: NAME`."""
     layer = read_yaml(file) if file else {}
-    return TrainConfig.from_layers(*_layers({"recipe": recipe} | layer), overrides or {})
+    layer["recipe"] = recipe or layer.get("recipe", "cpu")
+    return TrainConfig.from_layers(*_layers(layer), overrides or {})
 
 
 def _layers(layer: dict[str, Any]) -> list[dict[str, Any]]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from cityguard_ray import cluster
 from cityguard_ray.data.manifest import Skipped
 from cityguard_ray.errors import CityGuardError, InputError
@@ -19,7 +18,6 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan, make_plan
 from cityguard_ray.training.run_folder import RunFolder
-
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,9 @@ class Loop:
         totals: Counter[str] = Counter()
         for step, rows in enumerate(self.sampler.epoch(epoch), start=epoch * steps):
             set_rate(self.optimizer, config.optimizer, (step + 0.5) / (config.epochs * steps))
-            terms = self._forward(self._batch(rows, small=epoch < config.small_epochs * config.epochs))
+            terms = self._forward(
+                self._batch(rows, small=epoch < config.small_epochs * config.epochs)
+            )
             values = torch.stack(list(terms.values()))
             means = distributed.gather(values.detach()[None]).mean(dim=0).tolist()
             if not np.isfinite(means).all():
@@ -82,7 +84,9 @@ class Loop:
         return {name: total / steps for name, total in totals.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name).state_dict() for name in ("learner", "optimizer", "scaler")}
+        return {
+            name: getattr(self, name).state_dict() for name in ("learner", "optimizer", "scaler")
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in state.items():

@@ -24,7 +24,9 @@ class LossConfig(Settings):
     triplet_margin: float = Field(0.3, ge=0, description="Used when act is off")
     contrastive_weight: float = Field(0.0, ge=0)
     temperature: float = Field(0.07, gt=0, description="Of the contrastive loss")
-    auxiliary_weight: float = Field(0.0, ge=0, description="Of a classifier on the stage before last")
+    auxiliary_weight: float = Field(
+        0.0, ge=0, description="Of a classifier on the stage before last"
+    )
 
 
 @dataclass(frozen=True)

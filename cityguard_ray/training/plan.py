@@ -95,7 +95,9 @@ def plan_for(
 def _training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifest:
     manifest = load_data(data, cameras, fold).split("train")
     identities = manifest.text("identity")
-    manifest = manifest.without({row: "it has no identity" for row in (identities == "").nonzero()[0]})
+    manifest = manifest.without(
+        dict.fromkeys((identities == "").nonzero()[0], "it has no identity")
+    )
     manifest = manifest.take(manifest.text("identity") != JUNK)
     if (people := len(manifest.distinct("identity"))) < 2:
         raise InputError(
@@ -108,7 +110,12 @@ def _training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifes
 def _check_parts(config: TrainConfig) -> None:
     if config.model.temporal.enabled and config.sampler.clip < 2 and config.epochs:
         raise InputError("The temporal graph learns from clips. Set sampler.clip to 2 or more.")
-    if config.small_epochs and config.model.backbone.name in ("swin-t", "vit-b16", "dinov2-s", "clip-b16"):
+    if config.small_epochs and config.model.backbone.name in (
+        "swin-t",
+        "vit-b16",
+        "dinov2-s",
+        "clip-b16",
+    ):
         raise InputError("A transformer takes one input size only. Set small_epochs=0.")
 
 

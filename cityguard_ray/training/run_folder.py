@@ -70,7 +70,9 @@ class RunFolder:
             yield
 
     def _require_same(self, plan: Plan) -> None:
-        before, now = (dict(flatten(config.model_dump())) for config in (self.config(), plan.config))
+        before, now = (
+            dict(flatten(config.model_dump())) for config in (self.config(), plan.config)
+        )
         changed = [name for name in now if now[name] != before[name] and name not in _MAY_CHANGE]
         if plan.data_digest() != self.description()["data_digest"]:
             changed.append("the training data")

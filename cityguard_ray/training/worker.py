@@ -27,7 +27,9 @@ def work(arguments: dict[str, Any]) -> None:
     leads = context.get_world_rank() == 0
     # A small machine declares more CPUs than it has, so Ray's thread count can be too high.
     share = max(1, cluster.cores() // context.get_local_world_size())
-    torch.set_num_threads(min(share, int(ray.get_runtime_context().get_assigned_resources().get("CPU", share))))
+    torch.set_num_threads(
+        min(share, int(ray.get_runtime_context().get_assigned_resources().get("CPU", share)))
+    )
     last_sent = 0.0
 
     def on_progress(progress: Progress) -> None:

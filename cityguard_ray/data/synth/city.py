@@ -61,7 +61,9 @@ def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silen
                 track = f"t{next(track_numbers):06d}"
                 test_split = "query" if visit == query_visit else "gallery"
                 facing = math.pi + bearing - math.radians(headings[camera])
-                crops = film_track(scenes[camera], person, random_person(rng), facing, config.frames, rng)
+                crops = film_track(
+                    scenes[camera], person, random_person(rng), facing, config.frames, rng
+                )
                 for frame, crop in enumerate(crops):
                     path = f"images/{names[camera]}/{track}_{frame}.jpg"
                     crop.save(scratch / path, quality=85)

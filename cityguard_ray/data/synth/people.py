@@ -87,7 +87,9 @@ def draw_person(
     def block(x: float, reach: float, top: float, bottom: float, colour: Colour) -> None:
         canvas.rounded_rectangle(at(x - reach, top, x + reach, bottom), height * 0.02, colour)
 
-    def limb(start: float, end: float, top: float, bottom: float, wide: float, fill: Colour) -> None:
+    def limb(
+        start: float, end: float, top: float, bottom: float, wide: float, fill: Colour
+    ) -> None:
         canvas.line(at(start, top, end, bottom), fill, round(wide * height * person.build))
 
     def backpack() -> None:
@@ -98,11 +100,20 @@ def draw_person(
     for sign in (-1, 1):
         hip = sign * 0.05 * abs(front)
         foot = hip + sign * swing
-        limb(hip, foot, 0.5, 0.96, 0.075, person.bottom if person.legwear == "trousers" else person.skin)
+        limb(
+            hip,
+            foot,
+            0.5,
+            0.96,
+            0.075,
+            person.bottom if person.legwear == "trousers" else person.skin,
+        )
         limb(hip, (hip + foot) / 2, 0.48, 0.7, 0.095, person.bottom)
         block(foot + 0.02 * side, 0.045, 0.95, 1.0, person.shoes)
     if person.legwear == "skirt":
-        canvas.polygon(at(-half, 0.48, half, 0.48, half + 0.04, 0.74, -half - 0.04, 0.74), person.bottom)
+        canvas.polygon(
+            at(-half, 0.48, half, 0.48, half + 0.04, 0.74, -half - 0.04, 0.74), person.bottom
+        )
     block(0, half, 0.16, 0.52, person.top)
     if person.pattern == "stripes":
         for level in (0.22, 0.31, 0.4):
@@ -118,7 +129,14 @@ def draw_person(
         hand = shoulder * 1.15 - sign * swing * 0.8
         limb(shoulder, hand, 0.19, 0.54, 0.045, person.skin)
         reach = 0.88 if person.long_sleeves else 0.38
-        limb(shoulder, shoulder + (hand - shoulder) * reach, 0.18, 0.19 + 0.35 * reach, 0.056, person.top)
+        limb(
+            shoulder,
+            shoulder + (hand - shoulder) * reach,
+            0.18,
+            0.19 + 0.35 * reach,
+            0.056,
+            person.top,
+        )
     if person.carries == "backpack" and front <= 0:
         backpack()
     elif person.carries == "handbag" and side > -0.6:

@@ -33,7 +33,12 @@ def make_scene(where: np.ndarray, lighting: np.ndarray, rng: np.random.Generator
 
 
 def film_track(
-    scene: Scene, person: Person, passer: Person, facing: float, frames: int, rng: np.random.Generator
+    scene: Scene,
+    person: Person,
+    passer: Person,
+    facing: float,
+    frames: int,
+    rng: np.random.Generator,
 ) -> list[Image.Image]:
     """Crops as a detector would cut them, so never quite centred."""
     start, stride, exposure = rng.uniform(0, WIDTH * 4), rng.uniform(0, 6.3), rng.uniform(0.9, 1.1)
@@ -44,7 +49,9 @@ def film_track(
         canvas = ImageDraw.Draw(image)
         centre = (WIDTH + rng.normal(0, 6), HEIGHT + rng.normal(0, 6))
         height = HEIGHT * 2 * rng.uniform(0.82, 0.98)
-        draw_person(canvas, person, centre, height, facing + rng.normal(0, 0.2), stride + frame * 1.9)
+        draw_person(
+            canvas, person, centre, height, facing + rng.normal(0, 0.2), stride + frame * 1.9
+        )
         if rng.random() < _OCCLUSION:
             _occlude(canvas, passer, rng)
         crops.append(_develop(image, scene, exposure, rng))

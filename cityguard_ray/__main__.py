@@ -1,0 +1,3 @@
+from cityguard_ray.cli.main import main
+
+main()

@@ -1,0 +1,196 @@
+"""`cityguard embed`, `evaluate`, `compare` and `report`."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from cityguard_ray.cli import output
+from cityguard_ray.cli.options import Cameras, Data, Json, ModelPath, Overwrite
+from cityguard_ray.cli.output import METRICS
+from cityguard_ray.errors import InputError
+from cityguard_ray.files import require_output_file, write_json
+
+Tracks = Annotated[bool, Option("--tracks", help="Pool each track's frames into one vector.")]
+ZeroShot = Annotated[bool, Option("--zero-shot", help="No camera is one that the model knows.")]
+GroupBy = Annotated[list[str] | None, Option(help="Compare the groups of this column. Repeatable.")]
+Conditions = Annotated[
+    list[str] | None,
+    Option("--under", help="fgsm, pgd, blur, jpeg, low-light or occlusion. Repeatable."),
+]
+
+
+def embed(
+    data: Data,
+    model: ModelPath,
+    out: Annotated[Path, Option(help="A Parquet file.")],
+    tracks: Tracks = False,
+    zero_shot: ZeroShot = False,
+    cameras: Cameras = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write clean embeddings. They carry no noise, so guard them like the pictures."""
+    from cityguard_ray.data.embeddings import write_embeddings
+    from cityguard_ray.data.load import load_data
+
+    started = time.monotonic()
+    require_output_file(out, overwrite)
+    manifest = load_data(data, cameras)
+
+    from cityguard_ray.evaluation.assessment import is_foreign
+    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.model.folder import load_model
+
+    encoder = Encoder(load_model(model))
+    zero_shot = zero_shot or is_foreign(manifest, encoder.model.card)
+    with output.progress() as on_progress:
+        readable, features = encoder.raw(manifest, zero_shot, on_progress)
+    embeddings = encoder.from_raw(readable, features, tracks, zero_shot)
+    write_embeddings(embeddings, out)
+    rows, dim = embeddings.vectors.shape
+    skipped = [asdict(entry) for entry in readable.skipped]
+    output.note_skipped(skipped)
+    result = {"images": len(readable), "rows": rows, "dim": dim, "skipped": skipped}
+    result["seconds"] = time.monotonic() - started
+    output.finish(result, as_json, f"Wrote {rows} embeddings of {dim} values to {out}.")
+
+
+def evaluate(
+    data: Annotated[Path | None, Argument(help="A labelled data set.", metavar="[DATA]")] = None,
+    model: Annotated[Path | None, Option(help="A model folder.")] = None,
+    embeddings: Annotated[Path | None, Option(help="Score this Parquet file instead.")] = None,
+    rerank: Annotated[bool, Option("--rerank", help="k-reciprocal re-ranking.")] = False,
+    tracks: Tracks = False,
+    transit: Annotated[bool, Option(help="Use the transit prior where there are times.")] = True,
+    zero_shot: ZeroShot = False,
+    group_by: GroupBy = None,
+    conditions: Conditions = None,
+    max_attacked: Annotated[int, Option(min=1, help="Queries to score for --under.")] = 1000,
+    cameras: Cameras = None,
+    out: Annotated[Path | None, Option(help="Save the result as JSON, for `compare`.")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model, or embeddings, with Rank-k, mAP and mINP."""
+    if (data or model or conditions) if embeddings else not (data and model):
+        raise InputError("Give DATA and --model, or else --embeddings. --under needs a model.")
+    if out:
+        require_output_file(out, overwrite)
+    from cityguard_ray.data.embeddings import read_embeddings
+    from cityguard_ray.evaluation import assessment
+    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.model.folder import load_model
+
+    options = assessment.Options(
+        tracks,
+        rerank,
+        transit,
+        zero_shot,
+        tuple(group_by or ()),
+        tuple(conditions or ()),
+        max_attacked,
+    )
+    if embeddings:
+        loaded = read_embeddings(embeddings)
+        summary = assessment.assess_embeddings(
+            loaded.mean_of_tracks() if tracks else loaded, options
+        )
+    elif data and model:
+        encoder = Encoder(load_model(model))
+        manifest = assessment.load_test_data(data, encoder.model.card, cameras)
+        with output.progress() as on_progress:
+            summary, _ = assessment.assess_model(encoder, manifest, options, on_progress)
+    if out:
+        write_json(out, {"format_version": assessment.FORMAT_VERSION, **summary})
+    del summary["by_identity"]
+    output.note_skipped(summary["skipped"])
+    if not summary["camera_filter"]:
+        output.note("The data has one camera or none, so matches within a camera count.")
+    output.print_json(summary) if as_json else _show(summary)
+
+
+def compare(
+    results: Annotated[list[Path], Argument(help="Files from `evaluate --out`, one per seed.")],
+    against: Annotated[list[Path], Option(help="The baseline's file. Repeat for each seed.")],
+    as_json: Json = False,
+) -> None:
+    """The paired difference between two models or settings, with its interval."""
+    from cityguard_ray.evaluation import intervals
+    from cityguard_ray.evaluation.assessment import read_totals
+
+    differences = intervals.compare(
+        *([read_totals(p) for p in side] for side in (results, against))
+    )
+    if as_json:
+        return output.print_json(differences)
+    rows = (
+        [
+            METRICS[name],
+            f"{d['value']:.1%}",
+            f"{d['baseline']:.1%}",
+            f"{d['difference']:+.1%}",
+            "{:+.1%} to {:+.1%}".format(*d["interval"]),
+            d["p_seeds"] and f"{d['p_seeds']:.2g}",
+        ]
+        for name, d in differences.items()
+    )
+    return output.table(["", "value", "baseline", "difference", "95% interval", "p (seeds)"], rows)
+
+
+def report(
+    runs: Annotated[list[Path], Argument(help="Runs or model folders.", metavar="RUN...")],
+    out: Annotated[Path, Option(help="An HTML file.")],
+    data: Annotated[Path | None, Option(help="Score on this, not on each run's own data.")] = None,
+    tracks: Tracks = False,
+    group_by: GroupBy = None,
+    conditions: Conditions = None,
+    show_people: Annotated[
+        bool, Option("--show-people", help="Add ranked examples and saliency maps.")
+    ] = False,
+    cameras: Cameras = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained page that says whether a model is fit to deploy."""
+    require_output_file(out, overwrite)
+    from cityguard_ray.evaluation.assessment import Options
+    from cityguard_ray.evaluation.report.page import write_report
+    from cityguard_ray.training.run_folder import RunFolder
+
+    subjects = [RunFolder(path).subject(data) for path in runs]
+    groups = tuple(dict.fromkeys(["camera", *(group_by or ())]))
+    options = Options(tracks=tracks, group_by=groups, conditions=tuple(conditions or ()))
+    with output.progress() as on_progress:
+        write_report(subjects, out, options, cameras, show_people, on_progress)
+    output.finish({"report": out}, as_json, f"Wrote {out}.")
+
+
+def _show(summary: dict[str, Any]) -> None:
+    def row(name: str, scores: dict[str, float]) -> list[str]:
+        return [name, *(f"{scores[metric]:.1%}" for metric in METRICS)]
+
+    rows = [row("with the transit prior" if summary["transit"] else "all queries", summary)]
+    rows.append(
+        ["95% interval", *("{:.1%}–{:.1%}".format(*summary["intervals"][m]) for m in METRICS)]
+    )
+    if summary["transit"]:
+        rows.append(row("appearance only", summary["appearance_only"]))
+    rows += [row(*item) for item in (summary["modes"] | summary.get("conditions", {})).items()]
+    title = f"{summary['queries']} queries against {summary['gallery']} gallery items"
+    if summary["trials"] > 1:
+        title += f", mean of {summary['trials']} trials"
+    if unmatched := summary["queries_without_match"]:
+        title += f"; {unmatched} more have no true match"
+    output.table(["", *METRICS.values()], rows, title)
+    for column, found in summary["disparities"].items():
+        output.table(
+            [column, "queries", "Rank-1", "mAP", "AUC"],
+            (
+                [name, g["queries"], f"{g['rank1']:.1%}", f"{g['mAP']:.1%}", f"{g['auc']:.3f}"]
+                for name, g in found["groups"].items()
+            ),
+            "DPD {dpd:.3f}, DEOdds {deodds:.3f}, ES-AUC {es_auc:.3f}".format(**found),
+        )

@@ -1,0 +1,218 @@
+"""`cityguard gallery`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option, Typer
+
+from cityguard_ray.cli import output
+from cityguard_ray.cli.options import Cameras, Data, GalleryPath, Json, ModelPath, Overwrite
+from cityguard_ray.errors import CityGuardError, InputError
+
+app = Typer(help="Store noised vectors, count flows and read the audit log.", no_args_is_help=True)
+
+
+@app.command()
+def create(
+    gallery: GalleryPath,
+    model: ModelPath,
+    epsilon: Annotated[float | None, Option(help="ε for each track's vector.")] = None,
+    mechanism: Literal["privunit", "gaussian", "none"] = "privunit",
+    delta: Annotated[float, Option(help="δ, for the Gaussian mechanism.")] = 1e-5,
+    dim: Annotated[
+        int | None, Option(help="Default: the best for this ε on held-out people.")
+    ] = None,
+    shards: int = 2,
+    store: Annotated[
+        str | None, Option(help="sqlite:///PATH, to keep the store elsewhere.")
+    ] = None,
+    query_epsilon: Annotated[float | None, Option(help="Noise and charge each query too.")] = None,
+    track_budget: Annotated[
+        float | None, Option(help="ε per track name (default: --epsilon).")
+    ] = None,
+    flow_budget: Annotated[float, Option(help="ε for all flow counts together.")] = 10.0,
+    gallery_budget: Annotated[
+        float | None, Option(help="ε for all noised queries and embeddings together.")
+    ] = None,
+    retention_days: Annotated[float | None, Option(help="Erase records older than this.")] = None,
+    false_match_rate: Annotated[float, Option(help="Per comparison; sets the threshold.")] = 1e-3,
+    cameras: Cameras = None,
+    as_json: Json = False,
+) -> None:
+    """Make an empty gallery for one model and one privacy policy."""
+    from cityguard_ray.gallery.config import Policy
+    from cityguard_ray.gallery.info import gallery_info
+
+    policy = Policy.checked(
+        mechanism=mechanism,
+        epsilon=epsilon,
+        delta=delta,
+        query_epsilon=query_epsilon,
+        track_budget=track_budget,
+        flow_budget=flow_budget,
+        gallery_budget=gallery_budget,
+        retention_days=retention_days,
+        false_match_rate=false_match_rate,
+        shards=shards,
+    )
+    from cityguard_ray.serving.provision import create_gallery
+
+    made = create_gallery(gallery, model, policy, dim=dim, store_url=store, cameras=cameras)
+    _show_info(gallery_info(made), as_json)
+
+
+@app.command()
+def add(
+    gallery: GalleryPath,
+    data: Data,
+    split: Annotated[
+        str | None,
+        Option(help="train, query, gallery or all. Default: gallery, if the data has it."),
+    ] = None,
+    model: Annotated[
+        Path | None, Option(help="Must be the gallery's own, which is the default.")
+    ] = None,
+    skip_refused: Annotated[
+        bool, Option("--skip-refused", help="Go on without tracks that are refused.")
+    ] = False,
+    cameras: Cameras = None,
+    as_json: Json = False,
+) -> None:
+    """Encode, noise and store tracks. Safe to run again, and while the service runs."""
+    from cityguard_ray.data.load import load_data
+    from cityguard_ray.gallery.folder import Gallery
+
+    opened, everything = Gallery.open(gallery), load_data(data, cameras)
+
+    from cityguard_ray.serving.ingest import add_data, rows_to_add
+    from cityguard_ray.serving.provision import open_encoder
+
+    manifest, encoder = rows_to_add(everything, split), open_encoder(opened, model)
+    if len(manifest) < len(everything):
+        output.note(
+            f"Adding the {split or 'gallery'} split: {len(manifest)} of {len(everything)} images."
+        )
+    with output.progress() as on_progress:
+        result = asdict(
+            add_data(opened, encoder, manifest, skip_refused=skip_refused, on_progress=on_progress)
+        )
+    output.note_skipped(result["skipped"])
+    sentence = "Added {added} tracks; {duplicates} were there already.".format(**result)
+    if refused := result["refused"]:
+        sentence += f" {len(refused)} were refused. The first: {refused[0]}"
+    output.finish(result, as_json, sentence)
+
+
+@app.command()
+def erase(
+    gallery: GalleryPath,
+    track: str | None = None,
+    camera: str | None = None,
+    before: Annotated[str | None, Option(help="ISO 8601 or epoch seconds.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Erase the records that meet all the given conditions."""
+    from cityguard_ray.data.times import parse_time
+    from cityguard_ray.gallery import records
+    from cityguard_ray.gallery.folder import Gallery
+
+    cutoff = None if before is None else parse_time(before)
+    erased = records.erase(Gallery.open(gallery), track=track, camera=camera, before=cutoff)
+    output.finish({"erased": erased}, as_json, f"Erased {erased} record(s).")
+
+
+@app.command()
+def info(gallery: GalleryPath, as_json: Json = False) -> None:
+    """Show what a gallery holds, and what it guarantees."""
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.info import gallery_info
+
+    _show_info(gallery_info(Gallery.open(gallery)), as_json)
+
+
+@app.command()
+def flows(
+    gallery: GalleryPath,
+    since: Annotated[str, Option(help="ISO 8601 or epoch seconds.")],
+    until: Annotated[str, Option()],
+    epsilon: Annotated[float, Option(help="Charged to the gallery's flow budget.")],
+    pair: Annotated[
+        list[str] | None, Option(help="FROM>TO. Repeatable. Default: the map's neighbours.")
+    ] = None,
+    threshold: Annotated[float | None, Option(help="The least cosine of a crossing.")] = None,
+    max_seconds: Annotated[float | None, Option(help="The longest crossing.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Count, privately, how many people went from camera to camera."""
+    from cityguard_ray.data.times import parse_time
+    from cityguard_ray.gallery.flows import FlowQuery, private_flows
+    from cityguard_ray.gallery.folder import Gallery
+
+    pairs = tuple(text.partition(">")[::2] for text in pair or ())
+    if not all(start and end for start, end in pairs):
+        raise InputError("Write each --pair as 'FROM>TO', in quotes.")
+    query = FlowQuery(parse_time(since), parse_time(until), epsilon, pairs, threshold, max_seconds)
+    result = private_flows(Gallery.open(gallery), query)
+    if as_json:
+        return output.print_json(result)
+    rows = ([f["from"], f["to"], f"{f['count']} ± {f['error']}"] for f in result["flows"])
+    return output.table(
+        ["from", "to", "count (95% of the noise)"], rows, f"Flows at ε = {epsilon:g}"
+    )
+
+
+@app.command()
+def audit(
+    gallery: GalleryPath,
+    after: Annotated[int, Option(min=0, max=2**62, help="Start after this entry.")] = 0,
+    limit: Annotated[int, Option(min=1, max=1000)] = 100,
+    csv: Annotated[Path | None, Option(help="Export every entry after --after to a file.")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Page through the audit log, or export it."""
+    from cityguard_ray.files import atomic, require_output_file
+    from cityguard_ray.gallery import audit as log
+    from cityguard_ray.gallery.folder import Gallery
+
+    store = Gallery.open(gallery).store
+    if csv:
+        require_output_file(csv, overwrite)
+        with atomic(csv) as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as stream:
+            log.write_csv(log.entries(store, after), stream)
+        return output.finish({"csv": csv}, as_json, f"Wrote {csv}.")
+    entries = log.page(store, after, limit)
+    if as_json:
+        return output.print_json({"entries": entries})
+    columns = ["id", "time", "actor", "action", "purpose", "detail"]
+    return output.table(columns, ([entry[name] for name in columns] for entry in entries))
+
+
+@app.command()
+def verify(
+    gallery: GalleryPath,
+    head: Annotated[str | None, Option(help="A head from an earlier run, to find.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check the audit log's hash chain. Keep the head that it prints somewhere else."""
+    from cityguard_ray.gallery import audit as log
+    from cityguard_ray.gallery.folder import Gallery
+
+    result = log.verify(Gallery.open(gallery).store, head)
+    if result.problem:
+        raise CityGuardError(f"The audit log was tampered with. {result.problem}")
+    output.finish(
+        asdict(result), as_json, f"{result.entries} entries are intact. Head: {result.head}"
+    )
+
+
+def _show_info(info: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        return output.print_json(info)
+    prose = [
+        f"Guarantee: {info.pop('guarantee')}",
+        *(f"Warning: {w}" for w in info.pop("warnings")),
+    ]
+    output.table(["", ""], ([name, value] for name, value in info.items() if value is not None))
+    return output.say("\n\n".join(prose))

@@ -1,0 +1,52 @@
+"""The `cityguard` command."""
+
+import json
+import os
+import signal
+import sys
+
+import typer
+
+from cityguard_ray.cli import data, demo, evaluation, gallery, keys, privacy, service, training
+from cityguard_ray.errors import CityGuardError
+
+app = typer.Typer(
+    help="Person re-identification, from a folder of crops to a private search service.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    training.train,
+    evaluation.embed,
+    evaluation.evaluate,
+    evaluation.compare,
+    evaluation.report,
+    service.serve,
+    service.search,
+):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+app.add_typer(gallery.app, name="gallery")
+app.add_typer(keys.app, name="keys")
+app.add_typer(privacy.app, name="privacy")
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    for number in (signal.SIGINT, signal.SIGTERM):  # Both unwind, so that clusters are stopped.
+        signal.signal(number, signal.default_int_handler)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    """Always ends in `SystemExit`."""
+    try:
+        app(arguments, prog_name="cityguard")
+    except (CityGuardError, OSError) as error:
+        if "--json" in arguments:
+            print(json.dumps({"error": str(error)}))
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status if isinstance(error, CityGuardError) else 1)

@@ -1,0 +1,139 @@
+"""`cityguard privacy`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option, Typer
+
+from cityguard_ray.cli import output
+from cityguard_ray.cli.options import Data, Json, ModelPath, Overrides, Overwrite, Recipe
+
+app = Typer(help="Choose an ε, and test what it gives.", no_args_is_help=True)
+
+
+@app.command()
+def calibrate(
+    epsilon: Annotated[float, Option()],
+    delta: float = 1e-5,
+    sensitivity: Annotated[float, Option(help="In L2. Unit vectors have 2.")] = 2.0,
+    releases: Annotated[int, Option(help="How many share the budget.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """The least Gaussian noise that gives (ε, δ)."""
+    from cityguard_ray.privacy.accounting import calibrate_sigma
+
+    sigma = calibrate_sigma(epsilon, delta, sensitivity, releases)
+    result = {"sigma": sigma, "epsilon": epsilon, "delta": delta, "releases": releases}
+    sentence = f"σ = {sigma:.6g} makes {releases} release(s) ({epsilon:g}, {delta:g})-private."
+    output.finish(result | {"sensitivity": sensitivity}, as_json, sentence)
+
+
+@app.command()
+def curve(
+    data: Data,
+    model: ModelPath,
+    epsilon: Annotated[list[float] | None, Option(help="An ε to try. Repeatable.")] = None,
+    rank1: Annotated[
+        float | None, Option(min=0, max=1, help="The Rank-1 wanted, from 0 to 1.")
+    ] = None,
+    mean_ap: Annotated[float | None, Option("--map", min=0, max=1, help="The mAP wanted.")] = None,
+    tracks: Annotated[bool, Option("--tracks", help="Release one vector per track.")] = False,
+    draws: Annotated[int, Option(min=1, help="Of the noise, for each point.")] = 3,
+    plot: Annotated[Path | None, Option("--out", help="A .png, .svg or .pdf plot.")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Accuracy against ε, and the smallest ε for the accuracy that you want."""
+    from cityguard_ray.evaluation import privacy_curve
+    from cityguard_ray.evaluation.assessment import is_foreign, load_test_data
+    from cityguard_ray.evaluation.report import plots
+    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.model.folder import load_model
+
+    epsilons = privacy_curve.checked_grid(epsilon)
+    if plot:
+        plots.require_plot_file(plot, overwrite)
+    encoder = Encoder(load_model(model))
+    manifest = load_test_data(data, encoder.model.card)
+    wanted = {name: v for name, v in (("rank1", rank1), ("mAP", mean_ap)) if v is not None}
+    with output.progress() as on_progress:
+        embeddings = encoder.embed(
+            manifest,
+            tracks=tracks or manifest.protocol.by_track,
+            zero_shot=is_foreign(manifest, encoder.model.card),
+            on_progress=on_progress,
+        )
+        result = privacy_curve.measure(
+            encoder.model, embeddings, epsilons, wanted, draws, on_progress
+        )
+    if plot:
+        plots.save(plots.privacy_curve(result), plot)
+    if as_json:
+        return output.print_json(result)
+    dims = encoder.model.dims
+    for mechanism in privacy_curve.MECHANISMS:
+        found = {
+            (p["epsilon"], p["dim"]): p for p in result["points"] if p["mechanism"] == mechanism
+        }
+        rows = (
+            [f"{e:g}", *("{rank1:.1%}".format(**found[e, d]) for d in dims), f"{ceiling:.1%}"]
+            for e, ceiling in zip(epsilons, result["ceiling"], strict=True)
+        )
+        output.table(["ε", *(f"d={d}" for d in dims), "ceiling"], rows, f"Rank-1, {mechanism}")
+    output.say("Without noise: Rank-1 {rank1:.1%}, mAP {mAP:.1%}.".format(**result["clean"]))
+    goal = " and ".join(f"{output.METRICS[name]} {v:.1%}" for name, v in result["wanted"].items())
+    if best := result["recommended"]:
+        flags = "--mechanism {mechanism} --epsilon {epsilon:g} --dim {dim}".format(**best)
+        return output.say(f"For {goal}, create the gallery with {flags}.")
+    return output.say(f"No ε that was tried gives {goal}. Ask for less, or train a better model.")
+
+
+@app.command()
+def audit(
+    data: Data,
+    model: ModelPath,
+    epsilon: Annotated[
+        float, Option(help="The claim to test. Above about 9 it cannot fail.")
+    ] = 2.0,
+    mechanism: Literal["privunit", "gaussian"] = "privunit",
+    delta: float = 1e-5,
+    dim: Annotated[int | None, Option(help="Default: the smallest release head.")] = None,
+    shadows: Annotated[int, Option(min=0, help="Shadow models; 0 skips that attack.")] = 2,
+    people: Annotated[int, Option(min=8, help="At most this many are drawn from DATA.")] = 200,
+    recipe: Recipe = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Attack the noise by linkage, and the model's recipe by membership inference."""
+    from cityguard_ray.data.load import load_data
+    from cityguard_ray.errors import CityGuardError
+    from cityguard_ray.evaluation.privacy_curve import audit_release
+    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.model.folder import load_model
+    from cityguard_ray.settings import parse_overrides
+    from cityguard_ray.training.config import load_config
+    from cityguard_ray.training.membership import membership_attack
+    from cityguard_ray.training.run_folder import config_of_model
+
+    encoder, manifest = Encoder(load_model(model)), load_data(data)
+    config = None
+    if shadows:
+        config = load_config(recipe) if recipe else config_of_model(model)
+        config = config.updated(parse_overrides(overrides or []))
+    linkage = audit_release(encoder, manifest, mechanism, epsilon, delta, dim)
+    if linkage["violated"]:
+        raise CityGuardError(
+            f"The mechanism is broken: its ε is at least {linkage['lower_bound']:.2f}."
+        )
+    with output.progress() as on_progress:
+        membership = config and membership_attack(manifest, config, shadows, people, on_progress)
+    lines = [
+        "Linkage: with {confidence:.0%} confidence ε is at least {lower_bound:.2f}, against the "
+        "{epsilon:g} claimed. This audit can show up to {detectable:.1f}.".format(**linkage)
+    ]
+    if membership:
+        lines.append(
+            "Membership, on {people} people: AUC {auc:.2f} (0.5 is guessing), and {tpr_at_1_fpr:.0%} "
+            "of members found at 1% false positives.".format(**membership)
+        )
+    output.finish({"linkage": linkage, "membership": membership}, as_json, "\n".join(lines))

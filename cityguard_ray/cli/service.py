@@ -1,0 +1,81 @@
+"""`cityguard serve` and `search`."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from cityguard_ray.cli import output
+from cityguard_ray.cli.options import Address, GalleryPath, Json
+
+
+def serve(
+    gallery: GalleryPath,
+    host: str = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
+    min_replicas: Annotated[int, Option(help="Of the encoder.")] = 1,
+    max_replicas: Annotated[
+        int | None, Option(help="Default: the cores less one, at least 2.")
+    ] = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Serve a gallery over HTTP until interrupted."""
+    with suppress(KeyboardInterrupt):
+        from cityguard_ray.serving.server import running
+
+        if host not in ("127.0.0.1", "localhost", "::1"):
+            output.note("Warning: keys and pictures travel in the clear. Put a TLS proxy in front.")
+        replicas = {"min_replicas": min_replicas, "max_replicas": max_replicas}
+        with running(gallery, host=host, port=port, address=address, **replicas) as url:  # type: ignore[arg-type]
+            output.finish({"url": url}, as_json, f"Serving {gallery} at {url}. Ctrl-C stops it.")
+            threading.Event().wait()
+
+
+def search(
+    images: Annotated[list[Path], Argument(help="Frames of one person.", metavar="IMAGE...")],
+    key: Annotated[str, Option(envvar="CITYGUARD_KEY")],
+    purpose: Annotated[str, Option(help="Why you search, for the audit log.")],
+    url: Annotated[str, Option(envvar="CITYGUARD_URL")] = "http://127.0.0.1:8000",
+    k: Annotated[int, Option("-k", help="How many matches.")] = 10,
+    camera: Annotated[str | None, Option(help="Where the query was seen.")] = None,
+    time: Annotated[str | None, Option(help="When the query was seen.")] = None,
+    cameras: Annotated[list[str] | None, Option(help="Search only here. Repeatable.")] = None,
+    since: str | None = None,
+    until: str | None = None,
+    false_match_rate: Annotated[float | None, Option(help="Per comparison.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Search a running service."""
+    from cityguard_ray.serving.client import Client
+
+    with Client(url, key) as client:
+        reply = client.search(
+            images,
+            purpose,
+            k=k,
+            camera=camera,
+            time=time,
+            cameras=cameras,
+            since=since,
+            until=until,
+            false_match_rate=false_match_rate,
+        )
+    output.print_json(reply) if as_json else show_matches(reply)
+
+
+def show_matches(reply: dict[str, Any], title: str = "", truth: set[str] | None = None) -> None:
+    verdicts = {True: "yes", False: "no", None: "unknown"}
+    rows = (
+        [rank, m["track"], m["camera"], m["time"], f"{m['score']:.3f}", verdicts[m["match"]]]
+        + ([] if truth is None else [verdicts[m["track"] in truth]])
+        for rank, m in enumerate(reply["matches"], start=1)
+    )
+    headers = ["", "track", "camera", "time", "score", "passes threshold"]
+    output.table(headers + ([] if truth is None else ["same person"]), rows, title)
+    if reply["threshold"] is not None and not any(m["match"] for m in reply["matches"]):
+        output.say("No match: nothing passes the threshold.")
+    if reply["partial"]:
+        output.say("Part of the gallery did not answer, so matches may be missing. Search again.")

@@ -1,0 +1,54 @@
+"""`cityguard train`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cityguard_ray.cli import output
+from cityguard_ray.cli.options import Address, Cameras, Config, Json, Overrides, Recipe, Seed
+
+
+def train(
+    data: Annotated[list[Path], Argument(help="One or more data sets.", metavar="DATA...")],
+    out: Annotated[Path, Option(help="The run's folder. The model goes to OUT/model.")],
+    recipe: Recipe = None,
+    config: Config = None,
+    overrides: Overrides = None,
+    workers: Annotated[int | None, Option(help="Data-parallel workers, one per GPU.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue from the last epoch.")] = False,
+    start_from: Annotated[Path | None, Option("--from", help="A model to adapt.")] = None,
+    cameras: Cameras = None,
+    seed: Seed = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Train a matcher on labelled crops."""
+    from cityguard_ray.settings import parse_overrides
+    from cityguard_ray.training import job
+    from cityguard_ray.training.config import load_config
+    from cityguard_ray.training.run_folder import RunFolder
+
+    changes = parse_overrides(overrides or [], workers=workers, seed=seed)
+    run = RunFolder(out)
+    if resume and run.started and not (recipe or config):
+        settings = run.config().updated(changes)
+    else:
+        settings = load_config(recipe, config, changes)
+    with output.progress() as on_progress:
+        result = job.train(
+            data,
+            out,
+            settings,
+            cameras=cameras,
+            start_from=start_from,
+            resume=resume,
+            address=address,
+            on_progress=on_progress,
+        )
+    summary = asdict(result)
+    output.note_skipped(summary["skipped"])
+    output.finish(
+        summary, as_json, f"Trained in {result.seconds:.0f} s. The model is {result.model}."
+    )

@@ -1,0 +1,59 @@
+"""`gallery.json`: what is fixed when a gallery is created."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from cityguard_ray.data.cameras import CameraMap
+from cityguard_ray.privacy.accounting import DEFAULT_DELTA
+from cityguard_ray.privacy.checks import require_delta, require_epsilon
+from cityguard_ray.privacy.mechanisms import Mechanism, MechanismName, make_mechanism
+from cityguard_ray.privacy.scores import ScoreCalibration
+from cityguard_ray.settings import Settings
+
+
+class Policy(Settings):
+    """The operator's choices."""
+
+    mechanism: MechanismName = "privunit"
+    epsilon: float | None = None
+    delta: float = DEFAULT_DELTA
+    query_epsilon: float | None = None
+    track_budget: float | None = None  # By default `epsilon`, which is one release.
+    flow_budget: float = 10.0
+    gallery_budget: float | None = None  # For all noised queries and embeddings together.
+    retention_days: float | None = Field(None, gt=0)
+    false_match_rate: float = Field(1e-3, ge=1e-5, le=0.5)
+    shards: int = Field(2, ge=1, le=256)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_delta(self.delta)
+        for name in ("epsilon", "query_epsilon", "track_budget", "flow_budget", "gallery_budget"):
+            if (value := getattr(self, name)) is not None:
+                require_epsilon(value, name)
+        if self.mechanism == "none" and (self.epsilon or self.query_epsilon or self.track_budget):
+            raise ValueError("--mechanism none adds no noise, so leave out every epsilon.")
+        if self.mechanism != "none" and self.epsilon is None:
+            raise ValueError("Choose an epsilon with --epsilon, or say --mechanism none.")
+        if self.track_budget and self.epsilon and self.track_budget < self.epsilon:
+            raise ValueError("track_budget is below epsilon, so no track could be added. Raise it.")
+        return self
+
+    def record_mechanism(self, dim: int) -> Mechanism:
+        return make_mechanism(self.mechanism, self.epsilon, dim, self.delta)
+
+    def query_mechanism(self, dim: int) -> Mechanism | None:
+        if self.query_epsilon is None:
+            return None
+        return make_mechanism(self.mechanism, self.query_epsilon, dim, self.delta)
+
+
+class GalleryConfig(Settings):
+    policy: Policy
+    fingerprint: str
+    dim: int
+    store_url: str | None = None  # By default SQLite, inside the gallery's folder.
+    camera_map: CameraMap | None = None
+    search_scores: ScoreCalibration | None = None  # A query against a record.
+    record_scores: ScoreCalibration | None = None  # A record against a record.

@@ -1,0 +1,66 @@
+"""A gallery's state, and its guarantee in plain words."""
+
+import math
+from typing import Any
+
+from cityguard_ray.gallery import ledger, records
+from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.flows import flow_account
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.releases import vector_account
+
+WEAK_EPSILON = 10.0
+
+
+def gallery_info(gallery: Gallery) -> dict[str, Any]:
+    policy, accounts = gallery.policy, [flow_account(gallery), vector_account(gallery)]
+    with gallery.store.read() as db:
+        flows, vectors = ledger.balances(db, [account.name for account in accounts]).values()
+    return policy.model_dump() | {
+        "records": records.count(gallery),
+        "dim": gallery.config.dim,
+        "model": gallery.config.fingerprint,
+        "delta": policy.delta if policy.mechanism == "gaussian" else 0.0,
+        "track_budget": policy.track_budget or policy.epsilon,
+        "flows_spent": flows.epsilon(policy.delta),
+        "gallery_spent": vectors.epsilon(policy.delta),
+        "guarantee": guarantee(policy),
+        "warnings": warnings(policy),
+    }
+
+
+def guarantee(policy: Policy) -> str:
+    if policy.epsilon is None:
+        return "None. Stored vectors are clean, and whoever gets them can search them."
+    digits = policy.epsilon / math.log(10)
+    factor = f"{math.exp(policy.epsilon):,.2f}" if digits < 6 else f"10^{math.ceil(digits)}"
+    slack = f", plus a probability of {policy.delta:g}" if policy.mechanism == "gaussian" else ""
+    budget = policy.track_budget or policy.epsilon
+    return (
+        f"Each track's vector is noised once, at ε = {policy.epsilon:g}, before it is stored. "
+        f"Whoever the track showed, any stored vector is at most {factor} times as likely as it "
+        f"would be for anybody else{slack}. One track name can spend ε = {budget:g} in all, and a "
+        "person seen in n tracks has up to n times that. The noise does not cover track names, "
+        "cameras, times or the model's training data"
+        + ("." if policy.query_epsilon else ", nor the query.")
+    )
+
+
+def warnings(policy: Policy) -> list[str]:
+    notes = []
+    if policy.epsilon is None:
+        notes.append("This gallery adds no noise: protect it as you would the pictures.")
+    elif policy.epsilon > WEAK_EPSILON:
+        notes.append(
+            f"ε = {policy.epsilon:g} is a weak formal guarantee. It blurs a stolen vector, but "
+            "whoever has the model and a picture can search these vectors as well as you can. "
+            "Rely on keys, quotas, the audit log and retention."
+        )
+    else:
+        notes.append(
+            f"At ε = {policy.epsilon:g} searches will seldom find the right person. "
+            "`cityguard privacy curve` shows by how much."
+        )
+    if policy.retention_days is None:
+        notes.append("No retention period is set, so records stay until they are erased.")
+    return notes

@@ -1,0 +1,18 @@
+"""Limits on the text that users give the store."""
+
+import unicodedata
+
+from cityguard_ray.errors import InputError
+
+MAX_NAME = 512
+MAX_PURPOSE = 1000
+
+
+def checked_text(text: str, field: str, limit: int = MAX_NAME) -> str:
+    if not text.strip():
+        raise InputError(f"{field} is empty. Give it a value.")
+    if len(text) > limit:
+        raise InputError(f"{field} has {len(text)} characters. Shorten it to {limit}.")
+    if any(unicodedata.category(c) in ("Cc", "Cs") and c not in "\t\r\n" for c in text):
+        raise InputError(f"{field} holds a control character. Remove it.")
+    return text

@@ -1,0 +1,1 @@
+"""Where a model meets a gallery: ingestion, the HTTP service on Ray Serve, and its client."""

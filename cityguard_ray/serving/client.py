@@ -1,0 +1,92 @@
+"""A client for the HTTP service."""
+
+import ipaddress
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, urlsplit
+
+import httpx
+
+from cityguard_ray.errors import BudgetError, CityGuardError, InputError
+
+
+class Client:
+    """Optional fields are passed by their names in the HTTP API."""
+
+    def __init__(self, url: str, key: str, timeout: float = 120) -> None:
+        self.url = url if "://" in url else f"http://{url}"
+        if not (key := key.strip()) or not (key.isascii() and key.isprintable()):
+            raise InputError("That is not a key. Make one with `cityguard keys create`.")
+        try:
+            self._http = httpx.Client(
+                base_url=self.url,
+                headers={"Authorization": f"Bearer {key}"},
+                timeout=timeout,
+                trust_env=not _is_loopback(
+                    self.url
+                ),  # A proxy has no business with local pictures.
+            )
+        except (httpx.InvalidURL, ValueError):
+            raise InputError(f"{url!r} is not a URL. Write it as http://127.0.0.1:8000.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def search(self, images: Sequence[Path], purpose: str, **fields: Any) -> dict[str, Any]:
+        return self._upload("/v1/search", images, {"purpose": purpose, **fields})
+
+    def add(self, images: Sequence[Path], track: str, camera: str, **fields: Any) -> dict[str, Any]:
+        return self._upload("/v1/records", images, {"track": track, "camera": camera, **fields})
+
+    def erase(self, track: str) -> dict[str, Any]:
+        return self._call("DELETE", "/v1/records/" + quote(track, safe="").replace(".", "%2E"))
+
+    def embed(self, images: Sequence[Path], **fields: Any) -> dict[str, Any]:
+        return self._upload("/v1/embed", images, fields)
+
+    def budget(self) -> dict[str, Any]:
+        return self._call("GET", "/v1/budget")
+
+    def flows(self, since: str, until: str, epsilon: float, **fields: Any) -> dict[str, Any]:
+        body = {"since": since, "until": until, "epsilon": epsilon, **fields}
+        return self._call("POST", "/v1/flows", json=body)
+
+    def _upload(self, route: str, images: Sequence[Path], fields: dict[str, Any]) -> dict[str, Any]:
+        try:
+            # File names are not sent: they often say who is in the picture.
+            files = [("image", ("crop", Path(image).read_bytes())) for image in images]
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {error.filename}: {error.strerror}. Check the path."
+            ) from None
+        given = {name: value for name, value in fields.items() if value is not None}
+        return self._call("POST", route, files=files, data=given)
+
+    def _call(self, method: str, route: str, **request: Any) -> dict[str, Any]:
+        try:
+            response = self._http.request(method, route, **request)
+        except httpx.HTTPError as error:
+            raise CityGuardError(f"Cannot reach {self.url}: {error}. Is the service up?") from None
+        if "json" not in response.headers.get("content-type", ""):
+            raise CityGuardError(
+                f"{self.url} answered {response.status_code}: {response.text[:200]}"
+            )
+        document = response.json()
+        if response.is_success:
+            return document
+        if document.get("type") == "urn:cityguard:budget-spent":
+            raise BudgetError(document["detail"])
+        remediable = response.is_client_error and response.status_code != 429
+        raise (InputError if remediable else CityGuardError)(document.get("detail", response.text))
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,85 @@
+"""The JSON of the HTTP API, as its OpenAPI document describes it."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Match(BaseModel):
+    track: str
+    camera: str | None
+    time: str | None
+    score: float = Field(description="The similarity, plus the transit prior where it applies")
+    similarity: float = Field(description="Cosine between the query and the stored vector")
+    probability: float | None = Field(description="Of being one person, from even prior odds")
+    match: bool | None = Field(description="Whether it passes the threshold")
+
+
+class SearchReply(BaseModel):
+    matches: list[Match]
+    partial: bool = Field(description="A shard did not answer, so matches may be missing")
+    threshold: float | None = Field(description="For the chosen false-match rate")
+
+
+class RecordReply(BaseModel):
+    track: str
+    epsilon: float | None
+    duplicate: bool
+
+
+class EraseReply(BaseModel):
+    erased: int
+
+
+class EmbedReply(BaseModel):
+    embedding: list[float]
+    epsilon: float
+
+
+class BudgetReply(BaseModel):
+    budget: float
+    spent: float
+    remaining: float
+    delta: float
+    quota: int
+    queries_today: int
+
+
+class FlowRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    since: str
+    until: str
+    epsilon: float
+    pairs: list[tuple[str, str]] = Field([], description="By default, the map's neighbours")
+    threshold: float | None = None
+    max_seconds: float | None = None
+    purpose: str | None = None
+
+
+class Flow(BaseModel):
+    start: str = Field(alias="from")
+    to: str
+    count: int
+    error: int = Field(description="The noise is within ± this, 95% of the time")
+
+
+class FlowReply(BaseModel):
+    since: str
+    until: str
+    epsilon: float
+    sensitivity: int
+    flows: list[Flow]
+
+
+class AuditEntry(BaseModel):
+    id: int
+    time: str
+    actor: str
+    action: str
+    purpose: str
+    detail: str
+    hash: str
+
+
+class AuditReply(BaseModel):
+    entries: list[AuditEntry]
+    next: int | None = Field(description="Pass as `after` for the next page")

@@ -1,0 +1,15 @@
+# The service on a Ray cluster that you started yourself:
+#     serve deploy serve_configs/laptop.yaml
+# `cityguard serve GALLERY` deploys the same application, and needs no file.
+http_options:
+  host: 127.0.0.1  # Ray's own default is every interface.
+  port: 8000
+logging_config:
+  enable_access_log: false  # URLs can hold track names.
+applications:
+  - name: cityguard
+    import_path: cityguard_ray.serving.deployments:build
+    args:
+      gallery: /srv/cityguard/gallery  # An absolute path that every node can read and write.
+      min_replicas: 1
+      max_replicas: 2
