@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import joblib
 import psutil
 
 from cityguard_ray.errors import InputError
@@ -31,6 +32,7 @@ _LEAN = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "RAY_enable_worker_prestart": "0",
+    "RAY_worker_niceness": "0",  # By default any other busy process starves the workers.
     # glibc otherwise returns each large tensor to the kernel, and faults it in again next step.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
@@ -39,9 +41,7 @@ _LEAN = {
 
 def cores() -> int:
     """The cores that this process may use, within a container's limit."""
-    from ray._common.utils import get_num_cpus
-
-    return max(1, int(get_num_cpus(override_docker_cpu_warning=True)))
+    return joblib.cpu_count()
 
 
 @contextmanager

@@ -133,7 +133,7 @@ def audit(
     ]
     if membership:
         lines.append(
-            "Membership, on {people} people: AUC {auc:.2f} (0.5 is guessing), and {tpr_at_1_fpr:.0%} "
-            "of members found at 1% false positives.".format(**membership)
+            "Membership, on {people} people: AUC {auc:.2f} (0.5 is guessing), and "
+            "{tpr_at_1_fpr:.0%} of members found at 1% false positives.".format(**membership)
         )
     output.finish({"linkage": linkage, "membership": membership}, as_json, "\n".join(lines))

@@ -25,7 +25,7 @@ class ImageTooLargeError(ImageError, TooLargeError):
 
 
 def decode(source: str | Path | bytes, size: Size, box: Box | None = None) -> np.ndarray:
-    """Return upright RGB pixels, uint8 (height, width, 3), of the image or of its x, y, w, h box."""
+    """Upright RGB pixels, uint8 (height, width, 3), of the image or of its x, y, w, h box."""
     image = _open(source)
     if box is not None:
         x, y, w, h = box

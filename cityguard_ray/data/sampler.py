@@ -17,6 +17,7 @@ class SamplerConfig(Settings):
     identities: int = Field(16, ge=2, description="P, per worker")
     images: int = Field(4, ge=2, description="K, per identity")
     clip: int = Field(1, ge=1, description="Frames drawn together from one track")
+    similar: int = Field(1, ge=1, description="Identities that look alike come in groups of this")
     balance: str | None = Field(None, description="A column whose groups are drawn equally often")
     steps: int | None = Field(None, ge=1, description="Per epoch; by default one pass's worth")
 
@@ -48,21 +49,26 @@ class IdentitySampler:
             self._units[labels[rows[0]]][cameras[rows[0]]].append(rows)
         self._weights = _group_weights(manifest, config.balance) if config.balance else None
 
-    def epoch(self, epoch: int) -> Iterator[np.ndarray]:
-        """Yield this worker's rows for each step."""
+    def epoch(self, epoch: int, neighbours: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """Yield this worker's rows for each step. `neighbours` lists each identity's nearest."""
         shared = np.random.default_rng([self.seed, epoch])
         own = np.random.default_rng([self.seed, epoch, self.rank + 1])
-        for people in islice(self._global_batches(shared), self.steps):
-            mine = people[self.rank :: self.workers]
+        for people in islice(self._global_batches(shared, neighbours), self.steps):
+            mine = people.reshape(self.workers, -1)[self.rank]
             yield np.concatenate([self._draw(person, own) for person in mine])
 
-    def _global_batches(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def _global_batches(
+        self, rng: np.random.Generator, neighbours: np.ndarray | None
+    ) -> Iterator[np.ndarray]:
         count, size = len(self._units), self.per_worker * self.workers
         while True:
             if self._weights is not None:
                 yield rng.choice(count, size, replace=False, p=self._weights)
             else:
-                yield from rng.permutation(count)[: count - count % size].reshape(-1, size)
+                order = rng.permutation(count)[: count - count % size]
+                if neighbours is not None:
+                    order = _grouped(order, neighbours, self.config.similar)
+                yield from order.reshape(-1, size)
 
     def _draw(self, person: int, rng: np.random.Generator) -> np.ndarray:
         """Take from each camera in turn, and repeat an image only when all are used."""
@@ -77,6 +83,22 @@ class IdentitySampler:
         while len(drawn) < self.config.images:
             drawn += rng.permutation(next(units))[: self.config.clip].tolist()
         return np.array(drawn[: self.config.images])
+
+
+def _grouped(order: np.ndarray, neighbours: np.ndarray, size: int) -> np.ndarray:
+    """Move each identity's nearest up behind it: random strangers soon teach nothing."""
+    waiting = set(order.tolist())
+    grouped: list[int] = []
+    for person in order.tolist():
+        if person in waiting:
+            near = [
+                other
+                for other in neighbours[person].tolist()
+                if other in waiting and other != person
+            ]
+            grouped += [person, *near[: size - 1]]
+            waiting.difference_update(grouped[-size:])
+    return np.array(grouped)
 
 
 def _group_weights(manifest: Manifest, column: str) -> np.ndarray:

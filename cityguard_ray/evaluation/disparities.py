@@ -1,4 +1,4 @@
-"""Does the model serve some cameras or groups worse? Groups come from the user, never from pixels."""
+"""Does the model serve some cameras or groups worse? Only the user defines groups."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""k-reciprocal re-ranking (Zhong et al., 2017) on sparse matrices: memory is linear in the items."""
+"""k-reciprocal re-ranking (Zhong et al., 2017) on sparse matrices, so in linear memory."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The store's tables. No column holds a pixel or, unless the mechanism is `none`, a clean vector."""
+"""The store's tables. None holds a pixel or, unless the mechanism is `none`, a clean vector."""
 
 from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.model.network import ModelConfig
 from cityguard_ray.model.transit import TransitPrior
@@ -38,5 +40,5 @@ class ModelCard(Settings):
     camera_map: CameraMap | None = None
     sources: tuple[Source, ...] = ()
     transit: TransitPrior | None = None
-    scores: dict[int, ScoreHistogram] = {}  # By dimension: the embedding's and each release head's.
+    scores: dict[int, ScoreHistogram] = Field(default_factory=dict)  # By dimension.
     privacy: TrainingPrivacy | None = None  # None: training gave no formal guarantee.

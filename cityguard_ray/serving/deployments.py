@@ -55,12 +55,12 @@ class Api:
 
         self.gallery = Gallery.open(gallery)
         searches: list[Any] = [shard.search.remote for shard in shards]
-        self.app = create_app(Service(self.gallery, open_encoder(self.gallery), searches))
+        self._routes = create_app(Service(self.gallery, open_encoder(self.gallery), searches))
         self._expire()
         self._janitor = asyncio.create_task(_repeat(self._expire, _RETENTION_SECONDS))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return self.app
+        return self._routes
 
     def _expire(self) -> None:
         records.enforce_retention(self.gallery)

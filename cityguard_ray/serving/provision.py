@@ -57,7 +57,7 @@ def open_encoder(gallery: Gallery, model_folder: Path | None = None) -> Encoder:
     if model.fingerprint != gallery.config.fingerprint:
         raise InputError(
             f"{folder} is not the model that {gallery.path} was made with, so their vectors "
-            f"cannot be compared. Use the model with fingerprint {gallery.config.fingerprint[:12]}, "
+            f"cannot be compared. Use model {gallery.config.fingerprint[:12]}, "
             "or create a new gallery."
         )
     encoder = Encoder(model)

@@ -29,7 +29,6 @@ class TrainConfig(Settings):
     calibration: CalibrationConfig = CalibrationConfig()
     private: PrivateConfig = PrivateConfig()
     epochs: int = Field(120, ge=0, description="0 only calibrates")
-    small_epochs: float = Field(0.0, ge=0, le=1, description="Share of epochs at 3/4 of the size")
     adversarial: float = Field(0.0, ge=0, le=1, description="Share of each batch that is attacked")
     validation: float = Field(0.1, ge=0, lt=1, description="Share of people to hold out")
     validate_every: int = Field(1, ge=1, description="Epochs")

@@ -28,7 +28,7 @@ class DivergedError(CityGuardError):
 
 
 class Loop:
-    """All randomness derives from (seed, epoch, rank), so `state_dict` is all that a resume needs."""
+    """All randomness derives from (seed, epoch, rank), so a resume needs only `state_dict`."""
 
     def __init__(
         self, network: ReidNetwork, manifest: Manifest, config: TrainConfig, device: torch.device
@@ -62,11 +62,10 @@ class Loop:
         torch.manual_seed(int(seed.generate_state(1)[0]))
         self.learner.train()
         totals: Counter[str] = Counter()
-        for step, rows in enumerate(self.sampler.epoch(epoch), start=epoch * steps):
+        neighbours = self._neighbours() if epoch and config.sampler.similar > 1 else None
+        for step, rows in enumerate(self.sampler.epoch(epoch, neighbours), start=epoch * steps):
             set_rate(self.optimizer, config.optimizer, (step + 0.5) / (config.epochs * steps))
-            terms = self._forward(
-                self._batch(rows, small=epoch < config.small_epochs * config.epochs)
-            )
+            terms = self._forward(self._batch(rows))
             values = torch.stack(list(terms.values()))
             means = distributed.gather(values.detach()[None]).mean(dim=0).tolist()
             if not np.isfinite(means).all():
@@ -92,11 +91,17 @@ class Loop:
         for name, part in state.items():
             getattr(self, name).load_state_dict(part)
 
-    def _batch(self, rows: np.ndarray, small: bool) -> Batch:
+    @torch.no_grad()
+    def _neighbours(self) -> np.ndarray:
+        """By the classifier's prototypes, which all workers and any resumed run share."""
+        prototypes = F.normalize(self.learner.prototypes)
+        count = min(len(prototypes), 4 * self.config.sampler.similar)
+        nearest = [(part @ prototypes.T).topk(count).indices for part in prototypes.split(1024)]
+        return torch.cat(nearest).cpu().numpy()
+
+    def _batch(self, rows: np.ndarray) -> Batch:
         images = to_images(torch.from_numpy(self.cache[rows]).to(self.device))
         images = augment(images, self.config.augment)
-        if small:
-            images = F.interpolate(images, scale_factor=0.75, mode="bilinear", antialias=True)
         columns = {name: column[rows] for name, column in self._columns.items()}
         bias = self.learner.network.bias(self._camera_names[rows].tolist()).to(self.device)
         if self.config.adversarial:

@@ -110,13 +110,6 @@ def _training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifes
 def _check_parts(config: TrainConfig) -> None:
     if config.model.temporal.enabled and config.sampler.clip < 2 and config.epochs:
         raise InputError("The temporal graph learns from clips. Set sampler.clip to 2 or more.")
-    if config.small_epochs and config.model.backbone.name in (
-        "swin-t",
-        "vit-b16",
-        "dinov2-s",
-        "clip-b16",
-    ):
-        raise InputError("A transformer takes one input size only. Set small_epochs=0.")
 
 
 def _inherit(network: ReidNetwork, parent: ReidNetwork) -> None:

@@ -6,10 +6,10 @@ model:
   stripes: 8
   pooling: mean+max
   dim: 512
-sampler: {identities: 32, images: 2}
+sampler: {identities: 32, images: 2, similar: 4}
 augment: {zoom: 0.1, jitter: 0.15, erase: 0.5}
 loss:
-  act: {gamma0: 0.15, scale: 16, mining: hard}
+  act: {gamma0: 0.15, scale: 20, mining: hard}
   transport: {weight: 0}
   contrastive_weight: 2
 optimizer:
@@ -20,6 +20,6 @@ optimizer:
   decay: linear
   freeze: [conv1, bn1, layer1]
 calibration: {images: 7000, per_camera: true}
-epochs: 18
+epochs: 16
 validation: 0.06
-validate_every: 3
+validate_every: 2
