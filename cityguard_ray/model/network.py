@@ -15,6 +15,7 @@ from cityguard_ray.model.camera_attention import (
     CameraAttentionConfig,
     camera_bias,
 )
+from cityguard_ray.model.channel_mix import ChannelMix
 from cityguard_ray.model.fusion import Fusion
 from cityguard_ray.model.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.settings import Settings
@@ -27,7 +28,7 @@ class ModelConfig(Settings):
     stripes: int = Field(1, ge=1, le=32, description="Horizontal bands that are pooled apart")
     pooling: Literal["mean", "mean+max"] = "mean"
     dim: int | None = Field(None, ge=8, le=8192, description="Project to this size, if given")
-    batch_norm: bool = Field(True, description="In the neck; private training needs it off")
+    neck: Literal["batch-norm", "channel-mix"] = "batch-norm"  # The second is for private training.
     fusion: bool = False
     camera_attention: CameraAttentionConfig = CameraAttentionConfig()
     temporal: TemporalConfig = TemporalConfig()
@@ -57,12 +58,14 @@ class ReidNetwork(nn.Module):
         self.fusion = Fusion(fine, coarse) if config.fusion else None
         pooled = config.stripes * (coarse + fine * config.fusion)
         self.dim = config.dim or pooled
-        norm = nn.BatchNorm1d if config.batch_norm else nn.Identity
         self.projection = nn.Sequential()
         if config.dim:
-            self.projection.extend([norm(pooled), nn.Linear(pooled, config.dim, bias=False)])
-        self.neck = norm(self.dim)
-        if isinstance(self.neck, nn.BatchNorm1d):
+            self.projection.extend([nn.BatchNorm1d(pooled), nn.Linear(pooled, config.dim, bias=False)])
+        self.neck: nn.BatchNorm1d | ChannelMix
+        if config.neck == "channel-mix":
+            self.neck = ChannelMix(pooled // config.stripes, config.stripes)
+        else:
+            self.neck = nn.BatchNorm1d(self.dim)
             self.neck.bias.requires_grad_(False)  # Keeps embeddings centred on the origin.
         self.camera_attention = None
         if config.camera_attention.enabled:

@@ -73,7 +73,7 @@ def plan_for(
 ) -> Plan:
     private = config.private.epsilon is not None
     if private:
-        check_private(config.model, adapting=start_from is not None)
+        check_private(config.model, config.private, adapting=start_from is not None)
     share = 0 if private else config.validation
     train, held_out = hold_out(manifest, share, keep=2 * config.workers)
     IdentitySampler(train, config.sampler, config.seed, workers=config.workers)
@@ -108,6 +108,8 @@ def _training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifes
 
 
 def _check_parts(config: TrainConfig) -> None:
+    if config.model.neck == "channel-mix" and config.model.dim:
+        raise InputError("The channel-mix neck takes no projection. Set model.dim=null.")
     if config.model.temporal.enabled and config.sampler.clip < 2 and config.epochs:
         raise InputError("The temporal graph learns from clips. Set sampler.clip to 2 or more.")
 

@@ -5,15 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from cityguard_ray.errors import ConflictError, some_of
+from cityguard_ray.errors import ConflictError, InputError, some_of
 from cityguard_ray.files import read_text, read_versioned, require_free, write_json
 from cityguard_ray.settings import flatten
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan
+
+if TYPE_CHECKING:
+    from cityguard_ray.evaluation.report.page import Subject
 
 FORMAT_VERSION = 1
 _MAY_CHANGE = ("cache_mb", "max_failures", "precision", "validate_every")
@@ -43,6 +46,17 @@ class RunFolder:
 
     def save_history(self, epochs: list[dict[str, Any]], margins: Sequence[float] = ()) -> None:
         write_json(self.path / "history.json", {"epochs": epochs, "margins": list(margins)})
+
+    def subject(self, data: Path | None) -> "Subject":
+        """What a report needs, of a run or of a bare model folder."""
+        from cityguard_ray.evaluation.report.page import Subject
+
+        if self.started and not self.model.exists():
+            raise InputError(f"{self.path} has no model yet. Finish it with `train --resume`.")
+        if not (data or self.started):
+            raise InputError(f"{self.path} is not a run. For a model folder, give --data.")
+        data = data or Path(self.description()["data"][0])
+        return Subject(str(self.path), self.path, data, **self.history())
 
     def require_usable(self, resume: bool) -> None:
         if not (resume and self.started):
@@ -81,3 +95,11 @@ class RunFolder:
                 f"{self.path} cannot be resumed, since {some_of(changed)} changed. "
                 "Repeat the first command with --resume, or choose another --out."
             )
+
+
+def config_of_model(model: Path) -> TrainConfig:
+    """The settings of the run that a model came from."""
+    for run in (RunFolder(model), RunFolder(model.absolute().parent)):
+        if run.started:
+            return run.config()
+    raise InputError(f"{model} is not inside its run, so its settings are unknown. Give --recipe.")

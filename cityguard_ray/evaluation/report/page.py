@@ -1,0 +1,130 @@
+"""Gathering a report's contents, and writing its page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.pixels import ImageCache
+from cityguard_ray.evaluation.assessment import Options, assess_model, load_test_data
+from cityguard_ray.evaluation.diagnostics import mean_attention
+from cityguard_ray.evaluation.report import plots
+from cityguard_ray.evaluation.report.examples import ranked_examples
+from cityguard_ray.files import atomic
+from cityguard_ray.model.card import ModelCard
+from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.model.folder import load_model
+from cityguard_ray.progress import OnProgress, silent
+
+_FEW_PEOPLE = 100
+_WIDE_GAP = 0.1
+_MIN_GROUP_QUERIES = 20
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: Path
+    data: Path
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    margins: list[float] = field(default_factory=list)
+
+
+def write_report(
+    subjects: Sequence[Subject],
+    out: Path,
+    options: Options,
+    cameras: Path | None = None,
+    show_people: bool = False,
+    on_progress: OnProgress = silent,
+) -> None:
+    sections = [_section(subject, options, cameras, show_people, on_progress) for subject in subjects]
+    curves = {section["name"]: section["summary"]["cmc"] for section in sections}
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters["percent"] = "{:.1%}".format
+    page = templates.get_template("report.html").render(
+        sections=sections, cmc=plots.data_url(plots.cmc(curves)), show_people=show_people
+    )
+    with atomic(out) as scratch:
+        scratch.write_text(page, "utf-8")
+
+
+def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
+    """What somebody who decides on deployment should know, in sentences."""
+    alone = summary["appearance_only"] or summary
+    notes = [
+        f"By appearance and without privacy noise, the first result is wrong for "
+        f"{1 - alone['rank1']:.0%} of queries whose person is among {summary['gallery']:,} gallery "
+        "items. Noise and larger galleries make that worse, so a person must check every match."
+    ]
+    if (people := len(summary["by_identity"]["identities"])) < _FEW_PEOPLE:
+        notes.append(f"Only {people} people were scored, so the intervals are wide.")
+    if not summary["camera_filter"]:
+        notes.append("The data has one camera or none: this says nothing about matching across cameras.")
+    for column, found in summary["disparities"].items():
+        maps = {n: g["mAP"] for n, g in found["groups"].items() if g["queries"] >= _MIN_GROUP_QUERIES}
+        if maps and max(maps.values()) - min(maps.values()) > _WIDE_GAP:
+            worst, best = min(maps, key=maps.__getitem__), max(maps, key=maps.__getitem__)
+            notes.append(
+                f"By {column}, mAP runs from {maps[worst]:.0%} for {worst} to {maps[best]:.0%} for "
+                f"{best}. Try training with sampler.balance={column}."
+            )
+    for name, scores in summary.get("conditions", {}).items():
+        if scores["mAP"] < summary["conditions"]["clean"]["mAP"] / 2:
+            notes.append(f"Under {name}, mAP falls by more than half, to {scores['mAP']:.0%}.")
+    if not card.scores:
+        notes.append("The model has no held-out scores, so searches will have no match threshold.")
+    if card.privacy:
+        notes.append(f"Training was ({card.privacy.epsilon:g}, {card.privacy.delta:g})-private per identity.")
+    else:
+        notes.append("Training was not private: the weights can reveal who was in the training data.")
+    return notes
+
+
+def _section(
+    subject: Subject, options: Options, cameras: Path | None, show_people: bool, on_progress: OnProgress
+) -> dict[str, Any]:
+    encoder = Encoder(load_model(subject.model))
+    card = encoder.model.card
+    manifest = load_test_data(subject.data, card, cameras)
+    summary, embeddings = assess_model(encoder, manifest, options, on_progress)
+    figures = {}
+    if subject.epochs:
+        figures["Training"] = plots.training(subject.epochs)
+    if len(embeddings.vectors) >= 5:
+        figures["Embeddings of test people, by t-SNE"] = plots.embedding_map(embeddings)
+    if camera_map := manifest.camera_map or card.camera_map:
+        figures["Camera graph: lines are affinities, arrows headings"] = plots.camera_graph(camera_map)
+    if card.model.camera_attention.enabled and not summary["zero_shot"]:
+        figures["Mean attention"] = plots.attention(_attention(encoder, embeddings.manifest), card.cameras)
+    if subject.margins:
+        figures["Margins: a wider identity gets a larger one"] = plots.margins(subject.margins)
+    return {
+        "name": subject.name,
+        "data": manifest.root.name,
+        "card": card,
+        "fingerprint": encoder.model.fingerprint,
+        "summary": summary,
+        "findings": findings(summary, card),
+        "figures": [
+            {"title": title, "url": plots.data_url(figure), "wide": figure.get_figwidth() > 5}
+            for title, figure in figures.items()
+        ],
+        "examples": ranked_examples(encoder, embeddings, summary["zero_shot"]) if show_people else [],
+    }
+
+
+def _attention(encoder: Encoder, manifest: Manifest) -> dict[str, np.ndarray]:
+    names, pixels = np.array(encoder.camera_names(manifest)), ImageCache(manifest, encoder.size, 0)
+    return {
+        name or "(none)": mean_attention(encoder, pixels[np.flatnonzero(names == name)[:32]], name)
+        for name in np.unique(names).tolist()
+    }

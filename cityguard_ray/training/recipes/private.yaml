@@ -1,0 +1,9 @@
+# Differentially private per identity: a frozen public backbone, and one small matrix after it.
+model:
+  backbone: {name: resnet18, drop_stages: 2}
+  height: 128
+  width: 64
+  stripes: 8
+  pooling: mean+max
+  neck: channel-mix
+private: {epsilon: 8}
