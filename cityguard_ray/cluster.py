@@ -30,7 +30,14 @@ _PRIVATE = {
 _LEAN = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    # On few cores, each wake-up of an idle daemon stalls all of a worker's threads.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_core_worker_internal_heartbeat_ms": "5000",
+    "RAY_get_check_signal_interval_milliseconds": "2000",
     "RAY_enable_worker_prestart": "0",
     "RAY_worker_niceness": "0",  # By default any other busy process starves the workers.
     # glibc otherwise returns each large tensor to the kernel, and faults it in again next step.

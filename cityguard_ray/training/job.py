@@ -77,7 +77,8 @@ def _run_on_cluster(plan: Plan, run: RunFolder, on_progress: OnProgress) -> None
     finished = False
     while not finished:
         finished = outcome.done()
-        for event in events.get_nowait_batch(events.size()):
+        waiting = events.size()
+        for event in events.get_nowait_batch(waiting) if waiting else ():
             match event:
                 case Progress():
                     on_progress(event)
@@ -85,7 +86,7 @@ def _run_on_cluster(plan: Plan, run: RunFolder, on_progress: OnProgress) -> None
                     raise event
                 case dict():
                     run.save_history(**event)
-        time.sleep(0 if finished else 0.5)
+        time.sleep(0 if finished else 1)
     if error := outcome.exception():
         raise CityGuardError(f"Training failed; --resume continues from its last epoch. {error}")
     with outcome.result().checkpoint.as_directory() as folder, atomic(run.model) as scratch:

@@ -18,7 +18,7 @@ from cityguard_ray.progress import Progress
 from cityguard_ray.training.fit import State, fit
 
 _STATE = "state.pt"
-_SECONDS_BETWEEN_EVENTS = 1.0
+_SECONDS_BETWEEN_EVENTS = 3.0
 
 
 def work(arguments: dict[str, Any]) -> None:
