@@ -17,6 +17,7 @@ import psutil
 
 from cityguard_ray.errors import InputError
 
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _OBJECT_STORE_BYTES = 1 << 30
 _MARKER = "CITYGUARD_CLUSTER"
 _TOKEN = secrets.token_hex(32)  # One for all of a process's clusters: Ray reads it only once.
@@ -24,7 +25,7 @@ _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise Ray reports that reporting is off.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Binds loopback, and asks no resolver for a route.
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _LEAN = {

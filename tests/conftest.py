@@ -1,0 +1,87 @@
+import json
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # No test downloads anything.
+os.environ.pop("RAY_ADDRESS", None)
+
+import pytest
+import torch
+from hypothesis import settings
+
+from cityguard_ray.cli.main import run
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.synth.city import CityConfig, synthesize
+from cityguard_ray.gallery.config import GalleryConfig, Policy
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.model.folder import load_model, save_model
+from cityguard_ray.training.fit import fit
+from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.run_folder import RunFolder
+from tests.builders import tiny_config
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def city_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "city"
+    synthesize(folder, CityConfig(people=50, cameras=4, visits=3, frames=2))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def city(city_folder):
+    return load_data(city_folder)
+
+
+@pytest.fixture(scope="session")
+def run_folder(city_folder, tmp_path_factory):
+    """A small model with every part on, trained from random weights without Ray."""
+    folder = RunFolder(tmp_path_factory.mktemp("runs") / "run")
+    plan = make_plan([city_folder], tiny_config({"epochs": 20, "validate_every": 5}))
+    with folder.claim(plan, [city_folder]):
+        fitted = fit(plan, torch.device("cpu"))
+        save_model(fitted.model, folder.model)
+        folder.save_history(fitted.epochs, fitted.margins)
+    return folder.path
+
+
+@pytest.fixture(scope="session")
+def model_folder(run_folder):
+    return run_folder / "model"
+
+
+@pytest.fixture
+def encoder(model_folder):
+    return Encoder(load_model(model_folder), torch.device("cpu"))
+
+
+@pytest.fixture
+def bare_gallery(tmp_path):
+    """Makes a gallery of 16-dimensional vectors that has no model."""
+
+    def make(name="gallery", camera_map=None, **policy):
+        config = GalleryConfig(
+            policy=Policy.checked(**policy), fingerprint="none", dim=16, camera_map=camera_map
+        )
+        return Gallery.create(tmp_path / name, config)
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command with --json, checks its exit status, and returns what it printed."""
+
+    def call(*arguments, status=0, as_json=True):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            run([*map(str, arguments), *(["--json"] if as_json else [])])
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return json.loads(printed.out) if as_json else printed.out
+
+    return call

@@ -1,0 +1,90 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from cityguard_ray.data.embeddings import read_embeddings, write_embeddings
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.splits import hold_out, with_seeded_split
+from cityguard_ray.data.times import parse_time
+from cityguard_ray.errors import InputError
+from tests.builders import at_angles, manifest_of
+
+CLEAN = "path,identity,split,time\nin/é.jpg,007,train,1775226600.5\nin/b.jpg,NA,train,\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n\r\n").encode(),
+        CLEAN.replace(",", ";").replace("00.5", "00,5").encode(),
+        CLEAN.replace(",", "\t").replace("/", "\\").encode(),
+        ("Crops of April,,,\n\n" + CLEAN.replace("path,identity", " Path , IDENTITY")).encode(),
+        CLEAN.replace("1775226600.5", "2026-04-03T16:30:00.5+02:00").replace("train", "Train").encode(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, tmp_path):
+    (tmp_path / "clean.csv").write_text(CLEAN, "utf-8")
+    (tmp_path / "saved.csv").write_bytes(saved)
+    table = load_data(tmp_path / "saved.csv").table
+    assert table == load_data(tmp_path / "clean.csv").table
+    assert table["identity"].to_pylist() == ["007", "NA"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file\na.jpg", "no header row with a 'path'"),
+        ("path,time\na.jpg,03/04/2026", "row 2, column time.*ambiguous"),
+        ("path,time\na.jpg,1775226600000", "milliseconds"),
+        ("path,time\na.jpg,14:30", "Cannot read the time"),
+        ("path,split\na.jpg,dev", "row 2, column split"),
+        ("path,x,y\na.jpg,1,2", "column w"),
+        ("path,x,y,w,h\na.jpg,1,2,nan,4", "not a number"),
+        ("path,identity\na.jpg,Smith, J", "more cells than the header"),
+    ],
+)
+def test_bad_cells_are_named(text, message, tmp_path):
+    (tmp_path / "manifest.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_data(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text", ["2026-04-13 14:30", "13.04.2026 14:30", "4/13/2026 2:30 PM", "13 Apr 2026 16:30 UTC+2"]
+)
+def test_spellings_of_one_time(text):
+    assert parse_time(text) == 1776090600
+
+
+def test_a_track_is_a_name_within_one_camera_in_time_order():
+    manifest = manifest_of(track=["7", "7", "7", None, None], camera=list("aabaa"), time=[2, 1, 0, 0, 0])
+    assert [rows.tolist() for rows in manifest.tracks()] == [[1, 0], [2], [3], [4]]
+
+
+def test_splits_keep_people_apart_and_ignore_row_order():
+    people = [str(n // 4) for n in range(80)]
+    forward, backward = (with_seeded_split(manifest_of(identity=p)) for p in (people, people[::-1]))
+    tested = forward.split("query").distinct("identity")
+    assert len(tested) == 6
+    assert tested == backward.split("query").distinct("identity")
+    fitted, held = hold_out(forward.split("train"), 0.2)
+    groups = [*tested, *fitted.distinct("identity"), *held.distinct("identity")]
+    assert sorted(groups) == sorted(set(people))
+
+
+def test_embeddings_survive_parquet(tmp_path):
+    written = at_angles([0, 90], identity=["007", "7"], split=["query", "gallery"], time=[1.5, None])
+    write_embeddings(written, tmp_path / "e.parquet")
+    read = read_embeddings(tmp_path / "e.parquet")
+    assert read.manifest.table == written.manifest.table
+    assert read.vectors == pytest.approx(written.vectors)
+
+
+@pytest.mark.parametrize("second", [[0.0, 0.0], [1.0], [float("nan"), 1.0], None])
+def test_a_bad_embedding_is_refused_by_row(second, tmp_path):
+    pq.write_table(pa.table({"embedding": [[1.0, 0.0], second]}), tmp_path / "e.parquet")
+    with pytest.raises(InputError, match="row 2"):
+        read_embeddings(tmp_path / "e.parquet")

@@ -1,0 +1,85 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from cityguard_ray.data import pixels
+from cityguard_ray.data.augment import AugmentConfig, augment
+from cityguard_ray.data.images import ImageError, decode
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.synth.city import CityConfig, synthesize
+from cityguard_ray.errors import TooLargeError
+from tests.builders import all_bytes, write_images
+
+GREY = Image.fromarray(np.arange(128, dtype=np.uint8).reshape(16, 8) * 2)
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(stream := io.BytesIO(), kind, **options)
+    return stream.getvalue()
+
+
+def turned():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(GREY.rotate(90, expand=True), exif=exif)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        encoded(GREY),
+        encoded(GREY.convert("P")),
+        encoded(GREY.convert("RGBA")),
+        encoded(GREY.convert("CMYK"), "TIFF"),
+        encoded(GREY, "WEBP", lossless=True),
+        encoded(Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257)),
+        turned(),
+    ],
+    ids=["grey", "palette", "rgba", "cmyk", "webp", "16-bit", "exif"],
+)
+def test_every_kind_of_image_decodes_like_its_rgb_twin(file):
+    assert (decode(file, (16, 8)) == np.asarray(GREY.convert("RGB"))).all()
+
+
+def test_boxes_are_clipped_to_the_frame_or_refused():
+    assert (decode(encoded(GREY), (4, 4), (-3, -3, 7, 7))[..., 0] == np.asarray(GREY)[:4, :4]).all()
+    with pytest.raises(ImageError, match="outside"):
+        decode(encoded(GREY), (4, 4), (8, 0, 5, 5))
+
+
+def test_too_many_pixels_are_refused():
+    with pytest.raises(TooLargeError):
+        decode(encoded(Image.new("1", (7000, 7000))), (4, 4))
+
+
+def test_unreadable_files_are_skipped_and_named(tmp_path):
+    write_images(tmp_path, "good.jpg", "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:100])
+    (tmp_path / "empty.jpg").touch()
+    usable = pixels.drop_unreadable(load_data(tmp_path))
+    assert usable.text("path").tolist() == ["good.jpg"]
+    assert [entry.path for entry in usable.skipped] == ["cut.jpg", "empty.jpg"]
+
+
+def test_the_cache_decodes_once_within_its_limit(city, monkeypatch):
+    decoded = []
+    monkeypatch.setattr(pixels, "decode", lambda *given: decoded.append(1) or decode(*given))
+    cache = pixels.ImageCache(city, (8, 4), limit_bytes=3 * 96 + 50)
+    assert (cache[range(5)] == cache[range(5)]).all()
+    assert (len(decoded), cache.nbytes) == (5 + 2, 3 * 96)
+
+
+def test_a_flip_is_an_exact_mirror():
+    images = torch.rand(2, 3, 16, 8)
+    flipped = augment(images, AugmentConfig(flip=1, shift=0, erase=0))
+    torch.testing.assert_close(flipped, images.flip(3))
+
+
+def test_the_city_depends_on_its_seed_alone(tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        synthesize(tmp_path / name, CityConfig(people=4, frames=1, seed=seed))
+    a, b, c = (sorted(all_bytes(tmp_path / name)) for name in "abc")
+    assert a == b != c

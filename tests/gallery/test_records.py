@@ -1,0 +1,162 @@
+import multiprocessing
+import os
+import time
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+from sqlalchemy import event, select
+
+from cityguard_ray.errors import BudgetError, ConflictError, InputError
+from cityguard_ray.gallery import audit, keys, ledger, records, releases, schema
+from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.shard import Filter, Shard, merge
+from tests.builders import all_bytes, stored, tracks, unit_vectors
+
+
+def spent(gallery, name):
+    with gallery.store.read() as db:
+        (balance,) = ledger.balances(db, [records.track_account(gallery, name).name]).values()
+    return balance.epsilon(gallery.policy.delta)
+
+
+@pytest.mark.parametrize("mechanism", ["privunit", "gaussian"])
+def test_a_retry_keeps_the_vector_and_other_images_are_refused(bare_gallery, mechanism):
+    gallery, (track,) = bare_gallery(mechanism=mechanism, epsilon=5), tracks(1)
+    assert records.add(gallery, [track, track], unit_vectors(2)) == ["new", "duplicate"]
+    first = stored(gallery)[track.name]
+    assert records.add(gallery, [track], unit_vectors(1)) == ["duplicate"]
+    (refusal,) = records.add(gallery, [replace(track, content="other")], unit_vectors(1))
+    assert isinstance(refusal, BudgetError)
+    assert (stored(gallery)[track.name] == first).all()
+    assert spent(gallery, track.name) == pytest.approx(5)
+
+
+def test_erasing_and_adding_again_keeps_the_spending(bare_gallery):
+    gallery, one = bare_gallery(epsilon=5, track_budget=10), tracks(1)
+    records.add(gallery, one, unit_vectors(1))
+    (refusal,) = records.add(gallery, [replace(one[0], content="other")], unit_vectors(1))
+    assert isinstance(refusal, ConflictError)
+    records.erase(gallery, track=one[0].name)
+    assert records.add(gallery, one, unit_vectors(1)) == ["new"]
+    records.erase(gallery, track=one[0].name)
+    (refusal,) = records.add(Gallery.open(gallery.path), one, unit_vectors(1))
+    assert isinstance(refusal, BudgetError)
+    assert (spent(gallery, one[0].name), records.count(gallery)) == (10, 0)
+
+
+def test_erased_vectors_and_names_are_in_no_file_and_no_shard(bare_gallery):
+    gallery = bare_gallery(epsilon=20)
+    for start in range(0, 900, 100):
+        records.add(gallery, tracks(900)[start : start + 100], unit_vectors(100))
+    shard, before = Shard(gallery, 0, 1), stored(gallery)
+    assert records.erase(gallery, track="track-0899") == 1
+    assert records.erase(gallery, camera="cam1", before=1600) == 200
+    assert records.erase(gallery, before=1010) == 7
+    everything, left = all_bytes(gallery.path), stored(gallery)
+    for name, vector in before.items():
+        assert (vector.astype("<f2").tobytes() in everything) == (name in left)
+        assert (name.encode() in everything) == (name in left)
+    shard.follow()
+    assert len(shard) == len(left) == 692
+
+
+def test_retention_hides_at_once_erases_later_and_refuses_old_tracks(bare_gallery, monkeypatch):
+    gallery, now = bare_gallery(epsilon=5, retention_days=2), time.time()
+    days_ago = {"old": 3, "recent": 1.5, "future": -400}
+    given = [records.Track(name, None, now - days * 86400, "") for name, days in days_ago.items()]
+    old, *added = records.add(gallery, [*given, records.Track("untimed", None, None, "")], unit_vectors(4))
+    assert "retention" in str(old)
+    assert (added, records.enforce_retention(gallery)) == (["new"] * 3, 0)
+    monkeypatch.setattr(time, "time", lambda: now + 86400)
+    assert {row.track for row in records.describe(gallery, [1, 2, 3]).values()} == {"future", "untimed"}
+    assert records.enforce_retention(gallery) == 1
+    monkeypatch.setattr(time, "time", lambda: now + 3 * 86400)
+    assert records.enforce_retention(gallery) == 2
+
+
+def release_until_killed(path, token, last_step):
+    gallery, steps = Gallery.open(path), count(1)
+    key = keys.authenticate(gallery, token)
+
+    def step(*_):
+        if next(steps) == last_step:
+            os._exit(9)
+
+    for moment in ("before_cursor_execute", "after_cursor_execute", "commit"):
+        event.listen(gallery.store.engine, moment, step)
+    records.add(gallery, tracks(2), unit_vectors(2))
+    with gallery.store.write() as db:
+        releases.vector_release(gallery, key, gallery.mechanism, "pixels").settle(db, lambda: b"noised")
+    os._exit(0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
+    outcomes = set()
+    for last_step in count(1):
+        gallery = bare_gallery(f"gallery{last_step}", epsilon=5)
+        token = keys.create_key(gallery, "analyst", "search")
+        gallery.store.close()
+        child = multiprocessing.get_context("fork").Process(
+            target=release_until_killed, args=(gallery.path, token, last_step)
+        )
+        child.start()
+        child.join()
+        with gallery.store.read() as db:
+            replies = len(db.execute(select(schema.replies)).all())
+        kept = stored(gallery)
+        assert [spent(gallery, t.name) for t in tracks(2)] == [5 * (t.name in kept) for t in tracks(2)]
+        assert keys.budget_of(gallery, keys.authenticate(gallery, token))["spent"] == 5 * replies
+        assert audit.verify(gallery.store).problem is None
+        outcomes.add((len(kept), replies))
+        if child.exitcode != 9:
+            break
+    assert outcomes == {(0, 0), (2, 0), (2, 1)}
+
+
+@pytest.mark.parametrize("where", [Filter(), Filter(("cam1", "absent")), Filter(since=1190, until=1197)])
+def test_shards_follow_the_store_and_equal_brute_force(bare_gallery, where):
+    gallery, everyone = bare_gallery(epsilon=20), tracks(200)
+    shards = [Shard(gallery, number, 3) for number in range(3)]
+    query = unit_vectors(1, seed=9)[0]
+    assert len(shards[0].search(query, 5, where).records) == 0
+    records.add(gallery, everyone[:150], unit_vectors(150))
+    shards[0].follow()
+    records.erase(gallery, before=1040)
+    records.add(gallery, everyone[150:], unit_vectors(50, seed=1))
+    hits = merge([shard.search(query, 10, where, at_least=10**6) for shard in shards], 10)
+    vectors = stored(gallery)
+    passing = [
+        t.name
+        for t in everyone[40:]
+        if t.camera in (where.cameras or [t.camera]) and (where.since or 0) <= t.time < (where.until or np.inf)
+    ]
+    expected = sorted(passing, key=lambda name: -vectors[name] @ query)[:10]
+    found = records.describe(gallery, hits.records.tolist())
+    assert [found[number].track for number in hits.records] == expected
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ({}, "--epsilon"),
+        ({"mechanism": "none", "epsilon": 1}, "leave out"),
+        ({"epsilon": 1, "delta": 1}, "delta"),
+        ({"epsilon": 2, "track_budget": 1}, "track_budget"),
+        *(({"epsilon": bad}, "epsilon") for bad in (0, -1, np.nan, np.inf)),
+        ({"epsilon": 1, "query_epsilon": 0}, "query_epsilon"),
+    ],
+)
+def test_bad_policies_are_refused_by_name(policy, message):
+    with pytest.raises(InputError, match=message):
+        Policy.checked(**policy)
+
+
+def test_another_secret_cannot_reset_the_ledger(bare_gallery):
+    gallery = bare_gallery(epsilon=5)
+    (gallery.path / "secret").write_text("00" * 32)
+    with pytest.raises(InputError, match="not this gallery's"):
+        Gallery.open(gallery.path)

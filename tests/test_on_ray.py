@@ -1,0 +1,174 @@
+"""Tests that start Ray. Each start takes most of a minute, so each one checks several things."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import yaml
+
+from cityguard_ray import cluster
+from cityguard_ray.errors import BudgetError
+from cityguard_ray.gallery import audit, keys
+from cityguard_ray.gallery.config import Policy
+from cityguard_ray.model.folder import load_model
+from cityguard_ray.serving.client import Client
+from cityguard_ray.serving.ingest import add_data
+from cityguard_ray.serving.provision import create_gallery
+from tests.builders import TINY, stored
+
+
+@contextmanager
+def command(*arguments):
+    process = psutil.Popen(
+        [sys.executable, "-m", "cityguard_ray", *map(str, arguments), "--json"],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        yield process
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+            process.wait(60)
+
+
+def assert_all_end(processes):
+    def alive():
+        return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+    deadline = time.monotonic() + 90
+    while time.monotonic() < deadline:
+        with suppress(psutil.NoSuchProcess):
+            if not alive():
+                return
+        time.sleep(0.5)
+    pytest.fail(f"left behind: {alive()}")
+
+
+def assert_private(processes):
+    """Reads the daemons' settings and sockets; no request goes out to find out."""
+    (gcs,) = (process for process in processes if process.name() == "gcs_server")
+    environment = gcs.environ()
+    assert Path(environment["HOME"], "ray_bootstrap_config.yaml").read_text().strip() == "{}"
+    assert environment["HOME"] != os.environ.get("HOME")
+    assert (environment["RAY_USAGE_STATS_ENABLED"], environment["RAY_USAGE_STATS_REPORT_URL"]) == ("0", "")
+    assert (environment["RAY_AUTH_MODE"], environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]) == ("token", "0")
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            ends = {end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end}
+            assert ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, process
+    return Path(environment["HOME"])
+
+
+def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
+    cli, model_folder, encoder, city, tmp_path
+):
+    gallery = create_gallery(tmp_path / "gallery", model_folder, Policy(epsilon=50), dim=32)
+    admin = keys.create_key(gallery, "admin", "admin")
+    limited = keys.create_key(gallery, "limited", "search", budget=10 * 50)
+    queries = city.split("query")
+    image = queries.source(0)[0]
+    with command("serve", gallery.path, "--port", 0, "--min-replicas", 2) as server:
+        url = json.loads(server.stdout.readline())["url"]
+        assert httpx.get(f"{url}/healthz", trust_env=False).status_code == 200
+        started = server.children(recursive=True)
+        home = assert_private(started)
+        assert sum("cityguard:Api" in " ".join(process.cmdline()) for process in started) == 2
+
+        add_data(gallery, encoder, city.split("gallery"))
+        found = cli("search", image, "--url", url, "--key", admin, "--purpose", "test", "-k", 15)
+        query = encoder.model.project(encoder.embed(queries.take([0]), zero_shot=True).vectors, 32)[0]
+        scores = {name: float(vector @ query) for name, vector in stored(gallery).items()}
+        best = sorted(scores, key=scores.get, reverse=True)[:15]
+        assert [match["track"] for match in found["matches"]] == best
+        assert [m["score"] for m in found["matches"]] == pytest.approx([scores[n] for n in best], abs=1e-4)
+        cli("search", image, "--url", url, "--key", "wrong", "--purpose", "test", status=2)
+
+        def spend(number):
+            own, outcomes = [queries.source(number)[0]], []
+            with Client(url, limited) as client, Client(url, admin) as ingester:
+                for name, call in (
+                    ("embed", lambda: client.embed(own)),
+                    ("add", lambda: ingester.add(own, "contested/..", "gate")),
+                ):
+                    with suppress(BudgetError):
+                        call()
+                        outcomes.append(name)
+            return outcomes
+
+        with ThreadPoolExecutor(32) as pool:
+            granted = Counter(name for outcomes in pool.map(spend, range(32)) for name in outcomes)
+        assert granted == {"embed": 10, "add": 1}
+        with Client(url, limited) as client, Client(url, admin) as ingester:
+            assert client.budget()["spent"] == 500
+            assert ingester.erase("contested/..") == {"erased": 1}
+        assert audit.verify(gallery.store).problem is None
+
+        server.send_signal(signal.SIGINT)
+        assert server.wait(120) == 0
+    assert_all_end(started)
+    assert not home.exists()
+
+
+@pytest.fixture(scope="module")
+def shared_cluster():
+    with cluster.connect(cpus=3):
+        yield
+
+
+def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
+    cli, city_folder, tmp_path, request
+):
+    config = tmp_path / "tiny.yaml"
+    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 12}))
+    train = ["train", city_folder, "--config", config, "--workers", 2, "--out"]
+    with command(*train, tmp_path / "broken") as trainer:
+        while not (tmp_path / "broken/history.json").exists():
+            assert trainer.poll() is None
+            time.sleep(0.1)
+        started = trainer.children(recursive=True)
+        home = Path(next(p for p in started if p.name() == "gcs_server").environ()["HOME"])
+        trainer.kill()
+    assert_all_end(started)
+    shutil.rmtree(home)
+    assert not (tmp_path / "broken/model").exists()
+    before = json.loads((tmp_path / "broken/history.json").read_text())["epochs"]
+    assert len(before) < 6
+
+    request.getfixturevalue("shared_cluster")
+    resumed = cli("train", city_folder, "--out", tmp_path / "broken", "--resume")
+    unbroken = cli(*train, tmp_path / "unbroken")
+    assert resumed["epochs"][0]["seconds"] == before[0]["seconds"]
+    assert load_model(resumed["model"]).fingerprint == load_model(unbroken["model"]).fingerprint
+
+
+def test_the_demo(cli, shared_cluster, tmp_path):
+    settings = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
+    result = cli("demo", "--out", tmp_path / "demo", "--people", 40, *settings)
+    assert (result["records"], result["queries"]) == (48, 16)
+    assert result["rank1_with_times"] > 0.25
+
+
+def test_the_serve_config_builds_the_application(bare_gallery):
+    from ray.serve.schema import ServeDeploySchema
+
+    from cityguard_ray.serving import deployments
+
+    file = Path(__file__).parents[1] / "serve_configs/laptop.yaml"
+    config = ServeDeploySchema(**yaml.safe_load(file.read_text()))
+    (application,) = config.applications
+    assert config.http_options.host == "127.0.0.1"
+    assert application.import_path == f"{deployments.__name__}:{deployments.build.__name__}"
+    arguments = application.args | {"gallery": str(bare_gallery(epsilon=1).path)}
+    assert deployments.build(deployments.Arguments(**arguments))
