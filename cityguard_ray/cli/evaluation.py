@@ -105,7 +105,8 @@ def evaluate(
             summary, _ = assessment.assess_model(encoder, manifest, options, on_progress)
     if out:
         write_json(out, {"format_version": assessment.FORMAT_VERSION, **summary})
-    del summary["by_identity"]
+    for part in (summary, summary["appearance_only"] or {}):
+        part.pop("by_identity", None)
     output.note_skipped(summary["skipped"])
     if not summary["camera_filter"]:
         output.note("The data has one camera or none, so matches within a camera count.")

@@ -104,7 +104,7 @@ def assess_embeddings(
     histogram = card.scores.get(embeddings.vectors.shape[1]) if card else None
     timed = embeddings.manifest.table["time"].null_count < len(embeddings.manifest)
     if card and card.transit and histogram and timed and options.transit and not options.zero_shot:
-        appearance = evaluation.scores.means()
+        appearance = evaluation.summary()
         slope = ScoreCalibration.simulate(histogram.same, histogram.different).slope
         similarity = retrieval.with_transit(similarity, card.transit, slope)
         evaluation = retrieval.evaluate(embeddings, similarity)
@@ -116,5 +116,4 @@ def assess_embeddings(
         "disparities": {column: disparities(embeddings, column) for column in options.group_by},
         "skipped": [asdict(entry) for entry in embeddings.manifest.skipped],
         "cmc": evaluation.scores.cmc(),
-        "by_identity": asdict(IdentityTotals.of(evaluation.scores)),
     }

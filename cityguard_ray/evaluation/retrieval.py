@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -31,13 +31,15 @@ class Evaluation:
     camera_filter: bool
 
     def summary(self) -> dict[str, Any]:
+        totals = IdentityTotals.of(self.scores)
         return self.scores.means() | {
             "queries": self.queries,
             "queries_without_match": self.unmatched,
             "gallery": self.gallery,
             "trials": self.trials,
             "camera_filter": self.camera_filter,
-            "intervals": IdentityTotals.of(self.scores).intervals(),
+            "intervals": totals.intervals(),
+            "by_identity": asdict(totals),
             "modes": {name: scores.means() for name, scores in self.modes.items()},
         }
 

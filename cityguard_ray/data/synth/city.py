@@ -32,6 +32,7 @@ class CityConfig(Settings):
     test_share: float = Field(0.4, ge=0, le=1)
     hours: float = Field(2.0, gt=0, le=8760)
     seed: int = Field(0, ge=0)
+    crowd: int = Field(0, ge=0, description="Another number puts other people on the same streets")
 
 
 def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silent) -> int:
@@ -46,6 +47,7 @@ def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silen
     lighting = rng.normal(0, 0.3, (3, 2))
     scenes = [make_scene(p / (columns * _BLOCK_METRES), lighting, rng) for p in positions]
     streets = cdist(corners, corners, "cityblock") == 1
+    rng = np.random.default_rng([config.seed, config.crowd, 1])
     people = _population(config, rng)
     first_test = round(config.people * (1 - config.test_share))
 

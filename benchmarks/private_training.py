@@ -1,0 +1,45 @@
+"""Private training against the frozen backbone, and membership inference on both kinds of training."""
+
+from pathlib import Path
+
+import typer
+
+from benchmarks.ablation import SCHEDULE
+from benchmarks.study import Study, gain, print_table, with_interval
+from cityguard_ray.data.load import load_data
+from cityguard_ray.model.folder import Model, save_model
+from cityguard_ray.training.config import load_config
+from cityguard_ray.training.membership import membership_attack
+from cityguard_ray.training.plan import make_plan
+
+
+def main(data: Path, out: Path, people: int = 200) -> None:
+    study, private = Study(out), load_config("private")
+    if not (untrained := out / "models" / "frozen").exists():
+        plan = make_plan([data], private)
+        save_model(Model(plan.network(), plan.card), untrained)
+    frozen = study.score("frozen", untrained, data)
+    trained = study.score("private", study.model("private", data, private), data)
+    print_table(
+        ["model", "Rank-1", "mAP", "mAP over the frozen backbone"],
+        (
+            [name, with_interval(s, "rank1"), with_interval(s, "mAP"), gain(s, frozen)]
+            for name, s in (("frozen backbone", frozen), ("private, ε = 8", trained))
+        ),
+    )
+    small = {name: SCHEDULE[name] for name in ("model.height", "model.width", "model.stripes")}
+    attacks = {
+        name: study.result(
+            f"attack on {name}",
+            lambda name=name: membership_attack(load_data(data), load_config(name, overrides=small), 1, people),  # type: ignore[misc]
+        )
+        for name in ("cpu", "private")
+    }
+    print_table(
+        ["recipe", "attack's AUC", "members found at 1% false positives"],
+        ([name, f"{a['auc']:.2f}", f"{a['tpr_at_1_fpr']:.1%}"] for name, a in attacks.items()),
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)
