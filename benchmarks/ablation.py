@@ -51,7 +51,9 @@ def main(data: Path, out: Path, overrides: list[str] | None = None) -> None:
 
     def attacked(name: str, adversarial: float) -> list[str]:
         model = study.model(name, data, short.updated({"adversarial": adversarial}))
-        found = study.score(f"{name} attacked", model, data, conditions=("fgsm", "pgd"), max_attacked=200)
+        found = study.score(
+            f"{name} attacked", model, data, conditions=("fgsm", "pgd"), max_attacked=200
+        )
         return [name, *(with_interval(each, "mAP") for each in found["conditions"].values())]
 
     print_table(

@@ -34,7 +34,10 @@ def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) 
         routes = flows.routes_for(gallery.config.camera_map, query)
         matched = flows.exact_counts(gallery, query, routes, flows.threshold_for(gallery, query))
         # The same question would get the same answer, so each repeat has a later end.
-        replies = [flows.private_flows(gallery, flows.FlowQuery(since, until + n, epsilon)) for n in range(REPEATS)]
+        replies = [
+            flows.private_flows(gallery, flows.FlowQuery(since, until + n, epsilon))
+            for n in range(REPEATS)
+        ]
     busy = [pair for pair, count in true_counts.items() if count >= 100]
     true = np.array([true_counts[pair] for pair in busy])
     by_pair = dict(zip(((r.start, r.end) for r in routes), matched, strict=True))
@@ -49,7 +52,11 @@ def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) 
     print_table(
         ["error", "median, relative", "90th percentile", "mean, signed"],
         (
-            [name, *(f"{v:.1%}" for v in np.quantile(abs(e) / true, [0.5, 0.9])), f"{(e / true).mean():+.1%}"]
+            [
+                name,
+                *(f"{v:.1%}" for v in np.quantile(abs(e) / true, [0.5, 0.9])),
+                f"{(e / true).mean():+.1%}",
+            ]
             for name, e in errors.items()
         ),
     )

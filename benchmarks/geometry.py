@@ -42,13 +42,30 @@ def main(out: Path) -> None:
     def measured() -> Iterator[list[str]]:
         baseline = None
         for name, (change, cameras) in rows.items():
-            model = study.model(name, city, load_config("demo", overrides=SCHEDULE | change), cameras)
+            model = study.model(
+                name, city, load_config("demo", overrides=SCHEDULE | change), cameras
+            )
             timed = study.score(name, model, city, tracks=True)
             alone = timed["appearance_only"]
             baseline = baseline or alone
-            yield [name, with_interval(alone, "mAP"), gain(alone, baseline), with_interval(timed, "mAP"), gain(timed, baseline)]
+            yield [
+                name,
+                with_interval(alone, "mAP"),
+                gain(alone, baseline),
+                with_interval(timed, "mAP"),
+                gain(timed, baseline),
+            ]
 
-    print_table(["model", "mAP", "over the first row", "with the transit prior", "over the first row without"], measured())
+    print_table(
+        [
+            "model",
+            "mAP",
+            "over the first row",
+            "with the transit prior",
+            "over the first row without",
+        ],
+        measured(),
+    )
 
 
 def _write_map(true_map: CameraMap, path: Path, error: float = 0, shuffle: bool = False) -> Path:

@@ -31,7 +31,9 @@ def main(data: Path, out: Path, people: int = 200) -> None:
     attacks = {
         name: study.result(
             f"attack on {name}",
-            lambda name=name: membership_attack(load_data(data), load_config(name, overrides=small), 1, people),  # type: ignore[misc]
+            lambda name=name: membership_attack(
+                load_data(data), load_config(name, overrides=small), 1, people
+            ),  # type: ignore[misc]
         )
         for name in ("cpu", "private")
     }

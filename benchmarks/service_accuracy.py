@@ -33,23 +33,34 @@ def measure(manifest: Manifest, model: Path, epsilon: float) -> dict[str, Any]:
     person_in = dict(zip(crops.text("track"), crops.text("identity"), strict=True))
     people, cameras = queries.text("identity"), queries.text("camera")
     with tempfile.TemporaryDirectory() as folder:
-        gallery = cityguard.create_gallery(Path(folder, "g"), model, cityguard.Policy(epsilon=epsilon))
+        gallery = cityguard.create_gallery(
+            Path(folder, "g"), model, cityguard.Policy(epsilon=epsilon)
+        )
         cityguard.add_data(gallery, cityguard.open_encoder(gallery), crops)
         key = cityguard.create_key(gallery, "benchmark", "search", quota=len(queries))
         with cityguard.running(gallery.path, port=0) as url, cityguard.Client(url, key) as client:
 
             def is_hit(row: int) -> bool:
                 """As in `evaluate`, the query's own person in its own camera does not count."""
-                reply = client.search([queries.source(row)[0]], "benchmark", k=50, camera=cameras[row])
+                reply = client.search(
+                    [queries.source(row)[0]], "benchmark", k=50, camera=cameras[row]
+                )
                 found = ((person_in[m["track"]], m["camera"]) for m in reply["matches"])
-                return next(p for p, c in found if (p, c) != (people[row], cameras[row])) == people[row]
+                return (
+                    next(p for p, c in found if (p, c) != (people[row], cameras[row]))
+                    == people[row]
+                )
 
             with ThreadPoolExecutor(3) as pool:
                 hits = list(pool.map(is_hit, range(len(queries))))
     member = queries.codes("identity")
     sums = {"rank1": np.bincount(member, hits).tolist()}
     totals = IdentityTotals(queries.distinct("identity"), np.bincount(member).tolist(), sums)
-    return {"dim": gallery.config.dim, "rank1": float(np.mean(hits)), "intervals": totals.intervals()}
+    return {
+        "dim": gallery.config.dim,
+        "rank1": float(np.mean(hits)),
+        "intervals": totals.intervals(),
+    }
 
 
 if __name__ == "__main__":

@@ -30,11 +30,15 @@ class Study:
             write_json(file, compute())
         return json.loads(file.read_text())
 
-    def model(self, name: str, data: Path, config: TrainConfig, cameras: Path | None = None) -> Path:
+    def model(
+        self, name: str, data: Path, config: TrainConfig, cameras: Path | None = None
+    ) -> Path:
         """Trains with the loop that Ray Train's workers run, without starting Ray."""
         folder = self.folder / "models" / name
         if not folder.exists():
-            save_model(fit(make_plan([data], config, cameras=cameras), default_device()).model, folder)
+            save_model(
+                fit(make_plan([data], config, cameras=cameras), default_device()).model, folder
+            )
         return folder
 
     def score(self, name: str, model: Path, data: Path, **options: Any) -> Summary:

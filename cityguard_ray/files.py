@@ -76,7 +76,8 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
     try:
         yield scratch
-        for written in scratch.iterdir() if scratch.is_dir() else [scratch]:
+        # Two levels reach a gallery's model, and spare a synthetic city's thousands of images.
+        for written in (scratch, *scratch.glob("*"), *scratch.glob("*/*")):
             if written.is_file():
                 with written.open("rb") as stream:
                     os.fsync(stream.fileno())

@@ -10,7 +10,8 @@ from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.data.embeddings import Embeddings, unit
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.gallery import schema
-from cityguard_ray.gallery.records import Track, vectors_of
+from cityguard_ray.gallery.records import Track
+from cityguard_ray.gallery.vectors import unpack, with_vectors
 from cityguard_ray.training.config import load_config
 
 TINY = {
@@ -88,5 +89,5 @@ def moved(camera_map, east, north, degrees):
 def stored(gallery):
     """Each track's vector, straight from the store."""
     with gallery.store.read() as db:
-        rows = db.execute(schema.records.select()).all()
-    return dict(zip((row.track for row in rows), vectors_of(rows, gallery.config.dim), strict=True))
+        rows = db.execute(with_vectors(schema.records.c.track)).all()
+    return dict(zip((row.track for row in rows), unpack(rows, gallery.config.dim), strict=True))

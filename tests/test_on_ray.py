@@ -62,8 +62,14 @@ def assert_private(processes):
     environment = gcs.environ()
     assert Path(environment["HOME"], "ray_bootstrap_config.yaml").read_text().strip() == "{}"
     assert environment["HOME"] != os.environ.get("HOME")
-    assert (environment["RAY_USAGE_STATS_ENABLED"], environment["RAY_USAGE_STATS_REPORT_URL"]) == ("0", "")
-    assert (environment["RAY_AUTH_MODE"], environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]) == ("token", "0")
+    assert (environment["RAY_USAGE_STATS_ENABLED"], environment["RAY_USAGE_STATS_REPORT_URL"]) == (
+        "0",
+        "",
+    )
+    assert (environment["RAY_AUTH_MODE"], environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]) == (
+        "token",
+        "0",
+    )
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             ends = {end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end}
@@ -88,11 +94,15 @@ def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
 
         add_data(gallery, encoder, city.split("gallery"))
         found = cli("search", image, "--url", url, "--key", admin, "--purpose", "test", "-k", 15)
-        query = encoder.model.project(encoder.embed(queries.take([0]), zero_shot=True).vectors, 32)[0]
+        query = encoder.model.project(encoder.embed(queries.take([0]), zero_shot=True).vectors, 32)[
+            0
+        ]
         scores = {name: float(vector @ query) for name, vector in stored(gallery).items()}
         best = sorted(scores, key=scores.get, reverse=True)[:15]
         assert [match["track"] for match in found["matches"]] == best
-        assert [m["score"] for m in found["matches"]] == pytest.approx([scores[n] for n in best], abs=1e-4)
+        assert [m["score"] for m in found["matches"]] == pytest.approx(
+            [scores[n] for n in best], abs=1e-4
+        )
         cli("search", image, "--url", url, "--key", "wrong", "--purpose", "test", status=2)
 
         def spend(number):

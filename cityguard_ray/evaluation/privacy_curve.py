@@ -74,7 +74,10 @@ def measure(
         means = simulator.scores(mechanism, epsilon, dim).means()
         points.append({"mechanism": mechanism, "epsilon": epsilon, "dim": dim} | means)
         on_progress(Progress("Simulating noise", len(points), len(settings)))
-    smallest = {m: _smallest(simulator, [p for p in points if p["mechanism"] == m], wanted) for m in MECHANISMS}
+    smallest = {
+        m: _smallest(simulator, [p for p in points if p["mechanism"] == m], wanted)
+        for m in MECHANISMS
+    }
     people = len(simulator.gallery.manifest.distinct("identity"))
     return {
         "clean": clean,
@@ -84,7 +87,9 @@ def measure(
         "people": people,
         "wanted": dict(wanted),
         "smallest": smallest,
-        "recommended": min(filter(None, smallest.values()), key=lambda s: s["epsilon"], default=None),
+        "recommended": min(
+            filter(None, smallest.values()), key=lambda s: s["epsilon"], default=None
+        ),
     }
 
 

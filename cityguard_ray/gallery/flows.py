@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
-from sqlalchemy import select
 
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.times import format_time
@@ -22,9 +21,10 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.gallery import audit, ledger
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.keys import Key
-from cityguard_ray.gallery.records import retention_cutoff, vectors_of
+from cityguard_ray.gallery.records import retention_cutoff
 from cityguard_ray.gallery.releases import Release
 from cityguard_ray.gallery.schema import records
+from cityguard_ray.gallery.vectors import unpack, with_vectors
 from cityguard_ray.privacy.accounting import Spend
 from cityguard_ray.privacy.checks import require_epsilon
 from cityguard_ray.privacy.counts import error_bar, noisy_counts
@@ -130,7 +130,7 @@ def exact_counts(
 ) -> list[int]:
     """Not private: for `private_flows` and for measurement."""
     since = max(query.since, retention_cutoff(gallery) or query.since)
-    window = select(records.c.camera, records.c.time, records.c.vector).where(
+    window = with_vectors(records.c.camera, records.c.time).where(
         records.c.time >= since, records.c.time < query.until
     )
     by_camera: dict[str, list[Any]] = {c: [] for route in routes for c in (route.start, route.end)}
@@ -138,9 +138,7 @@ def exact_counts(
         for row in db.execute(window.order_by(records.c.time)):
             by_camera.get(row.camera, []).append(row)
     seen = {
-        camera: Sightings(
-            np.array([row.time for row in rows]), vectors_of(rows, gallery.config.dim)
-        )
+        camera: Sightings(np.array([row.time for row in rows]), unpack(rows, gallery.config.dim))
         for camera, rows in by_camera.items()
     }
     return [crossings(seen[route.start], seen[route.end], route, threshold) for route in routes]

@@ -50,7 +50,9 @@ class Gallery:
             document = {"format_version": FORMAT_VERSION, **config.model_dump(mode="json")}
             write_json(scratch / "gallery.json", document)
             if model_folder:
-                shutil.copytree(model_folder, scratch / "model")
+                (scratch / "model").mkdir()
+                for file in filter(Path.is_file, model_folder.iterdir()):
+                    shutil.copyfile(file, scratch / "model" / file.name)
             store = Store(_store_url(scratch, config), secret)
             store.initialise()
             with store.write() as db:

@@ -10,13 +10,12 @@ from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from cityguard_ray.data.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
-from cityguard_ray.gallery import audit, ledger
+from cityguard_ray.gallery import audit, ledger, vectors
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.names import checked_text
 from cityguard_ray.gallery.schema import erasures, records, replies
 from cityguard_ray.gallery.store import chunks, take_sequence
 
-VECTOR_TYPE = np.dtype("<f2")
 _DAY = 86_400
 
 
@@ -49,7 +48,7 @@ def add(
 ) -> list[Verdict]:
     """Noise and store the new tracks. The records and their charges commit together."""
     # A draw that is never committed is never seen, so it may be made outside the lock.
-    noised = gallery.mechanism.release(clean).astype(VECTOR_TYPE)
+    noised = gallery.mechanism.release(clean)
     now = time.time()
     with gallery.store.write() as db:
         verdicts = _verdicts(gallery, db, tracks)
@@ -69,9 +68,11 @@ def add(
                     "time": (seen := tracks[row].time),
                     "age_from": now if seen is None else min(seen, now),
                     "digest": _digest(gallery, tracks[row]),
-                    "vector": noised[row].tobytes(),
+                    "slot": slot,
                 }
-                for number, row in zip(numbers, new, strict=True)
+                for number, slot, row in zip(
+                    numbers, vectors.put(db, noised[new]), new, strict=True
+                )
             ],
         )
         audit.log(gallery.store, db, actor, "add", records=len(new), first_sequence=numbers[0])
@@ -97,10 +98,15 @@ def erase(
     if not conditions:
         raise InputError("Say what to erase, with --track, --camera or --before.")
     with gallery.store.write() as db:
-        gone = db.execute(records.delete().where(*conditions).returning(records.c.sequence)).all()
+        gone = db.execute(
+            records.delete().where(*conditions).returning(records.c.sequence, records.c.slot)
+        ).all()
         if gone:
+            vectors.wipe(db, [record.slot for record in gone], gallery.config.dim)
             numbers = zip(take_sequence(db, len(gone)), gone, strict=True)
-            db.execute(erasures.insert(), [{"sequence": n, "record": r[0]} for n, r in numbers])
+            db.execute(
+                erasures.insert(), [{"sequence": n, "record": r.sequence} for n, r in numbers]
+            )
             # A kept reply may be a vector of the same person, and nothing says which.
             db.execute(replies.delete().where(replies.c.digest.startswith("vector:")))
         audit.log(
@@ -148,11 +154,6 @@ def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Row]:
             for chunk in chunks(numbers)
             for row in db.execute(query.where(records.c.sequence.in_(chunk)))
         }
-
-
-def vectors_of(rows: Sequence[Row], dim: int) -> np.ndarray:
-    packed = b"".join(row.vector for row in rows)
-    return np.frombuffer(packed, VECTOR_TYPE).reshape(len(rows), dim).astype(np.float32)
 
 
 def track_account(gallery: Gallery, name: str) -> ledger.Account:

@@ -14,8 +14,9 @@ from sqlalchemy import Connection, select
 from cityguard_ray.gallery import ledger
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.keys import Key
-from cityguard_ray.gallery.records import VECTOR_TYPE, retention_cutoff
+from cityguard_ray.gallery.records import retention_cutoff
 from cityguard_ray.gallery.schema import replies
+from cityguard_ray.gallery.vectors import VECTOR_TYPE
 from cityguard_ray.privacy.accounting import Spend
 from cityguard_ray.privacy.mechanisms import Mechanism
 

@@ -4,6 +4,7 @@ from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaDat
 
 VERSION = 1
 metadata = MetaData()
+_ROW_ID = BigInteger().with_variant(Integer, "sqlite")
 
 # One row. Writers take turns, so sequence numbers become visible in order.
 state = Table(
@@ -20,14 +21,25 @@ state = Table(
 records = Table(
     "records",
     metadata,
-    Column("sequence", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("sequence", _ROW_ID, primary_key=True),
     Column("track", Text, nullable=False, unique=True),
     Column("camera", Text),
     Column("time", Double),
     Column("age_from", Double, nullable=False, index=True),  # Its time, or when it was added.
     Column("digest", Text, nullable=False),
+    Column("slot", BigInteger, nullable=False),
+)
+
+# Rows are appended or overwritten in place, and never deleted. A deletion makes SQLite move the
+# neighbouring rows, and the stale copies that it leaves would outlive their own erasure.
+vectors = Table(
+    "vectors",
+    metadata,
+    Column("slot", _ROW_ID, primary_key=True),
     Column("vector", LargeBinary, nullable=False),
 )
+free_slots = Table("free_slots", metadata, Column("slot", _ROW_ID, primary_key=True))
+records_with_vectors = records.join(vectors, records.c.slot == vectors.c.slot)
 
 erasures = Table(
     "erasures",

@@ -8,9 +8,9 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.records import vectors_of
 from cityguard_ray.gallery.schema import erasures, records
 from cityguard_ray.gallery.store import sequence
+from cityguard_ray.gallery.vectors import unpack, with_vectors
 
 _COLUMNS = np.dtype([("record", np.int64), ("camera", np.int32), ("time", np.float64)])
 _FETCH = 20_000
@@ -96,14 +96,14 @@ class Shard:
         # Going by the last row held makes a call that failed half-way safe to repeat.
         after = max(self.sequence, int(self._rows["record"][-1]) if len(self) else 0)
         query = (
-            select(records.c.sequence, records.c.camera, records.c.time, records.c.vector)
+            with_vectors(records.c.sequence, records.c.camera, records.c.time)
             .where(records.c.sequence > after, records.c.sequence % self.count == self.number)
             .order_by(records.c.sequence)
         )
         codes = self._camera_codes
         for rows in db.execute(query).partitions(_FETCH):
             columns = [(r.sequence, codes.setdefault(r.camera, len(codes)), r.time) for r in rows]
-            self._index.add(vectors_of(rows, self._index.d))
+            self._index.add(unpack(rows, self._index.d))
             self._rows = np.concatenate([self._rows, np.array(columns, _COLUMNS)])
 
 

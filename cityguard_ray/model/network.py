@@ -60,7 +60,9 @@ class ReidNetwork(nn.Module):
         self.dim = config.dim or pooled
         self.projection = nn.Sequential()
         if config.dim:
-            self.projection.extend([nn.BatchNorm1d(pooled), nn.Linear(pooled, config.dim, bias=False)])
+            self.projection.extend(
+                [nn.BatchNorm1d(pooled), nn.Linear(pooled, config.dim, bias=False)]
+            )
         self.neck: nn.BatchNorm1d | ChannelMix
         if config.neck == "channel-mix":
             self.neck = ChannelMix(pooled // config.stripes, config.stripes)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cityguard_ray import cluster
-from cityguard_ray.errors import InputError
+from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.serving.provision import open_encoder
 
@@ -43,6 +43,8 @@ def running(
         from cityguard_ray.serving.deployments import Arguments, build
 
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
+        if APPLICATION in serve.status().applications:
+            raise ConflictError("The cluster already serves a gallery. Stop that service first.")
         serve.start(
             http_options={"host": host, "port": port},
             logging_config={"enable_access_log": False, "log_level": "WARNING"},
@@ -54,7 +56,8 @@ def running(
             serve.run(build(arguments), name=APPLICATION)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
-            serve.delete(APPLICATION) if address else serve.shutdown()
+            others = set(serve.status().applications) - {APPLICATION}
+            serve.delete(APPLICATION) if others else serve.shutdown()
 
 
 def _free_port(host: str, port: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from cityguard_ray.data.images import ImageError, decode
 from cityguard_ray.data.times import format_time
 from cityguard_ray.errors import CityGuardError, InputError, TooLargeError
-from cityguard_ray.gallery import audit, keys, records, releases, store
+from cityguard_ray.gallery import audit, keys, records, releases, store, vectors
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.keys import Key, RoleError
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
@@ -147,7 +147,7 @@ class Service:
                 return clean, sequence
             with gallery.store.write() as db:
                 reply = release.settle(db, lambda: releases.noised_bytes(mechanism, clean))
-        return np.frombuffer(reply, records.VECTOR_TYPE).astype(np.float32), sequence
+        return np.frombuffer(reply, vectors.VECTOR_TYPE).astype(np.float32), sequence
 
     def _decode(self, seen: Sighting) -> np.ndarray:
         frames = []

@@ -37,7 +37,12 @@ def membership_attack(
     pool = _pool(manifest.split("train"), people)
     labels = pool.codes("identity")
     count = int(labels.max()) + 1
-    lean = {"validation": 0, "workers": 1, "calibration.release_dims": [], "calibration.images": 256}
+    lean = {
+        "validation": 0,
+        "workers": 1,
+        "calibration.release_dims": [],
+        "calibration.images": 256,
+    }
     config = config.updated(lean)
     rng = np.random.default_rng(config.seed)
     evidence, truth = [], []
@@ -55,7 +60,9 @@ def membership_attack(
     for target in range(shadows + 1):
         others = [number for number in range(shadows + 1) if number != target]
         attacker = make_pipeline(StandardScaler(), LogisticRegression())
-        attacker.fit(np.vstack([evidence[n] for n in others]), np.hstack([truth[n] for n in others]))
+        attacker.fit(
+            np.vstack([evidence[n] for n in others]), np.hstack([truth[n] for n in others])
+        )
         guesses.append(attacker.decision_function(evidence[target]))
     false_rate, true_rate, _ = roc_curve(np.hstack(truth), np.hstack(guesses))
     return {

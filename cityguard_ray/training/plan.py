@@ -34,6 +34,7 @@ class Plan:
     held_out: Manifest
     card: ModelCard
     weights: dict[str, torch.Tensor]
+    parent: str | None = None  # The fingerprint of the model that is adapted.
 
     def network(self) -> ReidNetwork:
         network = ReidNetwork(self.card.model, self.card.cameras, self.card.camera_map)
@@ -89,7 +90,9 @@ def plan_for(
     freeze(network, config.optimizer.freeze)
     if start_from:
         _inherit(network, start_from.network)
-    return Plan(config, train, held_out, card, network.state_dict())
+    return Plan(
+        config, train, held_out, card, network.state_dict(), start_from and start_from.fingerprint
+    )
 
 
 def _training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifest:

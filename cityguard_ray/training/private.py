@@ -91,7 +91,9 @@ def fit_neck(
     expected = config.sample_rate * len(people)
 
     def sample() -> list[np.ndarray]:
-        return [people[i] for i in np.flatnonzero(SYSTEM.random((len(people),)) < config.sample_rate)]
+        return [
+            people[i] for i in np.flatnonzero(SYSTEM.random((len(people),)) < config.sample_rate)
+        ]
 
     centre = torch.zeros(features.shape[1:], requires_grad=True)
     centre_steps = max(1, round(_CENTRE_SHARE * config.steps))

@@ -73,6 +73,7 @@ class RunFolder:
                 "format_version": FORMAT_VERSION,
                 "data": [str(Path(path).resolve()) for path in data],
                 "data_digest": plan.data_digest(),
+                "parent": plan.parent,
                 "config": plan.config.model_dump(mode="json"),
             }
             write_json(self.path / "run.json", description)
@@ -90,6 +91,8 @@ class RunFolder:
         changed = [name for name in now if now[name] != before[name] and name not in _MAY_CHANGE]
         if plan.data_digest() != self.description()["data_digest"]:
             changed.append("the training data")
+        if plan.parent != self.description()["parent"]:
+            changed.append("--from")
         if changed:
             raise ConflictError(
                 f"{self.path} cannot be resumed, since {some_of(changed)} changed. "

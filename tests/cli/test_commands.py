@@ -40,17 +40,23 @@ def test_stored_embeddings_score_as_their_model_does(cli, city_folder, model_fol
     assert (direct["queries"], direct["gallery"]) == (40, 80)
     assert cli("evaluate", "--embeddings", file)["mAP"] == pytest.approx(direct["mAP"], abs=1e-4)
     assert cli("evaluate", "--embeddings", file, "--tracks")["queries"] == 20
-    reranked = cli("evaluate", "--embeddings", file, "--rerank", "--out", tmp_path / "reranked.json")
+    reranked = cli(
+        "evaluate", "--embeddings", file, "--rerank", "--out", tmp_path / "reranked.json"
+    )
     gain = cli("compare", tmp_path / "reranked.json", "--against", result)["mAP"]["difference"]
     assert gain == pytest.approx(reranked["mAP"] - direct["mAP"]) != 0
-    text = cli("evaluate", city_folder, "--model", model_folder, "--group-by", "camera", as_json=False)
+    text = cli(
+        "evaluate", city_folder, "--model", model_folder, "--group-by", "camera", as_json=False
+    )
     assert "DEOdds" in text
     cli("evaluate", city_folder, status=2)
 
 
 def test_a_gallery_s_life(cli, city_folder, model_folder, tmp_path):
     gallery = tmp_path / "gallery"
-    assert "--epsilon" in cli("gallery", "create", gallery, "--model", model_folder, status=2)["error"]
+    assert (
+        "--epsilon" in cli("gallery", "create", gallery, "--model", model_folder, status=2)["error"]
+    )
     assert not gallery.exists()
     store = f"sqlite:///{tmp_path}/elsewhere.db"
     cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, "--store", store)
@@ -70,7 +76,9 @@ def test_a_gallery_s_life(cli, city_folder, model_folder, tmp_path):
     info = cli("gallery", "info", gallery)
     assert (info["records"], info["mechanism"], info["epsilon"]) == (40 - erased, "privunit", 50)
     assert "weak formal guarantee" in cli("gallery", "info", gallery, as_json=False)
-    assert cli("keys", "create", gallery, "--name", "desk", "--role", "search")["key"].startswith("cg_")
+    assert cli("keys", "create", gallery, "--name", "desk", "--role", "search")["key"].startswith(
+        "cg_"
+    )
     cli("keys", "revoke", gallery, "--name", "desk")
     assert cli("keys", "list", gallery)["keys"][0]["revoked"]
     actions = [entry["action"] for entry in cli("gallery", "audit", gallery)["entries"]]
@@ -85,7 +93,9 @@ def test_privacy_commands(cli, city_folder, model_folder, tmp_path):
     assert cli("privacy", "calibrate", *arguments)["sigma"] == pytest.approx(2 * 7.4613, abs=1e-3)
     assert "epsilon" in cli("privacy", "calibrate", "--epsilon", "nan", status=2)["error"]
     target = [city_folder, "--model", model_folder]
-    text = cli("privacy", "curve", *target, "--rank1", 0.3, "--out", tmp_path / "c.png", as_json=False)
+    text = cli(
+        "privacy", "curve", *target, "--rank1", 0.3, "--out", tmp_path / "c.png", as_json=False
+    )
     assert "--mechanism privunit --epsilon" in text
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
     audit = cli("privacy", "audit", *target, "--shadows", 1, "--set", "epochs=1")

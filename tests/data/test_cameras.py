@@ -36,7 +36,9 @@ def test_moving_or_turning_the_map_changes_nothing(east, north, degrees):
 
 
 def test_latitude_and_longitude_become_metres_even_across_the_date_line(tmp_path):
-    (tmp_path / "map.csv").write_text("camera,lat,lon\na,60,179.9995\nb,60,-179.9995\nc,60.001,179.9995")
+    (tmp_path / "map.csv").write_text(
+        "camera,lat,lon\na,60,179.9995\nb,60,-179.9995\nc,60.001,179.9995"
+    )
     distances = read_camera_map(tmp_path / "map.csv").distances(["a"], ["b", "c"])
     assert distances[0] == pytest.approx([55.6, 111.2], abs=0.05)
 

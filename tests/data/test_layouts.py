@@ -23,7 +23,12 @@ def market(root):
 
 
 def msmt17(root):
-    for listing, folder in (("train", "train"), ("val", "train"), ("query", "test"), ("gallery", "test")):
+    for listing, folder in (
+        ("train", "train"),
+        ("val", "train"),
+        ("query", "test"),
+        ("gallery", "test"),
+    ):
         name = f"0000/0000_000_{len(listing):02d}_0303morning_0008_0.jpg"
         write_images(root / f"mask_{folder}_v2", name)
         (root / f"list_{listing}.txt").write_text(f"{name} 0\n")
@@ -41,7 +46,9 @@ def mars(root):
 
 
 def sysu(root):
-    write_images(root, *(f"cam{c}/000{p}/000{n}.jpg" for c in (1, 3, 4) for p in (1, 2, 3) for n in (1, 2)))
+    write_images(
+        root, *(f"cam{c}/000{p}/000{n}.jpg" for c in (1, 3, 4) for p in (1, 2, 3) for n in (1, 2))
+    )
     (root / "exp").mkdir()
     for person, listing in enumerate(("train", "val", "test"), start=1):
         (root / f"exp/{listing}_id.txt").write_text(f"{person}\n")
@@ -53,7 +60,9 @@ def regdb(root):
     for fold in range(1, 11):
         for half, person in (("train", fold % 2), ("test", 1 - fold % 2)):
             for modality in ("visible", "thermal"):
-                (root / f"idx/{half}_{modality}_{fold}.txt").write_text(f"{modality}/{person}/a.bmp {person}\n")
+                (root / f"idx/{half}_{modality}_{fold}.txt").write_text(
+                    f"{modality}/{person}/a.bmp {person}\n"
+                )
 
 
 def tree(*names):
@@ -66,14 +75,32 @@ LAYOUTS = {
     "mars": (mars, (2, 2, 2)),
     "sysu-mm01": (sysu, (12, 2, 4)),
     "regdb": (regdb, (2, 1, 1)),
-    "occluded-reid": (tree("occluded_body_images/001/001_01.tif", "whole_body_images/001/001_02.tif"), (0, 1, 1)),
-    "partial-reid": (tree("partial_body_images/001_001.jpg", "whole_body_images/001_002.jpg"), (0, 1, 1)),
+    "occluded-reid": (
+        tree("occluded_body_images/001/001_01.tif", "whole_body_images/001/001_02.tif"),
+        (0, 1, 1),
+    ),
+    "partial-reid": (
+        tree("partial_body_images/001_001.jpg", "whole_body_images/001_002.jpg"),
+        (0, 1, 1),
+    ),
     "partial-ilids": (tree("Probe/1.jpg", "Gallery/1.jpg"), (0, 1, 1)),
-    "cuhk02": (tree(*(f"P{p}/cam{c}/001_00{c}.png" for p in range(1, 6) for c in (1, 2))), (8, 1, 1)),
+    "cuhk02": (
+        tree(*(f"P{p}/cam{c}/001_00{c}.png" for p in range(1, 6) for c in (1, 2))),
+        (8, 1, 1),
+    ),
     "viper": (tree(*(f"cam_{c}/00{p}_45.bmp" for c in "ab" for p in (0, 1))), (2, 1, 1)),
-    "ward": (tree(*(f"000{p}000{c}000{n}.jpg" for p in (1, 2) for c in (1, 2) for n in (1, 2))), (4, 2, 2)),
-    "pku-reid": (tree(*(f"00{p}/0{c}_{n}.png" for p in (1, 2) for c in (1, 2) for n in (1, 2))), (4, 2, 2)),
-    "person-folders": (tree(*(f"{p}/crop {n}.JPEG" for p in ("007", "7", "Zoë 张") for n in (1, 2))), (4, 1, 1)),
+    "ward": (
+        tree(*(f"000{p}000{c}000{n}.jpg" for p in (1, 2) for c in (1, 2) for n in (1, 2))),
+        (4, 2, 2),
+    ),
+    "pku-reid": (
+        tree(*(f"00{p}/0{c}_{n}.png" for p in (1, 2) for c in (1, 2) for n in (1, 2))),
+        (4, 2, 2),
+    ),
+    "person-folders": (
+        tree(*(f"{p}/crop {n}.JPEG" for p in ("007", "7", "Zoë 张") for n in (1, 2))),
+        (4, 1, 1),
+    ),
 }
 
 
@@ -122,7 +149,10 @@ def test_missing_and_empty_folders_are_refused(tmp_path):
 def test_combined_sets_keep_their_people_and_cameras_apart(tmp_path):
     sets = [load_data(write_images(tmp_path / n, "bounding_box_train/01_c1_1.jpg")) for n in "ab"]
     both = combine(sets)
-    assert (both.distinct("identity"), both.distinct("camera")) == (["a/01", "b/01"], ["a/1", "b/1"])
+    assert (both.distinct("identity"), both.distinct("camera")) == (
+        ["a/01", "b/01"],
+        ["a/1", "b/1"],
+    )
     assert both.source(1)[0].is_file()
 
 
@@ -138,7 +168,11 @@ def test_combined_sets_keep_their_people_and_cameras_apart(tmp_path):
 )
 def test_real_sets_have_their_published_sizes(name, layout, images, people):
     manifest = load_data(REAL_DATA / name)
-    assert (manifest.layout, len(manifest), len(manifest.distinct("identity"))) == (layout, images, people)
+    assert (manifest.layout, len(manifest), len(manifest.distinct("identity"))) == (
+        layout,
+        images,
+        people,
+    )
 
 
 @needs_real_data
@@ -151,6 +185,8 @@ def test_the_real_mars_tables_give_the_official_queries(tmp_path):
         rows = loadmat(path)[f"track_{half}_info"]
         rows[:, 0] = rows[:, 1] = np.arange(1, len(rows) + 1)  # One frame each is enough.
         savemat(path, {"rows": rows})
-        (tmp_path / f"info/{half}_name.txt").write_text("\n".join(f"{n:06d}.jpg" for n in rows[:, 0]))
+        (tmp_path / f"info/{half}_name.txt").write_text(
+            "\n".join(f"{n:06d}.jpg" for n in rows[:, 0])
+        )
     manifest = load_data(tmp_path)
     assert (len(manifest.split("train")), len(manifest.split("query"))) == (8298, 1980)

@@ -22,7 +22,9 @@ CLEAN = "path,identity,split,time\nin/é.jpg,007,train,1775226600.5\nin/b.jpg,NA
         CLEAN.replace(",", ";").replace("00.5", "00,5").encode(),
         CLEAN.replace(",", "\t").replace("/", "\\").encode(),
         ("Crops of April,,,\n\n" + CLEAN.replace("path,identity", " Path , IDENTITY")).encode(),
-        CLEAN.replace("1775226600.5", "2026-04-03T16:30:00.5+02:00").replace("train", "Train").encode(),
+        CLEAN.replace("1775226600.5", "2026-04-03T16:30:00.5+02:00")
+        .replace("train", "Train")
+        .encode(),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, tmp_path):
@@ -60,7 +62,9 @@ def test_spellings_of_one_time(text):
 
 
 def test_a_track_is_a_name_within_one_camera_in_time_order():
-    manifest = manifest_of(track=["7", "7", "7", None, None], camera=list("aabaa"), time=[2, 1, 0, 0, 0])
+    manifest = manifest_of(
+        track=["7", "7", "7", None, None], camera=list("aabaa"), time=[2, 1, 0, 0, 0]
+    )
     assert [rows.tolist() for rows in manifest.tracks()] == [[1, 0], [2], [3], [4]]
 
 
@@ -76,7 +80,9 @@ def test_splits_keep_people_apart_and_ignore_row_order():
 
 
 def test_embeddings_survive_parquet(tmp_path):
-    written = at_angles([0, 90], identity=["007", "7"], split=["query", "gallery"], time=[1.5, None])
+    written = at_angles(
+        [0, 90], identity=["007", "7"], split=["query", "gallery"], time=[1.5, None]
+    )
     write_embeddings(written, tmp_path / "e.parquet")
     read = read_embeddings(tmp_path / "e.parquet")
     assert read.manifest.table == written.manifest.table

@@ -19,7 +19,9 @@ from tests.builders import manifest_of
 def test_workers_step_together_on_different_people(sizes, cameras, workers, similar):
     people = np.repeat(np.arange(len(sizes)), sizes)
     seen_by = np.arange(len(people)) % cameras
-    manifest = manifest_of(identity=people.astype(str).tolist(), camera=seen_by.astype(str).tolist())
+    manifest = manifest_of(
+        identity=people.astype(str).tolist(), camera=seen_by.astype(str).tolist()
+    )
     config = SamplerConfig(identities=4, images=4, similar=similar)
     neighbours = np.random.default_rng(0).random((len(sizes), len(sizes))).argsort(axis=1)
     samplers = [IdentitySampler(manifest, config, 0, rank, workers) for rank in range(workers)]
@@ -53,9 +55,13 @@ def test_clips_come_from_one_track(city):
 
 
 def test_balancing_draws_a_rare_group_as_often_as_a_common_one():
-    manifest = manifest_of(identity=list(map(str, range(200))), group=["rare"] * 20 + ["common"] * 180)
+    manifest = manifest_of(
+        identity=list(map(str, range(200))), group=["rare"] * 20 + ["common"] * 180
+    )
     config = SamplerConfig(identities=2, images=2, balance="group", steps=500)
-    drawn = Counter(manifest.text("group")[np.concatenate(list(IdentitySampler(manifest, config, 0).epoch(0)))])
+    drawn = Counter(
+        manifest.text("group")[np.concatenate(list(IdentitySampler(manifest, config, 0).epoch(0)))]
+    )
     assert drawn["rare"] / drawn.total() == pytest.approx(0.5, abs=0.05)
 
 

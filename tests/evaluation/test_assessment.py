@@ -14,7 +14,9 @@ from tests.data.test_layouts import regdb
 def test_attacks_stay_within_their_radius_and_the_image_range():
     images, weights = torch.rand(2, 3, 8, 4).round(), torch.randn(96, 5)
     for steps in (1, 20):
-        moved = attack(lambda x: x.flatten(1) @ weights, images, torch.randn(2, 5), steps, random_start=True)
+        moved = attack(
+            lambda x: x.flatten(1) @ weights, images, torch.randn(2, 5), steps, random_start=True
+        )
         assert (moved - images).abs().max() == pytest.approx(RADIUS, abs=1e-6)
         assert moved.min() >= 0 and moved.max() <= 1
 
@@ -22,7 +24,12 @@ def test_attacks_stay_within_their_radius_and_the_image_range():
 def test_attacks_hurt_and_times_help(encoder, city):
     summary, _ = assess_model(encoder, scored_rows(city), Options(conditions=CONDITIONS))
     maps = {name: scores["mAP"] for name, scores in summary["conditions"].items()}
-    assert maps["pgd"] <= maps["fgsm"] < maps["clean"] == pytest.approx(summary["appearance_only"]["mAP"])
+    assert (
+        maps["pgd"]
+        <= maps["fgsm"]
+        < maps["clean"]
+        == pytest.approx(summary["appearance_only"]["mAP"])
+    )
     assert maps["low-light"] < maps["clean"] < summary["mAP"]
     assert len(set(maps.values())) >= len(maps) - 1
 
@@ -32,7 +39,9 @@ def test_a_model_is_scored_only_on_the_fold_that_it_did_not_see(encoder, tmp_pat
     zero_shot = load_test_data(tmp_path, encoder.model.card)
     assert len(zero_shot.protocol.trials) == 20
     assert is_foreign(zero_shot, encoder.model.card)
-    card = encoder.model.card.model_copy(update={"sources": (Source(name="x", layout="regdb", fold=4),)})
+    card = encoder.model.card.model_copy(
+        update={"sources": (Source(name="x", layout="regdb", fold=4),)}
+    )
     assert [trial.fold for trial in load_test_data(tmp_path, card).protocol.trials] == [4, 4]
 
 
@@ -40,7 +49,9 @@ def test_the_curve_rises_and_recommends_an_epsilon_that_is_enough(encoder, city)
     embeddings = encoder.embed(scored_rows(city))
     result = privacy_curve.measure(encoder.model, embeddings, [0.1, 10, 1000], draws=4)
     ranks = [p["rank1"] for p in result["points"] if (p["mechanism"], p["dim"]) == ("privunit", 64)]
-    assert ranks[0] < 0.15 < ranks[1] < ranks[2] == pytest.approx(result["clean"]["rank1"], abs=0.02)
+    assert (
+        ranks[0] < 0.15 < ranks[1] < ranks[2] == pytest.approx(result["clean"]["rank1"], abs=0.02)
+    )
     best = result["recommended"]
     assert best["mechanism"] == "privunit"
     assert 10 < best["epsilon"] < 1000

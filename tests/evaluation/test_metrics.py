@@ -28,7 +28,13 @@ def ranked(identities, cameras=None, protocol=None):
 
 
 def test_hand_computed_values():
-    assert ranked("ba").scores.means() == {"rank1": 0, "rank5": 1, "rank10": 1, "mAP": 0.5, "mINP": 0.5}
+    assert ranked("ba").scores.means() == {
+        "rank1": 0,
+        "rank5": 1,
+        "rank10": 1,
+        "mAP": 0.5,
+        "mINP": 0.5,
+    }
     scores = ranked("abab").scores.means()
     assert (scores["rank1"], scores["mAP"], scores["mINP"]) == pytest.approx((1, 5 / 6, 2 / 3))
 
@@ -46,7 +52,9 @@ def test_one_camera_has_no_filter_but_a_query_never_finds_itself():
 
 
 def test_queries_without_a_match_are_counted_and_not_scored():
-    result = evaluate(at_angles([0, 1, 2], identity=list("aza"), split=["query", "query", "gallery"]))
+    result = evaluate(
+        at_angles([0, 1, 2], identity=list("aza"), split=["query", "query", "gallery"])
+    )
     assert (result.queries, result.unmatched) == (1, 1)
     with pytest.raises(InputError, match="No query has a true match"):
         ranked("bc")
@@ -64,16 +72,30 @@ def test_the_infrared_protocol_skips_a_camera_and_ranks_people():
 
 
 def test_trials_are_averaged_by_mode():
-    trials = [Trial(mode, frozenset("q"), frozenset(g)) for mode, g in (("all", "xy"), ("all", "y"), ("few", "y"))]
-    result = evaluate(at_angles([0, 1, 2], Protocol(tuple(trials)), identity=list("aba"), path=list("qxy")))
-    assert (result.trials, result.scores.means()["rank1"], result.modes["few"].means()["rank1"]) == (2, 0.5, 1)
+    trials = [
+        Trial(mode, frozenset("q"), frozenset(g))
+        for mode, g in (("all", "xy"), ("all", "y"), ("few", "y"))
+    ]
+    result = evaluate(
+        at_angles([0, 1, 2], Protocol(tuple(trials)), identity=list("aba"), path=list("qxy"))
+    )
+    assert (
+        result.trials,
+        result.scores.means()["rank1"],
+        result.modes["few"].means()["rank1"],
+    ) == (2, 0.5, 1)
 
 
 def test_chunked_ap_equals_scikit_learn(monkeypatch):
     monkeypatch.setattr(metrics, "_CHUNK_VALUES", 500)
     people, vectors = np.arange(130) % 10, unit_vectors(130)
-    manifest = manifest_of(identity=people.astype(str).tolist(), split=["query"] * 30 + ["gallery"] * 100)
-    expected = [average_precision_score(people[30:] == people[q], vectors[30:] @ vectors[q]) for q in range(30)]
+    manifest = manifest_of(
+        identity=people.astype(str).tolist(), split=["query"] * 30 + ["gallery"] * 100
+    )
+    expected = [
+        average_precision_score(people[30:] == people[q], vectors[30:] @ vectors[q])
+        for q in range(30)
+    ]
     assert evaluate(Embeddings(manifest, vectors)).scores.ap == pytest.approx(expected)
 
 
@@ -90,7 +112,9 @@ def dense_rerank(items, queries, k1=20, k2=6, blend=0.3):
     for item in range(len(items)):
         core = reciprocal(item, k1)
         halves = [reciprocal(member, k1 // 2) for member in core]
-        members = list(core.union(*(half for half in halves if len(half & core) > 2 / 3 * len(half))))
+        members = list(
+            core.union(*(half for half in halves if len(half & core) > 2 / 3 * len(half)))
+        )
         encoding[item, members] = np.exp(-distance[item, members])
     encoding = (encoding / encoding.sum(axis=1, keepdims=True))[order[:, :k2]].mean(axis=1)
     pair = encoding[:queries, None], encoding[queries:]
@@ -112,7 +136,9 @@ def test_intervals_resample_people_and_pairing_finds_a_small_steady_gain():
     low, high = once.intervals()["mAP"]
     assert high - low == pytest.approx(2 * 1.96 * values.std() / 200**0.5, rel=0.1)
     assert tenfold.intervals()["mAP"] == pytest.approx([low, high])
-    better = [IdentityTotals(names, [1] * 200, {"mAP": list(values + g)}) for g in (0.009, 0.01, 0.011)]
+    better = [
+        IdentityTotals(names, [1] * 200, {"mAP": list(values + g)}) for g in (0.009, 0.01, 0.011)
+    ]
     result = compare(better, [once] * 3)["mAP"]
     assert result["interval"] == pytest.approx([0.01, 0.01])
     assert result["p_seeds"] < 0.01
@@ -125,9 +151,14 @@ def test_disparities_by_hand():
         "day": {"true_match_rate": 0.9, "false_match_rate": 0.01, "auc": 0.95},
         "night": {"true_match_rate": 0.6, "false_match_rate": 0.03, "auc": 0.8},
     }
-    assert gaps(groups, 0.9) == pytest.approx({"dpd": 0.14, "deodds": 0.3, "auc": 0.9, "es_auc": 0.9 / 1.15})
+    assert gaps(groups, 0.9) == pytest.approx(
+        {"dpd": 0.14, "deodds": 0.3, "auc": 0.9, "es_auc": 0.9 / 1.15}
+    )
     embeddings = at_angles(
-        [0, 10, 1, 90], identity=list("abab"), light=["day", "night"] * 2, split=["query"] * 2 + ["gallery"] * 2
+        [0, 10, 1, 90],
+        identity=list("abab"),
+        light=["day", "night"] * 2,
+        split=["query"] * 2 + ["gallery"] * 2,
     )
     found = disparities(embeddings, "light")["groups"]
     assert [(group["rank1"], group["auc"]) for group in found.values()] == [(1, 1), (0, 0)]

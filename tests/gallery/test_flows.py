@@ -40,9 +40,16 @@ def test_flows_are_counted_noised_charged_once_and_refused_over_budget(bare_gall
         records.add(gallery, seen, unit_vectors(people))
     query = FlowQuery(0, 1e6, 1000, threshold=0.9)
     sharp = private_flows(gallery, query)
-    assert {f["from"] + f["to"]: f["count"] for f in sharp["flows"]} == {"ab": 20, "ba": 0, "bc": 0, "cb": 0}
+    assert {f["from"] + f["to"]: f["count"] for f in sharp["flows"]} == {
+        "ab": 20,
+        "ba": 0,
+        "bc": 0,
+        "cb": 0,
+    }
     assert sharp["sensitivity"] == 4
-    noisy = [private_flows(gallery, replace(query, epsilon=0.001, until=1e6 + n)) for n in range(20)]
+    noisy = [
+        private_flows(gallery, replace(query, epsilon=0.001, until=1e6 + n)) for n in range(20)
+    ]
     assert len({str(reply["flows"]) for reply in noisy}) > 5
     monkeypatch.setattr(flows, "exact_counts", lambda *_: pytest.fail("computed"))
     assert private_flows(gallery, replace(query, epsilon=0.001, until=1e6 + 3)) == noisy[3]

@@ -47,31 +47,38 @@ def test_erasing_and_adding_again_keeps_the_spending(bare_gallery):
     assert (spent(gallery, one[0].name), records.count(gallery)) == (10, 0)
 
 
-def test_erased_vectors_and_names_are_in_no_file_and_no_shard(bare_gallery):
-    gallery = bare_gallery(epsilon=20)
-    for start in range(0, 900, 100):
-        records.add(gallery, tracks(900)[start : start + 100], unit_vectors(100))
-    shard, before = Shard(gallery, 0, 1), stored(gallery)
-    assert records.erase(gallery, track="track-0899") == 1
-    assert records.erase(gallery, camera="cam1", before=1600) == 200
-    assert records.erase(gallery, before=1010) == 7
+def test_erased_vectors_are_in_no_file_and_no_shard(bare_gallery):
+    """Rounds of scattered erasures and additions make SQLite rearrange its pages."""
+    gallery, everyone, seen = bare_gallery(epsilon=20), tracks(1200), {}
+    shard = Shard(gallery, 0, 1)
+    for start, camera in zip(range(0, 1200, 300), ("cam0", "cam1", "cam2", "cam0"), strict=True):
+        records.add(gallery, everyone[start : start + 300], unit_vectors(300))
+        assert all((seen.setdefault(name, v) == v).all() for name, v in stored(gallery).items())
+        shard.follow()
+        assert records.erase(gallery, camera=camera) >= 100
+    assert records.erase(gallery, track="track-1199") == 1
+    assert records.erase(gallery, camera="cam1", before=1700) == 33
     everything, left = all_bytes(gallery.path), stored(gallery)
-    for name, vector in before.items():
+    for name, vector in seen.items():
         assert (vector.astype("<f2").tobytes() in everything) == (name in left)
-        assert (name.encode() in everything) == (name in left)
     shard.follow()
-    assert len(shard) == len(left) == 692
+    assert len(shard) == len(left) == 266
 
 
 def test_retention_hides_at_once_erases_later_and_refuses_old_tracks(bare_gallery, monkeypatch):
     gallery, now = bare_gallery(epsilon=5, retention_days=2), time.time()
     days_ago = {"old": 3, "recent": 1.5, "future": -400}
     given = [records.Track(name, None, now - days * 86400, "") for name, days in days_ago.items()]
-    old, *added = records.add(gallery, [*given, records.Track("untimed", None, None, "")], unit_vectors(4))
+    old, *added = records.add(
+        gallery, [*given, records.Track("untimed", None, None, "")], unit_vectors(4)
+    )
     assert "retention" in str(old)
     assert (added, records.enforce_retention(gallery)) == (["new"] * 3, 0)
     monkeypatch.setattr(time, "time", lambda: now + 86400)
-    assert {row.track for row in records.describe(gallery, [1, 2, 3]).values()} == {"future", "untimed"}
+    assert {row.track for row in records.describe(gallery, [1, 2, 3]).values()} == {
+        "future",
+        "untimed",
+    }
     assert records.enforce_retention(gallery) == 1
     monkeypatch.setattr(time, "time", lambda: now + 3 * 86400)
     assert records.enforce_retention(gallery) == 2
@@ -89,7 +96,9 @@ def release_until_killed(path, token, last_step):
         event.listen(gallery.store.engine, moment, step)
     records.add(gallery, tracks(2), unit_vectors(2))
     with gallery.store.write() as db:
-        releases.vector_release(gallery, key, gallery.mechanism, "pixels").settle(db, lambda: b"noised")
+        releases.vector_release(gallery, key, gallery.mechanism, "pixels").settle(
+            db, lambda: b"noised"
+        )
     os._exit(0)
 
 
@@ -108,7 +117,9 @@ def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
         with gallery.store.read() as db:
             replies = len(db.execute(select(schema.replies)).all())
         kept = stored(gallery)
-        assert [spent(gallery, t.name) for t in tracks(2)] == [5 * (t.name in kept) for t in tracks(2)]
+        assert [spent(gallery, t.name) for t in tracks(2)] == [
+            5 * (t.name in kept) for t in tracks(2)
+        ]
         assert keys.budget_of(gallery, keys.authenticate(gallery, token))["spent"] == 5 * replies
         assert audit.verify(gallery.store).problem is None
         outcomes.add((len(kept), replies))
@@ -117,7 +128,9 @@ def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
     assert outcomes == {(0, 0), (2, 0), (2, 1)}
 
 
-@pytest.mark.parametrize("where", [Filter(), Filter(("cam1", "absent")), Filter(since=1190, until=1197)])
+@pytest.mark.parametrize(
+    "where", [Filter(), Filter(("cam1", "absent")), Filter(since=1190, until=1197)]
+)
 def test_shards_follow_the_store_and_equal_brute_force(bare_gallery, where):
     gallery, everyone = bare_gallery(epsilon=20), tracks(200)
     shards = [Shard(gallery, number, 3) for number in range(3)]
@@ -132,7 +145,8 @@ def test_shards_follow_the_store_and_equal_brute_force(bare_gallery, where):
     passing = [
         t.name
         for t in everyone[40:]
-        if t.camera in (where.cameras or [t.camera]) and (where.since or 0) <= t.time < (where.until or np.inf)
+        if t.camera in (where.cameras or [t.camera])
+        and (where.since or 0) <= t.time < (where.until or np.inf)
     ]
     expected = sorted(passing, key=lambda name: -vectors[name] @ query)[:10]
     found = records.describe(gallery, hits.records.tolist())

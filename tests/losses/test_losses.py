@@ -48,14 +48,18 @@ def test_a_wider_identity_gets_a_larger_margin_within_bounds():
 
 
 def test_the_halves_are_cut_across_cameras():
-    first, second = split_across_cameras(torch.tensor([5, 5, 5, 5, 9]), torch.tensor([1, 0, 1, 0, 0]))
+    first, second = split_across_cameras(
+        torch.tensor([5, 5, 5, 5, 9]), torch.tensor([1, 0, 1, 0, 0])
+    )
     assert (first.tolist(), second.tolist()) == ([1, 3], [0, 2])
 
 
 def test_transport_by_hand_and_collapse_is_not_its_minimum():
     config = TransportConfig(epsilon=0.5)
     apart = (LABELS[:, None] != LABELS).float()
-    assert transport_loss(apart, LABELS, CAMERAS, config) == pytest.approx(math.log(1 + math.exp(-2)), rel=1e-4)
+    assert transport_loss(apart, LABELS, CAMERAS, config) == pytest.approx(
+        math.log(1 + math.exp(-2)), rel=1e-4
+    )
     assert transport_loss(torch.zeros(4, 4), LABELS, CAMERAS, config) == pytest.approx(math.log(2))
 
 

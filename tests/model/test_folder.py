@@ -10,7 +10,10 @@ from cityguard_ray.model.folder import load_model, save_model
 def test_a_model_survives_a_second_save_and_never_replaces_another(model_folder, tmp_path):
     model = load_model(model_folder)
     assert save_model(model, tmp_path / "copy").fingerprint == model.fingerprint
-    assert sorted(p.name for p in (tmp_path / "copy").iterdir()) == ["model.json", "weights.safetensors"]
+    assert sorted(p.name for p in (tmp_path / "copy").iterdir()) == [
+        "model.json",
+        "weights.safetensors",
+    ]
     with pytest.raises(ConflictError):
         save_model(model, tmp_path / "copy")
 

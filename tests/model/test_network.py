@@ -96,9 +96,13 @@ def test_messages_stay_within_a_track_and_a_single_frame_passes_through():
 def test_the_transit_prior_learns_a_gap_and_is_silent_without_times():
     gaps = np.random.default_rng(0).normal(60, 5, 50)
     manifest = manifest_of(
-        identity=list(map(str, range(50))) * 2, camera=["a"] * 50 + ["b"] * 50, time=[0] * 50 + [*gaps]
+        identity=list(map(str, range(50))) * 2,
+        camera=["a"] * 50 + ["b"] * 50,
+        time=[0] * 50 + [*gaps],
     )
-    odds = TransitPrior.fit(manifest).log_odds("b", 0, [*"aaaa", "c"], np.array([-60, 2, 3000, np.nan, 60]))
+    odds = TransitPrior.fit(manifest).log_odds(
+        "b", 0, [*"aaaa", "c"], np.array([-60, 2, 3000, np.nan, 60])
+    )
     assert odds[0] > 3
     assert odds[1:].tolist() == pytest.approx([np.log(0.02)] * 2 + [0, 0], abs=1e-3)
 

@@ -35,7 +35,9 @@ def test_pure_releases_add_and_rounding_does_not_cost_the_last_one():
 
 
 def test_the_ceiling_on_rank_1():
-    assert [rank1_ceiling(e, 750) for e in (2, 5, 1000)] == pytest.approx([0.0098, 0.165, 1], abs=1e-3)
+    assert [rank1_ceiling(e, 750) for e in (2, 5, 1000)] == pytest.approx(
+        [0.0098, 0.165, 1], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("bad", [0, -1, math.nan, math.inf])

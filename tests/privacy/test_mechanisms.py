@@ -67,7 +67,9 @@ def test_system_noise_is_normal_and_no_seed_repeats_it():
 
 
 @pytest.mark.parametrize("name", ["privunit", "gaussian", "none"])
-@pytest.mark.parametrize(("value", "word"), [(0, "zero"), (math.nan, "not finite"), (math.inf, "not finite")])
+@pytest.mark.parametrize(
+    ("value", "word"), [(0, "zero"), (math.nan, "not finite"), (math.inf, "not finite")]
+)
 def test_bad_vectors_are_refused_by_row(name, value, word):
     with pytest.raises(InputError, match=f"row 1 is {word}"):
         make_mechanism(name, 1, 2).release(np.array([[1, 0], [value, 0]]))
@@ -75,7 +77,9 @@ def test_bad_vectors_are_refused_by_row(name, value, word):
 
 @pytest.mark.parametrize(("epsilon", "sensitivity"), [(1, 1), (0.1, 3), (7, 4)])
 def test_counts_get_discrete_laplace_noise_within_their_error_bars(epsilon, sensitivity):
-    noise = np.array(noisy_counts([5] * 10_000, epsilon, sensitivity, random.Random(0).randrange)) - 5
+    noise = (
+        np.array(noisy_counts([5] * 10_000, epsilon, sensitivity, random.Random(0).randrange)) - 5
+    )
     law = stats.dlaplace(epsilon / sensitivity)
     points = np.arange(-100, 100)
     assert (noise[:, None] <= points).mean(axis=0) == pytest.approx(law.cdf(points), abs=0.02)
@@ -98,7 +102,9 @@ def test_the_threshold_gives_its_false_match_rate_under_noise():
     rng, mechanism = np.random.default_rng(1), PrivUnit(20, 16)
     queries, records = (unit_vectors(500, seed=seed) + 0.2 * pole(16, 500) for seed in (0, 1))
     queries, records = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in (queries, records))
-    same, different = (np.histogram(s, 400, (-1, 1))[0] for s in (rng.normal(0.7, 0.1, 999), queries @ records.T))
+    same, different = (
+        np.histogram(s, 400, (-1, 1))[0] for s in (rng.normal(0.7, 0.1, 999), queries @ records.T)
+    )
     calibration = ScoreCalibration.simulate(same, different, [mechanism])
     scores = queries @ mechanism.release(records, rng).T
     assert (scores > calibration.threshold(0.01)).mean() == pytest.approx(0.01, rel=0.15)

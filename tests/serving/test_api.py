@@ -23,7 +23,9 @@ class Running:
 
     def key(self, role="admin", **terms):
         name = f"key{len(keys.list_keys(self.service.gallery))}"
-        return {"Authorization": f"Bearer {keys.create_key(self.service.gallery, name, role, **terms)}"}
+        return {
+            "Authorization": f"Bearer {keys.create_key(self.service.gallery, name, role, **terms)}"
+        }
 
     def post(self, route, images=None, headers=None, **fields):
         files = [("image", ("crop", image)) for image in images or [self.image]]
@@ -45,7 +47,9 @@ def start(tmp_path, model_folder, encoder, city):
             return search
 
         service = Service(gallery, encoder, [searcher(Shard(gallery, n, 2)) for n in range(2)])
-        running = Running(service, TestClient(create_app(service)), city.split("query").source(0)[0].read_bytes())
+        running = Running(
+            service, TestClient(create_app(service)), city.split("query").source(0)[0].read_bytes()
+        )
         running.http.headers.update(running.key())
         return running
 
@@ -55,12 +59,20 @@ def start(tmp_path, model_folder, encoder, city):
 def test_a_record_is_searchable_at_once_and_gone_once_deleted(start):
     api, name = start(mechanism="none"), "a/b ?'; DROP TABLE records"
     fields = {"track": name, "camera": "gate", "time": "2026-05-04T10:00:00+02:00"}
-    assert api.post("records", **fields).json() == {"track": name, "epsilon": None, "duplicate": False}
+    assert api.post("records", **fields).json() == {
+        "track": name,
+        "epsilon": None,
+        "duplicate": False,
+    }
     assert api.post("records", **fields).json()["duplicate"]
     assert api.post("records", **fields | {"camera": "other"}).status_code == 409
     best = api.post("search", purpose="test", k=1000).json()["matches"]
     assert len(best) == 41
-    assert (best[0]["track"], best[0]["time"], best[0]["match"]) == (name, "2026-05-04T08:00:00Z", True)
+    assert (best[0]["track"], best[0]["time"], best[0]["match"]) == (
+        name,
+        "2026-05-04T08:00:00Z",
+        True,
+    )
     assert best[0]["score"] == pytest.approx(1, abs=1e-3)
     assert best[-1]["match"] is False
     assert best[-1]["probability"] < 0.1 < 0.9 < best[0]["probability"]
@@ -72,7 +84,11 @@ def test_http_and_disk_give_the_same_vector_and_know_each_other_s_tracks(start, 
     api, rows = start(mechanism="none"), city.split("gallery").take(np.arange(1))
     gallery = api.service.gallery
     add_data(gallery, api.service.encoder, rows.with_text("track", ["disk"]))
-    fields = {"images": [rows.source(0)[0].read_bytes()], "camera": rows.text("camera")[0], "time": rows.times[0]}
+    fields = {
+        "images": [rows.source(0)[0].read_bytes()],
+        "camera": rows.text("camera")[0],
+        "time": rows.times[0],
+    }
     assert api.post("records", track="disk", **fields).json()["duplicate"]
     api.post("records", track="http", **fields)
     assert stored(gallery)["http"] == pytest.approx(stored(gallery)["disk"], abs=1e-3)
@@ -80,7 +96,9 @@ def test_http_and_disk_give_the_same_vector_and_know_each_other_s_tracks(start, 
 
 def test_filters_and_the_transit_prior(start, city):
     api, query = start(epsilon=100), city.split("query")
-    narrow = api.post("search", purpose="test", cameras="cam01, cam02", since="2026-05-04T09:00Z", k=50).json()
+    narrow = api.post(
+        "search", purpose="test", cameras="cam01, cam02", since="2026-05-04T09:00Z", k=50
+    ).json()
     assert {m["camera"] for m in narrow["matches"]} == {"cam01", "cam02"}
     assert min(m["time"] for m in narrow["matches"]) > "2026-05-04T09"
     camera, time = query.text("camera")[0], query.times[0]
@@ -107,7 +125,10 @@ def test_each_role_opens_only_its_own_routes(start):
     assert api.http.delete("/v1/records/t", headers=api.key("search")).status_code == 403
     for header in ("", "Bearer wrong", "Basic abc"):
         assert {call({"Authorization": header}).status_code for call in calls.values()} == {401}
-    assert api.http.post("/v1/flows", data=window).json() == api.http.post("/v1/flows", json=window).json()
+    assert (
+        api.http.post("/v1/flows", data=window).json()
+        == api.http.post("/v1/flows", json=window).json()
+    )
 
 
 @pytest.mark.parametrize("route", ["embed", "search"])
@@ -143,13 +164,18 @@ def test_searches_are_free_but_limited_and_audited(start):
     assert api.http.get("/v1/budget", headers=key).json()["spent"] == 0
     first = api.http.get("/v1/audit", params={"limit": 4}).json()
     rest = api.http.get("/v1/audit", params={"after": first["next"]}).json()
-    assert [(e["actor"], e["purpose"]) for e in rest["entries"]] == [("key1", "case 0"), ("key1", "case 1")]
+    assert [(e["actor"], e["purpose"]) for e in rest["entries"]] == [
+        ("key1", "case 0"),
+        ("key1", "case 1"),
+    ]
     assert "case 1" in api.http.get("/v1/audit", params={"format": "csv"}).text
 
 
 def test_bad_requests_get_problem_documents_and_change_nothing(start):
     api = start(epsilon=50)
-    chunked = iter([b"--b\r\nContent-Disposition: form-data; name=image; filename=a\r\n\r\n", bytes(17 << 20)])
+    chunked = iter(
+        [b"--b\r\nContent-Disposition: form-data; name=image; filename=a\r\n\r\n", bytes(17 << 20)]
+    )
     multipart = {"content-type": "multipart/form-data; boundary=b"}
     for reply, status, word in [
         (api.post("records", [api.image, b"no image"], track="t", camera="c"), 400, "Image 2"),
@@ -168,7 +194,10 @@ def test_bad_requests_get_problem_documents_and_change_nothing(start):
         (api.http.post("/v1/flows", json=[]), 422, "body"),
         (api.http.get("/v1/nothing"), 404, "Not Found"),
     ]:
-        assert (reply.status_code, reply.headers["content-type"]) == (status, "application/problem+json")
+        assert (reply.status_code, reply.headers["content-type"]) == (
+            status,
+            "application/problem+json",
+        )
         assert word in reply.json()["detail"]
     assert records.count(api.service.gallery) == 40
 

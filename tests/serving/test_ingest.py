@@ -12,10 +12,14 @@ from tests.builders import all_bytes, manifest_of, stored, write_images
 
 
 @pytest.mark.parametrize("mechanism", ["privunit", "gaussian", "none"])
-def test_no_clean_vector_and_no_pixel_is_in_any_file(mechanism, model_folder, encoder, city, tmp_path):
+def test_no_clean_vector_and_no_pixel_is_in_any_file(
+    mechanism, model_folder, encoder, city, tmp_path
+):
     """The gallery without noise shows that this search would find a clean vector."""
     epsilon = None if mechanism == "none" else 20
-    gallery = create_gallery(tmp_path / "g", model_folder, Policy(mechanism=mechanism, epsilon=epsilon), dim=32)
+    gallery = create_gallery(
+        tmp_path / "g", model_folder, Policy(mechanism=mechanism, epsilon=epsilon), dim=32
+    )
     crops = city.split("gallery")
     assert ingest.add_data(gallery, encoder, crops).added == 40
     everything, pooled = all_bytes(gallery.path), encoder.embed(crops, tracks=True)
@@ -34,12 +38,17 @@ def test_no_clean_vector_and_no_pixel_is_in_any_file(mechanism, model_folder, en
         assert decode(file, encoder.size)[16].tobytes() not in everything
 
 
-def test_an_interrupted_add_is_finished_by_running_it_again(model_folder, encoder, city, tmp_path, monkeypatch):
+def test_an_interrupted_add_is_finished_by_running_it_again(
+    model_folder, encoder, city, tmp_path, monkeypatch
+):
     def interrupt(_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(ingest, "_FRAMES_PER_COMMIT", 30)
-    gallery, crops = create_gallery(tmp_path / "g", model_folder, Policy(epsilon=20), dim=8), city.split("gallery")
+    gallery, crops = (
+        create_gallery(tmp_path / "g", model_folder, Policy(epsilon=20), dim=8),
+        city.split("gallery"),
+    )
     with pytest.raises(KeyboardInterrupt):
         ingest.add_data(gallery, encoder, crops, on_progress=interrupt)
     result = ingest.add_data(gallery, encoder, crops)
@@ -63,6 +72,8 @@ def test_bad_files_are_skipped_and_a_refusal_comes_before_any_work(model_folder,
 
 def test_track_numbers_that_cameras_share_and_boxes_of_one_frame_stay_apart():
     box = {name: [None, None, None, 1, 2] for name in "xywh"}
-    manifest = manifest_of(path=["v/f.jpg"] * 5, track=["7", "7", "8", None, None], camera=list("abaaa"), **box)
+    manifest = manifest_of(
+        path=["v/f.jpg"] * 5, track=["7", "7", "8", None, None], camera=list("abaaa"), **box
+    )
     names = ingest.with_track_names(manifest).text("track").tolist()
     assert names == ["a/7", "b/7", "8", "v/f.jpg#xywh=1,1,1,1", "v/f.jpg#xywh=2,2,2,2"]

@@ -34,7 +34,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(city_folder):
     plan, states = make_plan([city_folder], tiny_config({"epochs": 3, "adversarial": 0.25})), []
     unbroken = fit(plan, CPU, on_epoch=lambda state: states.append(copy.deepcopy(state)))
     resumed = fit(plan, CPU, resume_from=states[0])
-    torch.testing.assert_close(resumed.model.network.state_dict(), unbroken.model.network.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(
+        resumed.model.network.state_dict(), unbroken.model.network.state_dict(), rtol=0, atol=0
+    )
     assert [e["losses"] for e in resumed.epochs] == [e["losses"] for e in unbroken.epochs]
 
 
@@ -83,7 +85,9 @@ def test_a_nan_loss_stops_the_run_and_every_checkpoint_is_good(city_folder):
     ],
 )
 def test_two_people_in_one_camera_are_enough_to_train(changes, tmp_path):
-    write_images(tmp_path, *(f"bounding_box_train/{name}.jpg" for name in ("1_c1_1", "1_c1_2", "2_c1_1")))
+    write_images(
+        tmp_path, *(f"bounding_box_train/{name}.jpg" for name in ("1_c1_1", "1_c1_2", "2_c1_1"))
+    )
     model = fit(make_plan([tmp_path], tiny_config(changes)), CPU).model
     assert Encoder(model, CPU).embed(load_data(tmp_path)).vectors.std(axis=0).any()
     assert not model.card.scores
@@ -97,11 +101,15 @@ def test_one_identity_is_refused(tmp_path):
 
 def test_adapting_keeps_the_weights_and_the_tokens_of_shared_cameras(model_folder, city):
     parent, site = load_model(model_folder), replace(city.split("train"), camera_map=None)
-    site = site.with_text("camera", ["cam04" if c == "cam04" else "new" for c in site.text("camera")])
+    site = site.with_text(
+        "camera", ["cam04" if c == "cam04" else "new" for c in site.text("camera")]
+    )
     plan = plan_for(site, tiny_config(), start_from=parent)
     old = parent.network.state_dict()
     assert torch.equal(plan.weights["projection.1.weight"], old["projection.1.weight"])
-    assert torch.equal(plan.weights["camera_attention.tokens"], old["camera_attention.tokens"][[3, 4, 4]])
+    assert torch.equal(
+        plan.weights["camera_attention.tokens"], old["camera_attention.tokens"][[3, 4, 4]]
+    )
     assert fit(plan, CPU).model.card.cameras == ("cam04", "new")
 
 
@@ -114,12 +122,19 @@ def test_two_sets_train_together_and_each_finds_its_own_cameras(city_folder, cit
 
 def test_a_run_is_never_overwritten_or_resumed_with_other_settings(city_folder, tmp_path):
     run, plan = RunFolder(tmp_path / "run"), make_plan([city_folder], tiny_config())
-    with run.claim(plan, []), pytest.raises(ConflictError, match="Another process"), run.claim(plan, []):
+    with (
+        run.claim(plan, []),
+        pytest.raises(ConflictError, match="Another process"),
+        run.claim(plan, []),
+    ):
         pass
     with pytest.raises(ConflictError, match="--resume"):
         run.require_usable(resume=False)
     changed = replace(plan, config=tiny_config({"epochs": 9}), train=plan.train.take(range(50)))
-    with pytest.raises(ConflictError, match="'epochs', 'the training data'"), run.claim(changed, []):
+    with (
+        pytest.raises(ConflictError, match="'epochs', 'the training data'"),
+        run.claim(changed, []),
+    ):
         pass
 
 

@@ -11,7 +11,12 @@ from cityguard_ray.training.membership import membership_attack
 from cityguard_ray.training.plan import make_plan
 from tests.builders import manifest_of, tiny_config
 
-SMALL = {"model.backbone.pretrained": False, "model.height": 32, "model.width": 16, "model.stripes": 2}
+SMALL = {
+    "model.backbone.pretrained": False,
+    "model.height": 32,
+    "model.width": 16,
+    "model.stripes": 2,
+}
 
 
 def test_each_identity_is_clipped_on_its_own():
@@ -34,9 +39,13 @@ def test_an_empty_batch_still_gets_noise_of_the_right_size_that_no_seed_repeats(
 @pytest.mark.filterwarnings("ignore")
 def test_the_steps_taken_are_the_steps_accounted_and_identities_are_the_unit(monkeypatch):
     sizes, step = [], private._step
-    monkeypatch.setattr(private, "_step", lambda *given: (sizes.append(len(given[2])), step(*given)))
+    monkeypatch.setattr(
+        private, "_step", lambda *given: (sizes.append(len(given[2])), step(*given))
+    )
     manifest = manifest_of(identity=[str(n // 10) for n in range(1000)])
-    *_, privacy = private.fit_neck(torch.rand(1000, 4, 2), manifest, private.PrivateConfig(epsilon=8))
+    *_, privacy = private.fit_neck(
+        torch.rand(1000, 4, 2), manifest, private.PrivateConfig(epsilon=8)
+    )
     assert len(sizes) == privacy.steps
     assert sum(sizes) / len(sizes) == pytest.approx(100 * privacy.sample_rate, rel=0.2)
     assert len(set(sizes)) > 3
@@ -49,7 +58,9 @@ def test_only_the_noised_neck_depends_on_the_data(city_folder, model_folder, tmp
     plan = make_plan([city_folder], load_config("private", overrides=SMALL))
     save_model(fit(plan, torch.device("cpu")).model, tmp_path / "model")
     model = load_model(tmp_path / "model")
-    changed = {n for n, t in model.network.state_dict().items() if not torch.equal(t, plan.weights[n])}
+    changed = {
+        n for n, t in model.network.state_dict().items() if not torch.equal(t, plan.weights[n])
+    }
     assert changed == {"neck.centre", "neck.mixing"}
     assert (model.card.privacy.epsilon, model.card.privacy.unit) == (8, "identity")
     assert not (model.card.scores or model.card.transit or model.card.cameras)

@@ -19,7 +19,9 @@ _QUERIES, _MATCHES = 6, 8
 _SHOWN_SIZE = (128, 64)
 
 
-def ranked_examples(encoder: Encoder, embeddings: Embeddings, zero_shot: bool) -> list[dict[str, Any]]:
+def ranked_examples(
+    encoder: Encoder, embeddings: Embeddings, zero_shot: bool
+) -> list[dict[str, Any]]:
     """Evenly spaced queries, so that the page shows failures as often as they happen."""
     _, query, gallery = next(trial_sets(embeddings))
     judge = Judge(query.manifest, gallery.manifest)

@@ -42,7 +42,9 @@ def write_report(
     show_people: bool = False,
     on_progress: OnProgress = silent,
 ) -> None:
-    sections = [_section(subject, options, cameras, show_people, on_progress) for subject in subjects]
+    sections = [
+        _section(subject, options, cameras, show_people, on_progress) for subject in subjects
+    ]
     curves = {section["name"]: section["summary"]["cmc"] for section in sections}
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -68,9 +70,13 @@ def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
     if (people := len(summary["by_identity"]["identities"])) < _FEW_PEOPLE:
         notes.append(f"Only {people} people were scored, so the intervals are wide.")
     if not summary["camera_filter"]:
-        notes.append("The data has one camera or none: this says nothing about matching across cameras.")
+        notes.append(
+            "The data has one camera or none: this says nothing about matching across cameras."
+        )
     for column, found in summary["disparities"].items():
-        maps = {n: g["mAP"] for n, g in found["groups"].items() if g["queries"] >= _MIN_GROUP_QUERIES}
+        maps = {
+            n: g["mAP"] for n, g in found["groups"].items() if g["queries"] >= _MIN_GROUP_QUERIES
+        }
         if maps and max(maps.values()) - min(maps.values()) > _WIDE_GAP:
             worst, best = min(maps, key=maps.__getitem__), max(maps, key=maps.__getitem__)
             notes.append(
@@ -83,14 +89,22 @@ def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
     if not card.scores:
         notes.append("The model has no held-out scores, so searches will have no match threshold.")
     if card.privacy:
-        notes.append(f"Training was ({card.privacy.epsilon:g}, {card.privacy.delta:g})-private per identity.")
+        notes.append(
+            f"Training was ({card.privacy.epsilon:g}, {card.privacy.delta:g})-private per identity."
+        )
     else:
-        notes.append("Training was not private: the weights can reveal who was in the training data.")
+        notes.append(
+            "Training was not private: the weights can reveal who was in the training data."
+        )
     return notes
 
 
 def _section(
-    subject: Subject, options: Options, cameras: Path | None, show_people: bool, on_progress: OnProgress
+    subject: Subject,
+    options: Options,
+    cameras: Path | None,
+    show_people: bool,
+    on_progress: OnProgress,
 ) -> dict[str, Any]:
     encoder = Encoder(load_model(subject.model))
     card = encoder.model.card
@@ -102,9 +116,13 @@ def _section(
     if len(embeddings.vectors) >= 5:
         figures["Embeddings of test people, by t-SNE"] = plots.embedding_map(embeddings)
     if camera_map := manifest.camera_map or card.camera_map:
-        figures["Camera graph: lines are affinities, arrows headings"] = plots.camera_graph(camera_map)
+        figures["Camera graph: lines are affinities, arrows headings"] = plots.camera_graph(
+            camera_map
+        )
     if card.model.camera_attention.enabled and not summary["zero_shot"]:
-        figures["Mean attention"] = plots.attention(_attention(encoder, embeddings.manifest), card.cameras)
+        figures["Mean attention"] = plots.attention(
+            _attention(encoder, embeddings.manifest), card.cameras
+        )
     if subject.margins:
         figures["Margins: a wider identity gets a larger one"] = plots.margins(subject.margins)
     return {
@@ -118,7 +136,9 @@ def _section(
             {"title": title, "url": plots.data_url(figure), "wide": figure.get_figwidth() > 5}
             for title, figure in figures.items()
         ],
-        "examples": ranked_examples(encoder, embeddings, summary["zero_shot"]) if show_people else [],
+        "examples": ranked_examples(encoder, embeddings, summary["zero_shot"])
+        if show_people
+        else [],
     }
 
 

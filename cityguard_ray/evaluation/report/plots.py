@@ -52,7 +52,12 @@ def cmc(curves: Mapping[str, Sequence[float]]) -> Figure:
     figure, (axes,) = _figure(1)
     for name, curve in curves.items():
         axes.plot(range(1, len(curve) + 1), curve, label=f" {name}")
-    axes.set(xlabel="rank", ylabel="queries with a true match by then", xlim=(1, None), ylim=(None, 1.005))
+    axes.set(
+        xlabel="rank",
+        ylabel="queries with a true match by then",
+        xlim=(1, None),
+        ylim=(None, 1.005),
+    )
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend(loc="lower right")
     return figure
@@ -62,7 +67,9 @@ def cmc(curves: Mapping[str, Sequence[float]]) -> Figure:
 def training(epochs: Sequence[Mapping[str, Any]]) -> Figure:
     figure, (losses, scores) = _figure(2)
     for name in epochs[0]["losses"]:
-        losses.plot([e["epoch"] for e in epochs], [e["losses"][name] for e in epochs], ".-", label=name)
+        losses.plot(
+            [e["epoch"] for e in epochs], [e["losses"][name] for e in epochs], ".-", label=name
+        )
     validated = [e for e in epochs if e.get("validation")]
     for name, label in (("rank1", "Rank-1"), ("mAP", "mAP")):
         values = [e["validation"][name] for e in validated]
@@ -100,7 +107,9 @@ def camera_graph(camera_map: CameraMap) -> Figure:
 @_styled
 def attention(shares: Mapping[str, np.ndarray], tokens: Sequence[str]) -> Figure:
     figure, (axes,) = _figure(1)
-    figure.colorbar(axes.imshow(np.stack(list(shares.values())), cmap="Blues", vmin=0, aspect="auto"))
+    figure.colorbar(
+        axes.imshow(np.stack(list(shares.values())), cmap="Blues", vmin=0, aspect="auto")
+    )
     if len(tokens) <= _MAX_LABELS:
         axes.set_xticks(range(len(tokens) + 1), [*tokens, "unknown"], rotation=90)
         axes.set_yticks(range(len(shares)), list(shares))
@@ -125,7 +134,9 @@ def embedding_map(embeddings: Embeddings) -> Figure:
     people = shuffled(embeddings.manifest.split("query").distinct("identity"), "map")[:20]
     chosen = embeddings.take(np.concatenate([np.flatnonzero(identities == p)[:30] for p in people]))
     perplexity = min(20, (len(chosen.vectors) - 1) / 3)
-    layout = TSNE(perplexity=perplexity, metric="cosine", init="random", random_state=0, max_iter=500)
+    layout = TSNE(
+        perplexity=perplexity, metric="cosine", init="random", random_state=0, max_iter=500
+    )
     points = layout.fit_transform(chosen.vectors)
     figure, panels = _figure(2)
     for axes, column, colours in zip(panels, ("identity", "camera"), (20, 10), strict=True):
@@ -142,7 +153,11 @@ def privacy_curve(result: Mapping[str, Any]) -> Figure:
     colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.95, len(dims)))
     for axes, mechanism in zip(panels, result["smallest"], strict=True):
         for dim, colour in zip(dims, colours, strict=True):
-            ranks = [p["rank1"] for p in result["points"] if (p["mechanism"], p["dim"]) == (mechanism, dim)]
+            ranks = [
+                p["rank1"]
+                for p in result["points"]
+                if (p["mechanism"], p["dim"]) == (mechanism, dim)
+            ]
             axes.plot(result["epsilons"], ranks, ".-", color=colour, label=f"d = {dim}")
         axes.plot(result["epsilons"], result["ceiling"], ":", color="C3", label="ceiling")
         axes.axhline(result["clean"]["rank1"], color="black", ls="--", lw=1, label="no noise")
