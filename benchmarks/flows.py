@@ -45,7 +45,7 @@ def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) 
     answers = [{(f["from"], f["to"]): f["count"] for f in reply["flows"]} for reply in replies]
     released = np.array([[answer.get(pair, 0) for pair in busy] for answer in answers])
     print(
-        f"{len(city.tracks())} tracks; {len(busy)} pairs with 100 or more crossings, of which "
+        f"{len(city.tracks())} tracks; {len(busy)} pairs with 100+ crossings, of which "
         f"{sum(pair in by_pair for pair in busy)} are counted; sensitivity {replies[0]['sensitivity']}"
     )
     errors = {"matching": exact - true, "noise": released - exact, "total": released - true}

@@ -1,4 +1,4 @@
-"""Private training against the frozen backbone, and membership inference on both kinds of training."""
+"""Private training against the frozen backbone, and membership inference."""
 
 from pathlib import Path
 

@@ -90,7 +90,7 @@ def _pool(manifest: Manifest, people: int) -> Manifest:
 
 
 def _tightness(model: Model, pool: Manifest) -> np.ndarray:
-    """For each person: the mean, spread and least of their own cosines, and their nearest others'."""
+    """Per person: the mean, spread and least of their own cosines, and the nearest others'."""
     vectors, labels = Encoder(model).embed(pool).vectors, pool.codes("identity")
     rows = []
     for person in range(labels.max() + 1):

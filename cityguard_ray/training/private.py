@@ -113,7 +113,7 @@ def fit_neck(
 
 
 def identity_loss(mixing: Tensor, halves: Tensor, config: PrivateConfig) -> Tensor:
-    """Fixed-margin CosFace that reads one identity only. `halves` is (2, frames, channels, stripes).
+    """Fixed-margin CosFace on one identity. `halves` is (2, frames, channels, stripes).
 
     A classifier would need a row per identity, which the noise drowns. Here each half's prototype
     is the other half's mean, and the wrong classes are that mean with its stripes rotated.

@@ -7,7 +7,17 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.privacy.accounting import Spend, calibrate_sigma, rank1_ceiling
 from cityguard_ray.privacy.mechanisms import Gaussian
 
-SIGMAS = {0.5: 14.0637, 1: 7.4613, 2: 3.9876, 5: 1.7837, 10: 0.9998, 20: 0.5801, 50: 0.2995, 100: 0.1893, 1000: 0.0492}  # fmt: skip
+SIGMAS = {
+    0.5: 14.0637,
+    1: 7.4613,
+    2: 3.9876,
+    5: 1.7837,
+    10: 0.9998,
+    20: 0.5801,
+    50: 0.2995,
+    100: 0.1893,
+    1000: 0.0492,
+}
 
 
 @pytest.mark.parametrize(("epsilon", "sigma"), SIGMAS.items())
