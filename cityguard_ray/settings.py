@@ -84,5 +84,5 @@ def parse_overrides(assignments: Iterable[str], **flags: object) -> dict[str, An
 
 def _suggest(name: str, known: list[str]) -> str:
     same_leaf = [other for other in known if other.rpartition(".")[2] == name.rpartition(".")[2]]
-    nearest = difflib.get_close_matches(name, same_leaf or known, n=1, cutoff=0)
-    return f"Did you mean {nearest[0]!r}?"
+    nearest = same_leaf or difflib.get_close_matches(name, known, n=1, cutoff=0)
+    return f"Did you mean {' or '.join(map(repr, nearest))}?"

@@ -78,7 +78,17 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(spec.std).view(1, 3, 1, 1))
         with torch.no_grad():
             self.channels = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 3, *size))]
+        if config.name == "hrnet-w48":
+            self._freeze_unused(size)
         self.train()
+
+    def _freeze_unused(self, size: tuple[int, int]) -> None:
+        """HRNet computes branches that are not read, and DDP would wait for their gradients."""
+        with torch.enable_grad():
+            torch.stack([maps.sum() for maps in self(torch.zeros(1, 3, *size))]).sum().backward()
+        for parameter in self.parameters():
+            parameter.requires_grad_(parameter.grad is not None)
+        self.zero_grad()
 
     def forward(self, images: Tensor) -> list[Tensor]:
         images = (images - self.mean) / self.std
