@@ -68,6 +68,20 @@ def connect(address: str | None = None, cpus: int = 0) -> Iterator[None]:
         yield
 
 
+def keep_replica_on_loopback() -> None:
+    """Call from a Serve replica's constructor, which runs before the replica opens its port.
+
+    Ray Serve has no setting for this: even on a loopback cluster, each replica's internal gRPC
+    server would listen on every interface.
+    """
+    import ray
+    from ray.serve._private import replica
+
+    if ray.util.get_node_ip_address() == "127.0.0.1":
+        listen = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, address: listen(server, "127.0.0.1:0")
+
+
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     import ray

@@ -148,7 +148,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
             assert trainer.poll() is None
             time.sleep(0.1)
         started = trainer.children(recursive=True)
-        home = Path(next(p for p in started if p.name() == "gcs_server").environ()["HOME"])
+        home = assert_private(started)
         trainer.kill()
     assert_all_end(started)
     shutil.rmtree(home)

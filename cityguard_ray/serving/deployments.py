@@ -12,6 +12,7 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
+from cityguard_ray import cluster
 from cityguard_ray.gallery import records, releases
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.shard import Filter, Hits, Shard
@@ -30,6 +31,7 @@ class Arguments(BaseModel):
 @serve.deployment(max_ongoing_requests=64, ray_actor_options={"num_cpus": 0.25})
 class ShardServer:
     async def __init__(self, gallery: str, number: int) -> None:  # type: ignore[misc]
+        cluster.keep_replica_on_loopback()
         opened = Gallery.open(gallery)
         self.shard = await asyncio.to_thread(Shard, opened, number, opened.policy.shards)
         # Searches catch up by themselves; this drops erased vectors from an idle shard too.
@@ -53,6 +55,7 @@ class Api:
         from cityguard_ray.serving.provision import open_encoder
         from cityguard_ray.serving.service import Service
 
+        cluster.keep_replica_on_loopback()
         self.gallery = Gallery.open(gallery)
         searches: list[Any] = [shard.search.remote for shard in shards]
         self._routes = create_app(Service(self.gallery, open_encoder(self.gallery), searches))

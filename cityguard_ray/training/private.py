@@ -39,8 +39,8 @@ class PrivateConfig(Settings):
     delta: float = 1e-5
     steps: int = Field(40, ge=2, le=100_000)
     sample_rate: float = Field(0.25, gt=0, le=1, description="Of identities, per step")
-    clip: float = Field(0.1, gt=0, description="Bound on one identity's gradient")
-    lr: float = Field(2.0, ge=0, description="Step length, in units of the clipping bound")
+    clip: float = Field(0.02, gt=0, description="Bound on one identity's gradient")
+    lr: float = Field(0.5, ge=0, description="Step length, in units of the clipping bound")
     margin: float = Field(0.3, ge=0)
     scale: float = Field(4.0, gt=0)
 

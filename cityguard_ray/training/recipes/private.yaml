@@ -1,6 +1,6 @@
 # Differentially private per identity: a frozen public backbone, and one small matrix after it.
 model:
-  backbone: {name: resnet18, drop_stages: 2}
+  backbone: {name: resnet18, drop_stages: 3}
   height: 128
   width: 64
   stripes: 8
