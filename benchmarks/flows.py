@@ -46,7 +46,8 @@ def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) 
     released = np.array([[answer.get(pair, 0) for pair in busy] for answer in answers])
     print(
         f"{len(city.tracks())} tracks; {len(busy)} pairs with 100+ crossings, of which "
-        f"{sum(pair in by_pair for pair in busy)} are counted; sensitivity {replies[0]['sensitivity']}"
+        f"{sum(pair in by_pair for pair in busy)} are counted; "
+        f"sensitivity {replies[0]['sensitivity']}"
     )
     errors = {"matching": exact - true, "noise": released - exact, "total": released - true}
     print_table(

@@ -12,40 +12,44 @@ import typer
 import cityguard_ray as cityguard
 from benchmarks.study import Study, print_table, with_interval
 from cityguard_ray import cluster
+from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.evaluation.intervals import IdentityTotals
-from cityguard_ray.serving.ingest import with_track_names
+from cityguard_ray.gallery import records
 
 
 def main(data: Path, model: Path, out: Path, epsilon: list[float] | None = None) -> None:
-    manifest = with_track_names(cityguard.load_data(data))
+    manifest = cityguard.load_data(data)
+    crops = cityguard.Encoder(cityguard.load_model(model)).embed(manifest.split("gallery"))
+    at = partial(measure, manifest.split("query"), crops, model)
     with cluster.connect(cpus=3):
         results = {
-            each: Study(out).result(f"epsilon {each:g}", partial(measure, manifest, model, each))
+            each: Study(out).result(f"epsilon {each:g}", partial(at, each))
             for each in epsilon or (20, 50, 100, 200)
         }
     rows = ([f"{e:g}", r["dim"], with_interval(r, "rank1")] for e, r in results.items())
     print_table(["ε", "dimension", "Rank-1"], rows)
 
 
-def measure(manifest: Manifest, model: Path, epsilon: float) -> dict[str, Any]:
-    queries, crops = manifest.split("query"), manifest.split("gallery")
-    person_in = dict(zip(crops.text("track"), crops.text("identity"), strict=True))
+def measure(queries: Manifest, crops: Embeddings, model: Path, epsilon: float) -> dict[str, Any]:
     people, cameras = queries.text("identity"), queries.text("camera")
+    stored_people = crops.manifest.text("identity")
+    tracks = [
+        records.Track(str(n), c, None, "") for n, c in enumerate(crops.manifest.text("camera"))
+    ]
     with tempfile.TemporaryDirectory() as folder:
         gallery = cityguard.create_gallery(
             Path(folder, "g"), model, cityguard.Policy(epsilon=epsilon)
         )
-        cityguard.add_data(gallery, cityguard.open_encoder(gallery), crops)
+        clean = cityguard.load_model(model).project(crops.vectors, gallery.config.dim)
+        records.add(gallery, tracks, clean)
         key = cityguard.create_key(gallery, "benchmark", "search", quota=len(queries))
         with cityguard.running(gallery.path, port=0) as url, cityguard.Client(url, key) as client:
 
             def is_hit(row: int) -> bool:
                 """As in `evaluate`, the query's own person in its own camera does not count."""
-                reply = client.search(
-                    [queries.source(row)[0]], "benchmark", k=50, camera=cameras[row]
-                )
-                found = ((person_in[m["track"]], m["camera"]) for m in reply["matches"])
+                reply = client.search([queries.source(row)[0]], "benchmark", camera=cameras[row])
+                found = ((stored_people[int(m["track"])], m["camera"]) for m in reply["matches"])
                 return (
                     next(p for p, c in found if (p, c) != (people[row], cameras[row]))
                     == people[row]

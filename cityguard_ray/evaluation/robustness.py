@@ -87,7 +87,9 @@ def under_conditions(
     query = query.take(np.linspace(0, total - 1, min(total, max_queries)).astype(int))
     judge, network = Judge(query.manifest, gallery.manifest), encoder.network
     rows = np.arange(len(query.manifest))
-    targets = torch.from_numpy(np.stack([gallery.vectors[judge(r)[0]].sum(axis=0) for r in rows]))
+    targets = torch.from_numpy(
+        np.stack([gallery.vectors[judge(r)[0]].sum(axis=0) for r in rows.tolist()])
+    )
     names = encoder.camera_names(query.manifest, zero_shot)
     pixels = ImageCache(query.manifest, encoder.size, limit_bytes=1 << 30)
 

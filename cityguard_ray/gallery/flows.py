@@ -82,9 +82,10 @@ def private_flows(
     if reply is None:
         counts = exact_counts(gallery, query, routes, threshold)
         reply = json.dumps(noisy_counts(counts, query.epsilon, sensitivity)).encode()
+    drawn = reply
     asked = {"since": format_time(query.since), "until": format_time(query.until)}
     with gallery.store.write() as db:
-        reply = release.settle(db, lambda: reply)
+        reply = release.settle(db, lambda: drawn)
         actor = key.name if key else audit.OPERATOR
         audit.log(gallery.store, db, actor, "flows", purpose, epsilon=query.epsilon, **asked)
     error = error_bar(query.epsilon, sensitivity)

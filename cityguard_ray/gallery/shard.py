@@ -63,7 +63,8 @@ class Shard:
             parameters = None
             if where != Filter():
                 bitmap = np.packbits(self._passing(where), bitorder="little")
-                parameters = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
+                selector = faiss.IDSelectorBitmap(bitmap)  # type: ignore[call-arg, arg-type]
+                parameters = faiss.SearchParameters(sel=selector)  # type: ignore[call-arg]
             scores, positions = self._index.search(query[None], k, params=parameters)
             found = positions[0] >= 0
             return Hits(self._rows["record"][positions[0][found]], scores[0][found])

@@ -77,9 +77,9 @@ def build(arguments: Arguments) -> serve.Application:
     # Access logs would hold the track names in the URLs of erasures.
     quiet = {"enable_access_log": False}
     shards = [
-        ShardServer.options(name=f"Shard{number}", logging_config=quiet).bind(
-            str(gallery.path), number
-        )
+        ShardServer.options(  # type: ignore[attr-defined]
+            name=f"Shard{number}", logging_config=quiet
+        ).bind(str(gallery.path), number)
         for number in range(gallery.policy.shards)
     ]
     autoscaling = {
@@ -87,7 +87,7 @@ def build(arguments: Arguments) -> serve.Application:
         "max_replicas": arguments.max_replicas,
         "target_ongoing_requests": 4,
     }
-    api = Api.options(autoscaling_config=autoscaling, logging_config=quiet)
+    api = Api.options(autoscaling_config=autoscaling, logging_config=quiet)  # type: ignore[attr-defined]
     return api.bind(str(gallery.path), *shards)
 
 

@@ -70,7 +70,7 @@ def _run_on_cluster(plan: Plan, run: RunFolder, on_progress: OnProgress) -> None
             name="checkpoints",
             storage_path=str(run.path),
             checkpoint_config=CheckpointConfig(num_to_keep=2),
-            failure_config=FailureConfig(plan.config.max_failures, controller_failure_limit=3),
+            failure_config=FailureConfig(plan.config.max_failures, controller_failure_limit=3),  # type: ignore[call-arg]
         ),
     )
     outcome = _in_background(trainer.fit)

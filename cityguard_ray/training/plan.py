@@ -91,7 +91,12 @@ def plan_for(
     if start_from:
         _inherit(network, start_from.network)
     return Plan(
-        config, train, held_out, card, network.state_dict(), start_from and start_from.fingerprint
+        config,
+        train,
+        held_out,
+        card,
+        network.state_dict(),
+        start_from.fingerprint if start_from else None,
     )
 
 

@@ -129,6 +129,7 @@ def identity_loss(mixing: Tensor, halves: Tensor, config: PrivateConfig) -> Tens
 def account(config: PrivateConfig) -> TrainingPrivacy:
     from opacus.accountants.utils import get_noise_multiplier
 
+    assert config.epsilon is not None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About the RDP bound that only sizes the PRV grid.
         try:
@@ -137,7 +138,7 @@ def account(config: PrivateConfig) -> TrainingPrivacy:
                 target_delta=config.delta,
                 sample_rate=config.sample_rate,
                 steps=config.steps,
-                accountant="rdp" if (config.epsilon or 0) > 30 else "prv",
+                accountant="rdp" if config.epsilon > 30 else "prv",  # The PRV grid grows with ε.
             )
         except ValueError:
             raise InputError("private.epsilon is too small to calibrate. Raise it.") from None
