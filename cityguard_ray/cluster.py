@@ -19,6 +19,7 @@ from cityguard_ray.errors import InputError
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _OBJECT_STORE_BYTES = 1 << 30
+_MIN_LOGICAL_CPUS = 8  # With fewer, Ray warns about the number of its own helper processes.
 _MARKER = "CITYGUARD_CLUSTER"
 _TOKEN = secrets.token_hex(32)  # One for all of a process's clusters: Ray reads it only once.
 _PRIVATE = {
@@ -26,6 +27,7 @@ _PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise Ray reports that reporting is off.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Binds loopback, and asks no resolver for a route.
     "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _LEAN = {
@@ -66,6 +68,11 @@ def connect(address: str | None = None, cpus: int = 0) -> Iterator[None]:
     address = address or os.environ.get("RAY_ADDRESS")
     with _joined(address) if address and address != "local" else _private(cpus):
         yield
+
+
+def private_folder() -> Path | None:
+    """The temporary folder of the private cluster that this process runs, if it runs one."""
+    return Path(os.environ[_MARKER]) if _MARKER in os.environ else None
 
 
 def keep_replica_on_loopback() -> None:
@@ -120,7 +127,7 @@ def _private(cpus: int) -> Iterator[None]:
         with _environment({"HOME": str(folder)}), _signals_kept():
             ray.init(
                 "local",
-                num_cpus=max(cpus, cores()),
+                num_cpus=max(cpus, cores(), _MIN_LOGICAL_CPUS),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 log_to_driver=False,

@@ -1,13 +1,23 @@
 """The `cityguard` command."""
 
-import json
 import os
 import signal
 import sys
+from contextlib import nullcontext
 
 import typer
 
-from cityguard_ray.cli import data, demo, evaluation, gallery, keys, privacy, service, training
+from cityguard_ray.cli import (
+    data,
+    demo,
+    evaluation,
+    gallery,
+    keys,
+    output,
+    privacy,
+    service,
+    training,
+)
 from cityguard_ray.errors import CityGuardError
 
 app = typer.Typer(
@@ -44,9 +54,10 @@ def main() -> None:
 def run(arguments: list[str]) -> None:
     """Always ends in `SystemExit`."""
     try:
-        app(arguments, prog_name="cityguard")
+        with output.only_json() if "--json" in arguments else nullcontext():
+            app(arguments, prog_name="cityguard")
     except (CityGuardError, OSError) as error:
         if "--json" in arguments:
-            print(json.dumps({"error": str(error)}))
-        print(f"Error: {error}", file=sys.stderr)
+            output.print_json({"error": str(error)})
+        output.note(f"Error: {error}")
         sys.exit(error.exit_status if isinstance(error, CityGuardError) else 1)

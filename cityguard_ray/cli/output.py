@@ -4,18 +4,31 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
+from typing import Any, TextIO
 
 from cityguard_ray.progress import OnProgress, Progress
 
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "mAP": "mAP", "mINP": "mINP"}
 _SECONDS_BETWEEN_LINES = 20
 _SKIPS_SHOWN = 10
+_json_stream: ContextVar[TextIO | None] = ContextVar("json_stream", default=None)
+
+
+@contextmanager
+def only_json() -> Iterator[None]:
+    """Send whatever a library prints to standard error, and keep standard output for the JSON."""
+    token = _json_stream.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _json_stream.reset(token)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(result, default=str, allow_nan=False), flush=True)
+    print(json.dumps(result, default=str, allow_nan=False), file=_json_stream.get(), flush=True)
 
 
 def say(text: str) -> None:

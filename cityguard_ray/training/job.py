@@ -59,12 +59,14 @@ def _run_on_cluster(plan: Plan, run: RunFolder, on_progress: OnProgress) -> None
     from ray.train.torch import TorchTrainer
     from ray.util.queue import Queue
 
+    from cityguard_ray.training.rendezvous import torch_config
     from cityguard_ray.training.worker import work
 
     events = Queue(actor_options={"num_cpus": 0})
     trainer = TorchTrainer(
         work,
         train_loop_config={"plan": ray.put(plan), "events": events},
+        torch_config=torch_config(),
         scaling_config=_scaling(plan.config.workers),
         run_config=RunConfig(
             name="checkpoints",
