@@ -39,6 +39,7 @@ def main(data: Path, out: Path, overrides: list[str] | None = None) -> None:
     for name, change in PARTS.items():
         configs[name] = config = config.updated(change)
     configs["cpu recipe"] = short
+    configs["cpu recipe, margins off"] = short.updated({"loss.act.enabled": False})
 
     def rows() -> Iterator[list[str]]:
         scores = []

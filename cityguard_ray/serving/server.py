@@ -45,6 +45,8 @@ def running(
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         if APPLICATION in serve.status().applications:
             raise ConflictError("The cluster already serves a gallery. Stop that service first.")
+        if cluster.private_folder() and serve.status().proxies:
+            serve.shutdown()  # An earlier service's proxy, which listens on another port.
         serve.start(
             http_options={"host": host, "port": port},
             logging_config={"enable_access_log": False, "log_level": "WARNING"},
@@ -56,8 +58,10 @@ def running(
             serve.run(build(arguments), name=APPLICATION)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
-            others = set(serve.status().applications) - {APPLICATION}
-            serve.delete(APPLICATION) if others else serve.shutdown()
+            serve.delete(APPLICATION)
+            # Shutting Serve down prints an error of Ray's own, and a private cluster ends anyway.
+            if not (cluster.private_folder() or serve.status().applications):
+                serve.shutdown()
 
 
 def _free_port(host: str, port: int) -> int:
