@@ -58,7 +58,7 @@ def cmc(curves: Mapping[str, Sequence[float]]) -> Figure:
         xlim=(1, None),
         ylim=(None, 1.005),
     )
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower right")
     return figure
 
@@ -76,7 +76,7 @@ def training(epochs: Sequence[Mapping[str, Any]]) -> Figure:
         scores.plot([e["epoch"] for e in validated], values, ".-", label=label)
     losses.set(xlabel="epoch", ylabel="weighted loss", ylim=(0, None))
     scores.set(xlabel="epoch", ylabel="on held-out people")
-    scores.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    scores.yaxis.set_major_formatter(PercentFormatter(1))
     for axes in (losses, scores):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()
@@ -166,7 +166,7 @@ def privacy_curve(result: Mapping[str, Any]) -> Figure:
         axes.xaxis.set_major_formatter(ScalarFormatter())
         axes.minorticks_off()
     panels[0].set_ylabel("Rank-1")
-    panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     return figure
 
