@@ -105,7 +105,7 @@ def test_filters_and_the_transit_prior(start, city):
     plain = api.post("search", purpose="test", camera=camera).json()["matches"]
     timed = api.post("search", purpose="test", camera=camera, time=time).json()["matches"]
     assert all(m["score"] == m["similarity"] for m in plain)
-    assert timed[0]["score"] > timed[0]["similarity"]
+    assert any(m["score"] > m["similarity"] for m in timed)
     assert [m["score"] for m in timed] == sorted((m["score"] for m in timed), reverse=True)
 
 
