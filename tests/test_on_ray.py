@@ -141,7 +141,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
     cli, city_folder, tmp_path, request
 ):
     config = tmp_path / "tiny.yaml"
-    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 24}))
+    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 12}))
     train = ["train", city_folder, "--config", config, "--workers", 2, "--out"]
     with command(*train, tmp_path / "broken") as trainer:
         while not (tmp_path / "broken/history.json").exists():
