@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-system lint install
 
 demo: install
 	$(BIN)/cityguard demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not system"
+
+test-system: install
+	$(BIN)/pytest -m system
 
 lint: install
 	$(BIN)/ruff check .

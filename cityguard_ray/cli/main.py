@@ -11,7 +11,10 @@ from cityguard_ray.cli import (
     data,
     demo,
     evaluation,
+    export,
+    federation,
     gallery,
+    jobs,
     keys,
     output,
     privacy,
@@ -38,6 +41,8 @@ for command in (
     service.search,
 ):
     app.command()(command)
+for module in (federation, jobs, export):
+    app.add_typer(module.app)
 app.add_typer(data.app, name="data")
 app.add_typer(gallery.app, name="gallery")
 app.add_typer(keys.app, name="keys")

@@ -1,0 +1,5 @@
+"""`cityguard export`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`cityguard federate`."""
+
+import typer
+
+app = typer.Typer()

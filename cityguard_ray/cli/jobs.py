@@ -1,0 +1,5 @@
+"""`cityguard sweep` and `cityguard submit`."""
+
+import typer
+
+app = typer.Typer()
