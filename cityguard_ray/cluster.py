@@ -5,23 +5,26 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import joblib
 import psutil
 
+from cityguard_ray import storage
 from cityguard_ray.errors import InputError
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _OBJECT_STORE_BYTES = 1 << 30
 _MIN_LOGICAL_CPUS = 8  # With fewer, Ray warns about the number of its own helper processes.
 _MARKER = "CITYGUARD_CLUSTER"
-_TOKEN = secrets.token_hex(32)  # One for all of a process's clusters: Ray reads it only once.
+_TOKEN = secrets.token_hex(32)
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise Ray reports that reporting is off.
@@ -54,6 +57,21 @@ def cores() -> int:
     return joblib.cpu_count()
 
 
+def logical_cpus() -> int:
+    """The least that a private cluster declares."""
+    return max(cores(), _MIN_LOGICAL_CPUS)
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def address_to_join(address: str | None) -> str | None:
+    """None stands for a private cluster."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    return address if address and address != "local" else None
+
+
 @contextmanager
 def connect(address: str | None = None, cpus: int = 0) -> Iterator[None]:
     """Join the cluster at `address` or `RAY_ADDRESS`, or else run a private one on this machine.
@@ -62,11 +80,11 @@ def connect(address: str | None = None, cpus: int = 0) -> Iterator[None]:
     connection, and is gone when the block ends. It declares at least `cpus` logical CPUs.
     A connection that is already open is used as it is.
     """
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if is_connected():
         yield
         return
-    address = address or os.environ.get("RAY_ADDRESS")
-    with _joined(address) if address and address != "local" else _private(cpus):
+    address = address_to_join(address)
+    with _joined(address) if address else private(cpus):
         yield
 
 
@@ -90,25 +108,11 @@ def keep_replica_on_loopback() -> None:
 
 
 @contextmanager
-def _joined(address: str) -> Iterator[None]:
-    import ray
+def private_environment() -> Iterator[Path]:
+    """The settings under which Ray stays on this machine, and a temporary folder for it.
 
-    try:
-        with _signals_kept():
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise InputError(
-            f"Cannot join the Ray cluster at {address}: {error} Check the address and the token, "
-            "or leave the address out to run on this machine."
-        ) from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
-
-
-@contextmanager
-def _private(cpus: int) -> Iterator[None]:
+    Start Ray's daemons inside, within `starting_daemons`. They are ended when the block ends.
+    """
     with ExitStack() as stack:
         # Socket paths have at most 107 bytes, of which Ray takes about 70.
         short = len(tempfile.gettempdir()) < 20
@@ -117,26 +121,93 @@ def _private(cpus: int) -> Iterator[None]:
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
         # Ray asks three clouds' metadata services where it runs, unless this file is in its home.
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
+        own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN, "RAY_TMPDIR": str(folder)}
         tuning = {name: os.environ.get(name, value) for name, value in _LEAN.items()}
-        stack.enter_context(_environment(_PRIVATE | tuning | token | {_MARKER: str(folder)}))
+        stack.enter_context(environment(_PRIVATE | tuning | own | {_MARKER: str(folder)}))
+        from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader
+
+        # Ray reads both only once, which may have been before now.
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(
+            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
+        )
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        stack.callback(_stop, str(folder))
+        yield folder
+
+
+@contextmanager
+def starting_daemons(folder: Path) -> Iterator[None]:
+    with environment({"HOME": str(folder)}), _signals_kept():
+        yield
+
+
+@contextmanager
+def private(cpus: int = 0, jobs_api: bool = False) -> Iterator[str | None]:
+    """Run a private cluster, and yield the URL of its Jobs API if it has one."""
+    home = str(Path.home())
+    with private_environment() as folder:
         import ray
 
-        stack.callback(_stop, str(folder))
-        home = str(Path.home())
-        with _environment({"HOME": str(folder)}), _signals_kept():
-            ray.init(
+        with starting_daemons(folder):
+            context = ray.init(
                 "local",
-                num_cpus=max(cpus, cores(), _MIN_LOGICAL_CPUS),
+                num_cpus=max(cpus, logical_cpus()),
                 object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=False,
+                include_dashboard=jobs_api,
+                dashboard_port=0,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": {"HOME": home}},
                 _node_ip_address="127.0.0.1",
                 _temp_dir=str(folder),
             )
+        yield f"http://{context.dashboard_url}" if jobs_api else None
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        if address.startswith(("http://", "https://")):
+            raise ValueError("that is a Jobs API, which takes `cityguard submit`.")
+        if address != "auto":  # Ray itself would keep trying for minutes.
+            target = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((target.hostname, target.port or 6379), 10).close()
+        with _signals_kept():
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}: {str(error).rstrip('.')}. Check the "
+            "address and the token, or leave the address out to run on this machine."
+        ) from None
+    try:
         yield
+    finally:
+        if storage.in_use():
+            _remove_copies()
+        ray.shutdown()
+
+
+def _remove_copies() -> None:
+    """Workers on other nodes made their own copies of URIs, which may hold pictures of people."""
+    import ray
+
+    here, copies = ray.get_runtime_context().get_node_id(), storage.COPIES.resolve()
+    remove = ray.remote(num_cpus=0)(_remove_unless_shared)
+    others = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["NodeID"] != here]
+    tasks = [
+        remove.options(label_selector={"ray.io/node-id": node}).remote(copies, socket.gethostname())
+        for node in others
+    ]
+    ray.wait(tasks, num_returns=len(tasks), timeout=60)
+
+
+def _remove_unless_shared(copies: Path, driver_host: str) -> None:
+    if socket.gethostname() != driver_host:  # The driver still needs its own.
+        shutil.rmtree(copies, ignore_errors=True)
 
 
 def _stop(marker: str) -> None:
@@ -172,7 +243,7 @@ def _signals_kept(ignore: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

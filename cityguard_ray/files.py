@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cityguard_ray import storage
 from cityguard_ray.errors import ConflictError, InputError
 
 
@@ -73,7 +74,7 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` only on success."""
     path = path.absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    scratch = path.with_name(f"{storage.PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
         yield scratch
         # Two levels reach a gallery's model, and spare a synthetic city's thousands of images.
@@ -82,6 +83,7 @@ def atomic(path: Path) -> Iterator[Path]:
                 with written.open("rb") as stream:
                     os.fsync(stream.fileno())
         scratch.replace(path)
+        storage.publish(path)
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)

@@ -1,18 +1,63 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+from cityguard_ray import storage
+from cityguard_ray.errors import InputError
+
+CHECK_ONLY = object()  # As a context's `obj`: parse the command line, but fetch nothing.
+
+
+def _taking_uris(**how: bool) -> dict[str, Any]:
+    """Keywords for a path parameter. The command gets a URI as the path of its local copy."""
+
+    def fetched(context: Context, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [fetched(context, each) for each in value]
+        return value if value is None or context.obj is CHECK_ONLY else storage.fetch(value, **how)
+
+    return {"parser": path, "callback": fetched}
+
+
+def path(text: str) -> str:
+    """`Path` would take the second slash out of a URI. The help shows this function's name."""
+    return str(text)
+
+
+def _local(text: str) -> Path:
+    if storage.is_uri(text):
+        raise InputError(f"A gallery is a folder on a disk, and cannot be {text}. Give a path.")
+    return Path(text)
+
+
+READS, READS_DATA, WRITES = _taking_uris(), _taking_uris(data=True), _taking_uris(writable=True)
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
-Data = Annotated[Path, Argument(help="A folder of crops, or a manifest.", metavar="DATA")]
-GalleryPath = Annotated[Path, Argument(help="The gallery's folder.", metavar="GALLERY")]
-ModelPath = Annotated[Path, Option("--model", help="A model folder, or the run that holds one.")]
-Cameras = Annotated[Path | None, Option(help="The camera map, if not cameras.csv beside the data.")]
+Data = Annotated[
+    Path, Argument(help="A folder of crops, or a manifest.", metavar="DATA", **READS_DATA)
+]
+DataSets = Annotated[
+    list[Path], Argument(help="One or more data sets.", metavar="DATA...", **READS_DATA)
+]
+Out = Annotated[Path, Option(help="A new folder.", **WRITES)]
+StartFrom = Annotated[Path | None, Option("--from", help="A model to adapt.", **READS)]
+GalleryPath = Annotated[
+    Path, Argument(help="The gallery's folder.", metavar="GALLERY", parser=path, callback=_local)
+]
+ModelPath = Annotated[
+    Path, Option("--model", help="A model folder, or the run that holds one.", **READS)
+]
+Cameras = Annotated[
+    Path | None, Option(help="The camera map, if not cameras.csv beside the data.", **READS)
+]
 Recipe = Annotated[str | None, Option(help="demo, cpu, paper, private, … (default: cpu).")]
-Config = Annotated[Path | None, Option(help="A YAML file of settings, applied over the recipe.")]
+Config = Annotated[
+    Path | None, Option(help="A YAML file of settings, applied over the recipe.", **READS)
+]
 Overrides = Annotated[
     list[str] | None, Option("--set", help="One setting, as a.b=value. Repeatable.")
 ]

@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from typing import Any, TextIO
 
+from cityguard_ray import storage
 from cityguard_ray.progress import OnProgress, Progress
 
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "mAP": "mAP", "mINP": "mINP"}
@@ -28,7 +29,8 @@ def only_json() -> Iterator[None]:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(result, default=str, allow_nan=False), file=_json_stream.get(), flush=True)
+    text = json.dumps(result, default=str, allow_nan=False)
+    print(storage.named(text), file=_json_stream.get(), flush=True)
 
 
 def say(text: str) -> None:
@@ -112,4 +114,5 @@ class _Lines:
 
 def _printable(text: str) -> str:
     """A track name must not be able to steer a terminal."""
+    text = storage.named(text)
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -4,21 +4,32 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import Address, Cameras, Config, Json, Overrides, Recipe, Seed
+from cityguard_ray.cli.options import (
+    WRITES,
+    Address,
+    Cameras,
+    Config,
+    DataSets,
+    Json,
+    Overrides,
+    Recipe,
+    Seed,
+    StartFrom,
+)
 
 
 def train(
-    data: Annotated[list[Path], Argument(help="One or more data sets.", metavar="DATA...")],
-    out: Annotated[Path, Option(help="The run's folder. The model goes to OUT/model.")],
+    data: DataSets,
+    out: Annotated[Path, Option(help="The run's folder. The model goes to OUT/model.", **WRITES)],
     recipe: Recipe = None,
     config: Config = None,
     overrides: Overrides = None,
     workers: Annotated[int | None, Option(help="Data-parallel workers, one per GPU.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue from the last epoch.")] = False,
-    start_from: Annotated[Path | None, Option("--from", help="A model to adapt.")] = None,
+    start_from: StartFrom = None,
     cameras: Cameras = None,
     seed: Seed = None,
     address: Address = None,

@@ -76,7 +76,7 @@ def calibrate(
     }
     model = replace(encoder.model, heads=heads)
     held = encoder.from_raw(*raw_features(encoder, held_out), tracks=False)
-    fitted = {"transit": TransitPrior.fit(train), "scores": _score_histograms(model, held)}
+    fitted = {"transit": TransitPrior.fit(train), "scores": score_histograms(model, held)}
     return replace(model, card=model.card.model_copy(update=fitted))
 
 
@@ -92,7 +92,7 @@ def _centres(
     return centres
 
 
-def _score_histograms(model: Model, held: Embeddings) -> dict[int, ScoreHistogram]:
+def score_histograms(model: Model, held: Embeddings) -> dict[int, ScoreHistogram]:
     histograms = {}
     for dim in model.dims if len(held.manifest) else ():
         projected = replace(held, vectors=model.project(held.vectors, dim))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from cityguard_ray.capacity import Device
 from cityguard_ray.data.augment import AugmentConfig
 from cityguard_ray.data.sampler import SamplerConfig
 from cityguard_ray.errors import InputError
@@ -35,27 +36,33 @@ class TrainConfig(Settings):
     fold: int = Field(1, ge=1, le=10, description="For data sets with ten train/test splits")
     seed: int = Field(0, ge=0, lt=2**31)
     workers: int = Field(1, ge=1)
+    device: Device = Field("auto", description="auto takes GPUs if the cluster can have any")
     precision: Precision = "auto"
     cache_mb: int = Field(2048, ge=0, description="Of decoded images, per worker")
     max_failures: int = Field(2, ge=0, description="Lost workers to recover from")
 
 
-def recipe_names() -> list[str]:
-    return sorted(path.stem for path in RECIPES.glob("*.yaml"))
+def recipe_names(folder: Path = RECIPES) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.yaml"))
 
 
 def load_config(
     recipe: str | None = None, file: Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> TrainConfig:
-    """A recipe, then a file, then overrides. A file may name its own base with `recipe: NAME`."""
+    """A recipe, then a file, then overrides."""
+    return TrainConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})
+
+
+def recipe_layers(folder: Path, recipe: str | None, file: Path | None) -> list[dict[str, Any]]:
+    """One of the folder's recipes, then a file. Either may name its base with `recipe: NAME`."""
     layer = read_yaml(file) if file else {}
     layer["recipe"] = recipe or layer.get("recipe", "cpu")
-    return TrainConfig.from_layers(*_layers(layer), overrides or {})
+    return _layers(folder, layer)
 
 
-def _layers(layer: dict[str, Any]) -> list[dict[str, Any]]:
+def _layers(folder: Path, layer: dict[str, Any]) -> list[dict[str, Any]]:
     if (base := layer.pop("recipe", None)) is None:
         return [layer]
-    if base not in recipe_names():
-        raise InputError(f"Unknown recipe {base!r}. Choose one of {', '.join(recipe_names())}.")
-    return [*_layers(read_yaml(RECIPES / f"{base}.yaml")), layer]
+    if base not in (names := recipe_names(folder)):
+        raise InputError(f"Unknown recipe {base!r}. Choose one of {', '.join(names)}.")
+    return [*_layers(folder, read_yaml(folder / f"{base}.yaml")), layer]

@@ -38,6 +38,8 @@ def fit(
     `on_epoch` receives the state from which `resume_from` continues.
     """
     config = plan.config
+    for location in plan.data:
+        location.fetch()
     model = Model(plan.network(), plan.card)
     if config.private.epsilon is not None:
         encoder = Encoder(model, device)

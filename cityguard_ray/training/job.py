@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cityguard_ray import cluster
+from cityguard_ray import capacity, cluster, storage
 from cityguard_ray.data.manifest import Skipped
-from cityguard_ray.errors import CityGuardError, InputError
+from cityguard_ray.errors import CityGuardError
 from cityguard_ray.files import atomic
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan, make_plan
 from cityguard_ray.training.run_folder import RunFolder
+
+_PLACEMENT_TRIES = 30  # Of a minute each: a cloud takes many to deliver a GPU node.
 
 
 @dataclass(frozen=True)
@@ -30,32 +32,41 @@ class TrainResult:
 
 def train(
     data: Sequence[Path | str],
-    out: Path,
+    out: Path | str,
     config: TrainConfig,
     *,
-    cameras: Path | None = None,
-    start_from: Path | None = None,
+    cameras: Path | str | None = None,
+    start_from: Path | str | None = None,
     resume: bool = False,
     address: str | None = None,
     on_progress: OnProgress = silent,
 ) -> TrainResult:
     """Train on one or more data sets, and write the model folder to `out/model`."""
     started = time.monotonic()
-    run = RunFolder(out.expanduser().absolute())
+    run = RunFolder(storage.locate(out, writable=True).fetch())
     run.require_usable(resume)
-    parent = load_model(start_from) if start_from else None
-    plan = make_plan(data, config, cameras=cameras, start_from=parent, on_progress=on_progress)
-    with run.claim(plan, data):
-        if not run.model.exists():
-            with cluster.connect(address, cpus=config.workers):
-                _run_on_cluster(plan, run, on_progress)
+    with capacity.survey(address) as nodes:
+        resources = capacity.worker_resources(nodes, config.workers, config.device)
+        parent = load_model(storage.fetch(start_from)) if start_from else None
+        plan = make_plan(data, config, cameras=cameras, start_from=parent, on_progress=on_progress)
+        with run.claim(plan, [location.path for location in plan.data]):
+            if not run.finished:
+                with cluster.connect(address):
+                    run_on_cluster(plan, run, resources, on_progress)
     seconds = time.monotonic() - started
     return TrainResult(run.model, seconds, run.history()["epochs"], plan.train.skipped)
 
 
-def _run_on_cluster(plan: Plan, run: RunFolder, on_progress: OnProgress) -> None:
+def run_on_cluster(
+    plan: Plan,
+    run: RunFolder,
+    resources: capacity.Resources,
+    on_progress: OnProgress = silent,
+    on_history: Callable[[list[dict[str, Any]]], None] | None = None,
+) -> None:
+    """Train from the run's last checkpoint, on workers that each get `resources`."""
     import ray
-    from ray.train import CheckpointConfig, FailureConfig, RunConfig
+    from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
     from ray.util.queue import Queue
 
@@ -63,16 +74,23 @@ def _run_on_cluster(plan: Plan, run: RunFolder, on_progress: OnProgress) -> None
     from cityguard_ray.training.worker import work
 
     events = Queue(actor_options={"num_cpus": 0})
+    filesystem, folder = storage.locate(run.path).filesystem()
+    tries = 3 if cluster.private_folder() else _PLACEMENT_TRIES
     trainer = TorchTrainer(
         work,
         train_loop_config={"plan": ray.put(plan), "events": events},
         torch_config=torch_config(),
-        scaling_config=_scaling(plan.config.workers),
+        scaling_config=ScalingConfig(
+            num_workers=plan.config.workers,
+            use_gpu="GPU" in resources,
+            resources_per_worker=dict(resources),
+        ),
         run_config=RunConfig(
-            name="checkpoints",
-            storage_path=str(run.path),
+            name=storage.CHECKPOINTS,
+            storage_path=folder,
+            storage_filesystem=filesystem,
             checkpoint_config=CheckpointConfig(num_to_keep=2),
-            failure_config=FailureConfig(plan.config.max_failures, controller_failure_limit=3),  # type: ignore[call-arg]
+            failure_config=FailureConfig(plan.config.max_failures, controller_failure_limit=tries),  # type: ignore[call-arg]
         ),
     )
     outcome = _in_background(trainer.fit)
@@ -88,26 +106,15 @@ def _run_on_cluster(plan: Plan, run: RunFolder, on_progress: OnProgress) -> None
                     raise event
                 case dict():
                     run.save_history(**event)
+                    if on_history:
+                        on_history(event["epochs"])
         time.sleep(0 if finished else 1)
     if error := outcome.exception():
         raise CityGuardError(f"Training failed; --resume continues from its last epoch. {error}")
+    storage.remove(run.model)  # An upload may have been cut short.
     with outcome.result().checkpoint.as_directory() as folder, atomic(run.model) as scratch:
         shutil.copytree(Path(folder, "model"), scratch)
     events.shutdown()
-
-
-def _scaling(workers: int) -> Any:
-    """One GPU each where the cluster has GPUs; otherwise equal shares of its CPUs."""
-    import ray
-    from ray.train import ScalingConfig
-
-    gpus = int(ray.cluster_resources().get("GPU", 0))
-    if 0 < gpus < workers:
-        raise InputError(f"{workers} workers need a GPU each; the cluster has {gpus}. Use fewer.")
-    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    fitting = (n for n in range(max(nodes), 0, -1) if sum(cpus // n for cpus in nodes) >= workers)
-    share = 1 if gpus else next(fitting, 1)
-    return ScalingConfig(num_workers=workers, use_gpu=gpus > 0, resources_per_worker={"CPU": share})
 
 
 def _in_background(function: Callable[[], Any]) -> Future[Any]:

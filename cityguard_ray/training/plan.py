@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
+from cityguard_ray import storage
 from cityguard_ray.data.load import combine, load_data
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import drop_unreadable
@@ -35,11 +36,30 @@ class Plan:
     card: ModelCard
     weights: dict[str, torch.Tensor]
     parent: str | None = None  # The fingerprint of the model that is adapted.
+    data: tuple[storage.Location, ...] = ()  # For a worker on another node to fetch.
 
     def network(self) -> ReidNetwork:
         network = ReidNetwork(self.card.model, self.card.cameras, self.card.camera_map)
         network.load_state_dict(self.weights)
         return network
+
+    def variant(self, config: TrainConfig) -> "Plan":
+        """Other settings on the same people. Only another backbone needs another download."""
+        _check(self.train, config, adapting=self.parent is not None)
+        if self.parent:
+            return replace(self, config=config)
+        own, theirs = self.config.model, config.model
+        same = own.backbone.pretrained and (own.backbone, own.size) == (
+            theirs.backbone,
+            theirs.size,
+        )
+        card = _card(self.train, config, self.card.sources)
+        weights = _first_network(
+            card, config, download=theirs.backbone.pretrained and not same
+        ).state_dict()
+        if same:
+            weights |= {n: t for n, t in self.weights.items() if n.startswith("backbone.")}
+        return replace(self, config=config, card=card, weights=weights)
 
     def data_digest(self) -> str:
         rows = [
@@ -55,15 +75,18 @@ def make_plan(
     data: Sequence[Path | str],
     config: TrainConfig,
     *,
-    cameras: Path | None = None,
+    cameras: Path | str | None = None,
     start_from: Model | None = None,
     on_progress: OnProgress = silent,
 ) -> Plan:
     if start_from:
         config = config.model_copy(update={"model": start_from.card.model})
-    sets = [_training_rows(path, cameras, config.fold) for path in data]
+    paths = [storage.fetch(name, data=True) for name in data]
+    camera_map = storage.fetch(cameras) if cameras else None
+    sets = [training_rows(path, camera_map, config.fold) for path in paths]
     sources = [Source(name=s.root.name, layout=s.layout, fold=config.fold) for s in sets]
-    return plan_for(drop_unreadable(combine(sets), on_progress), config, sources, start_from)
+    plan = plan_for(drop_unreadable(combine(sets), on_progress), config, sources, start_from)
+    return replace(plan, data=tuple(map(storage.locate, paths)))
 
 
 def plan_for(
@@ -72,22 +95,11 @@ def plan_for(
     sources: Sequence[Source] = (),
     start_from: Model | None = None,
 ) -> Plan:
-    private = config.private.epsilon is not None
-    if private:
-        check_private(config.model, config.private, adapting=start_from is not None)
-    share = 0 if private else config.validation
+    share = config.validation if config.private.epsilon is None else 0
     train, held_out = hold_out(manifest, share, keep=2 * config.workers)
-    IdentitySampler(train, config.sampler, config.seed, workers=config.workers)
-    _check_parts(config)
-    # Which cameras saw anybody depends on the data, so a private model does not list them.
-    cameras = () if private else tuple(manifest.distinct("camera"))
-    card = ModelCard(
-        model=config.model, cameras=cameras, camera_map=manifest.camera_map, sources=tuple(sources)
-    )
-    torch.manual_seed(config.seed)
-    download = config.model.backbone.pretrained and start_from is None
-    network = ReidNetwork(config.model, cameras, card.camera_map, download=download)
-    freeze(network, config.optimizer.freeze)
+    _check(train, config, adapting=start_from is not None)
+    card = _card(manifest, config, sources)
+    network = _first_network(card, config, config.model.backbone.pretrained and not start_from)
     if start_from:
         _inherit(network, start_from.network)
     return Plan(
@@ -100,7 +112,7 @@ def plan_for(
     )
 
 
-def _training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifest:
+def training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifest:
     manifest = load_data(data, cameras, fold).split("train")
     identities = manifest.text("identity")
     manifest = manifest.without(
@@ -115,11 +127,33 @@ def _training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifes
     return manifest
 
 
-def _check_parts(config: TrainConfig) -> None:
+def check_parts(config: TrainConfig) -> None:
     if config.model.neck == "channel-mix" and config.model.dim:
         raise InputError("The channel-mix neck takes no projection. Set model.dim=null.")
     if config.model.temporal.enabled and config.sampler.clip < 2 and config.epochs:
         raise InputError("The temporal graph learns from clips. Set sampler.clip to 2 or more.")
+
+
+def _check(train: Manifest, config: TrainConfig, adapting: bool) -> None:
+    if config.private.epsilon is not None:
+        check_private(config.model, config.private, adapting)
+    IdentitySampler(train, config.sampler, config.seed, workers=config.workers)
+    check_parts(config)
+
+
+def _card(manifest: Manifest, config: TrainConfig, sources: Sequence[Source]) -> ModelCard:
+    # Which cameras saw anybody depends on the data, so a private model does not list them.
+    cameras = tuple(manifest.distinct("camera")) if config.private.epsilon is None else ()
+    return ModelCard(
+        model=config.model, cameras=cameras, camera_map=manifest.camera_map, sources=tuple(sources)
+    )
+
+
+def _first_network(card: ModelCard, config: TrainConfig, download: bool) -> ReidNetwork:
+    torch.manual_seed(config.seed)
+    network = ReidNetwork(card.model, card.cameras, card.camera_map, download=download)
+    freeze(network, config.optimizer.freeze)
+    return network
 
 
 def _inherit(network: ReidNetwork, parent: ReidNetwork) -> None:

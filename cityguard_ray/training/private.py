@@ -40,7 +40,9 @@ class PrivateConfig(Settings):
     steps: int = Field(40, ge=2, le=100_000)
     sample_rate: float = Field(0.25, gt=0, le=1, description="Of identities, per step")
     clip: float = Field(0.02, gt=0, description="Bound on one identity's gradient")
-    lr: float = Field(0.5, ge=0, description="Step length, in units of the clipping bound")
+    lr: float = Field(
+        0.5, ge=0, description="A step's length if all clipped gradients agree, whatever clip is"
+    )
     margin: float = Field(0.3, ge=0)
     scale: float = Field(4.0, gt=0)
 

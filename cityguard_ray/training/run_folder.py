@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from cityguard_ray import storage
 from cityguard_ray.errors import ConflictError, InputError, some_of
 from cityguard_ray.files import read_text, read_versioned, require_free, write_json
-from cityguard_ray.settings import flatten
+from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from cityguard_ray.evaluation.report.page import Subject
 
 FORMAT_VERSION = 1
-_MAY_CHANGE = ("cache_mb", "max_failures", "precision", "validate_every")
+_MAY_CHANGE = ("cache_mb", "device", "max_failures", "precision", "validate_every")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class RunFolder:
     @property
     def started(self) -> bool:
         return (self.path / "run.json").is_file()
+
+    @property
+    def finished(self) -> bool:
+        return (self.model / "model.json").is_file()
 
     def description(self) -> dict[str, Any]:
         return read_versioned(self.path / "run.json", "run", FORMAT_VERSION)
@@ -51,53 +56,75 @@ class RunFolder:
         """What a report needs, of a run or of a bare model folder."""
         from cityguard_ray.evaluation.report.page import Subject
 
-        if self.started and not self.model.exists():
+        if self.started and not self.finished:
             raise InputError(f"{self.path} has no model yet. Finish it with `train --resume`.")
         if not (data or self.started):
             raise InputError(f"{self.path} is not a run. For a model folder, give --data.")
-        data = data or Path(self.description()["data"][0])
-        return Subject(str(self.path), self.path, data, **self.history())
+        data = data or storage.fetch(self.description()["data"][0], data=True)
+        return Subject(storage.named(str(self.path)), self.path, data, **self.history())
 
     def require_usable(self, resume: bool) -> None:
-        if not (resume and self.started):
-            remedy = "Pass --resume to continue it, or choose" if self.started else "Choose"
-            require_free(self.path, f"{remedy} another --out.")
+        require_new_or_resumed(self.path, self.started, resume)
 
     @contextmanager
     def claim(self, plan: Plan, data: Sequence[Path | str]) -> Iterator[None]:
         """Describe a new run, or check that an old one is the same, and keep others out."""
         if self.started:
-            self._require_same(plan)
+            require_unchanged(self.path, changes_since(self.description(), plan))
         else:
-            description = {
-                "format_version": FORMAT_VERSION,
-                "data": [str(Path(path).resolve()) for path in data],
-                "data_digest": plan.data_digest(),
-                "parent": plan.parent,
-                "config": plan.config.model_dump(mode="json"),
-            }
+            description = {"format_version": FORMAT_VERSION, **describe(plan, data)}
             write_json(self.path / "run.json", description)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise ConflictError(f"Another process is training {self.path}. Wait for it.") from None
-        with lock:
+        with locked(self.path):
             yield
 
-    def _require_same(self, plan: Plan) -> None:
-        before, now = (
-            dict(flatten(config.model_dump())) for config in (self.config(), plan.config)
+
+def describe(plan: Plan, data: Sequence[Path | str]) -> dict[str, Any]:
+    return {
+        "data": [storage.locate(Path(path).resolve()).name for path in data],
+        "data_digest": plan.data_digest(),
+        "parent": plan.parent,
+        "config": plan.config.model_dump(mode="json"),
+    }
+
+
+def changed_settings(before: Settings, now: Settings) -> list[str]:
+    """Those that bear on the result."""
+    old, new = (dict(flatten(config.model_dump())) for config in (before, now))
+    return [name for name in new if new[name] != old[name] and name not in _MAY_CHANGE]
+
+
+def changes_since(description: dict[str, Any], plan: Plan) -> list[str]:
+    """What keeps the described work from being resumed under this plan."""
+    changed = changed_settings(TrainConfig.checked(**description["config"]), plan.config)
+    if plan.data_digest() != description["data_digest"]:
+        changed.append("the training data")
+    if plan.parent != description["parent"]:
+        changed.append("--from")
+    return changed
+
+
+def require_unchanged(folder: Path, changed: Sequence[str]) -> None:
+    if changed:
+        raise ConflictError(
+            f"{folder} cannot be resumed, since {some_of(changed)} changed. "
+            "Repeat the first command with --resume, or choose another --out."
         )
-        changed = [name for name in now if now[name] != before[name] and name not in _MAY_CHANGE]
-        if plan.data_digest() != self.description()["data_digest"]:
-            changed.append("the training data")
-        if plan.parent != self.description()["parent"]:
-            changed.append("--from")
-        if changed:
-            raise ConflictError(
-                f"{self.path} cannot be resumed, since {some_of(changed)} changed. "
-                "Repeat the first command with --resume, or choose another --out."
-            )
+
+
+def require_new_or_resumed(folder: Path, started: bool, resume: bool) -> None:
+    if not (resume and started):
+        remedy = "Pass --resume to continue it, or choose" if started else "Choose"
+        require_free(folder, f"{remedy} another --out.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise ConflictError(f"Another process is training {folder}. Wait for it.") from None
+    with lock:
+        yield
 
 
 def config_of_model(model: Path) -> TrainConfig:

@@ -136,9 +136,3 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(city_folder, 
         run.claim(changed, []),
     ):
         pass
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_mixed_precision_on_a_gpu_learns(city_folder):
-    fitted = fit(make_plan([city_folder], tiny_config({"epochs": 8})), torch.device("cuda"))
-    assert fitted.epochs[-1]["losses"]["identity"] < fitted.epochs[0]["losses"]["identity"]

@@ -1,0 +1,41 @@
+import json
+import time
+
+import pytest
+import yaml
+
+from cityguard_ray import capacity, cluster
+from cityguard_ray.model.folder import load_model
+from tests.builders import TINY
+from tests.test_on_ray import command
+
+pytestmark = pytest.mark.system
+
+
+def test_training_survives_the_loss_of_a_workers_node(nodes, city_folder, tmp_path):
+    doomed, _ = nodes.add(), nodes.add()
+    config, run = tmp_path / "tiny.yaml", tmp_path / "run"
+    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 15}))
+    flags = ["--config", config, "--workers", 2, "--address", nodes.address]
+    with command("train", city_folder, "--out", run, *flags) as trainer:
+        while not (run / "history.json").exists():
+            assert trainer.poll() is None
+            time.sleep(0.1)
+        assert any("RayTrainWorker" in " ".join(p.cmdline()) for p in nodes.processes(doomed))
+        nodes.kill(doomed)
+        before = json.loads((run / "history.json").read_text())["epochs"]
+        assert len(before) < 5
+        nodes.add()  # As an autoscaler would.
+        result = json.loads(trainer.communicate(timeout=500)[0])
+    assert [epoch["epoch"] for epoch in result["epochs"]] == [1, 2, 3, 4, 5, 6]
+    assert result["epochs"][0] == before[0]
+    load_model(run)
+
+
+def test_a_joined_cluster_reports_what_it_can_grow_to(nodes, monkeypatch):
+    kinds = {"head": {}, "gpu": {"resources": {"CPU": 4, "GPU": 1}, "max_workers": 3}}
+    config = {"max_workers": 9, "head_node_type": "head", "available_node_types": kinds}
+    (nodes.folder / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
+    monkeypatch.setattr(cluster, "private_folder", lambda: None)
+    with capacity.survey(nodes.address) as found:
+        assert found.room_for({"GPU": 1}) == 3

@@ -1,0 +1,103 @@
+"""A real S3-compatible server, SeaweedFS, on loopback."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from pyarrow import fs
+
+from cityguard_ray import cluster
+
+_PORTS = [
+    f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+]
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
+
+
+@contextmanager
+def bucket(folder):
+    """Yields an empty bucket's URI, with its endpoint and credentials in the environment."""
+    if not shutil.which("weed"):
+        if os.environ.get("CI"):
+            pytest.fail("CI must install seaweedfs")
+        pytest.skip("SeaweedFS's `weed` is not on the PATH; conda-forge has it as seaweedfs")
+    key, secret = "tests", secrets.token_hex(16)
+    identity = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}]}
+    (folder / "s3.json").write_text(
+        json.dumps({"identities": [identity | {"actions": ["Admin", "Read", "Write", "List"]}]})
+    )
+    ports = dict(zip(_PORTS, free_ports(len(_PORTS)), strict=True))
+    flags = ports | {
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "master.telemetry": "false",
+        "master.volumeSizeLimitMB": 256,
+        "volume.max": 32,
+        "volume.minFreeSpace": 0,
+        "filer.localSocket": folder / "filer.sock",
+        "s3": "true",
+        "s3.config": folder / "s3.json",
+        "s3.localSocket": folder / "s3.sock",
+        "s3.port.iceberg": 0,
+    }
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    # With a region and credentials given, the client has nothing to ask any other host.
+    environment = {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ENDPOINT_URL_S3": endpoint,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": key,
+        "AWS_SECRET_ACCESS_KEY": secret,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
+    with (
+        (folder / "weed.log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server,
+        cluster.environment(environment),
+    ):
+        try:
+            _create("bucket", endpoint, server)
+            yield "s3://bucket"
+        finally:
+            server.kill()
+
+
+def _create(name, endpoint, server):
+    store = fs.S3FileSystem(
+        endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True
+    )
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            store.create_dir(name)
+            with store.open_output_stream(f"{name}/ready") as stream:
+                return stream.write(b"ready")
+        except OSError:
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
+
+
+def upload(folder, uri):
+    fs.copy_files(str(folder), uri)
+    return uri
+
+
+def names_under(uri):
+    filesystem, path = fs.FileSystem.from_uri(uri)
+    found = filesystem.get_file_info(fs.FileSelector(path, recursive=True))
+    return {info.path.removeprefix(f"{path}/") for info in found if info.is_file}
