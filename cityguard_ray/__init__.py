@@ -16,8 +16,10 @@ _EXPORTS = {
     "load_config": "training.config",
     "load_data": "data.load",
     "load_model": "model.folder",
+    "load_space": "training.sweep.space",
     "open_encoder": "serving.provision",
     "running": "serving.server",
+    "sweep": "training.sweep.job",
     "train": "training.job",
 }
 __all__ = list(_EXPORTS)

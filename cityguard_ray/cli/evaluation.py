@@ -7,8 +7,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from cityguard_ray import storage
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import Cameras, Data, Json, ModelPath, Overwrite
+from cityguard_ray.cli.options import (
+    READS,
+    READS_DATA,
+    WRITES,
+    Cameras,
+    Data,
+    Json,
+    ModelPath,
+    Overwrite,
+)
 from cityguard_ray.cli.output import METRICS
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import require_output_file, write_json
@@ -25,7 +35,7 @@ Conditions = Annotated[
 def embed(
     data: Data,
     model: ModelPath,
-    out: Annotated[Path, Option(help="A Parquet file.")],
+    out: Annotated[Path, Option(help="A Parquet file.", **WRITES)],
     tracks: Tracks = False,
     zero_shot: ZeroShot = False,
     cameras: Cameras = None,
@@ -59,9 +69,13 @@ def embed(
 
 
 def evaluate(
-    data: Annotated[Path | None, Argument(help="A labelled data set.", metavar="[DATA]")] = None,
-    model: Annotated[Path | None, Option(help="A model folder.")] = None,
-    embeddings: Annotated[Path | None, Option(help="Score this Parquet file instead.")] = None,
+    data: Annotated[
+        Path | None, Argument(help="A labelled data set.", metavar="[DATA]", **READS_DATA)
+    ] = None,
+    model: Annotated[Path | None, Option(help="A model folder.", **READS)] = None,
+    embeddings: Annotated[
+        Path | None, Option(help="Score this Parquet file instead.", **READS)
+    ] = None,
     rerank: Annotated[bool, Option("--rerank", help="k-reciprocal re-ranking.")] = False,
     tracks: Tracks = False,
     transit: Annotated[bool, Option(help="Use the transit prior where there are times.")] = True,
@@ -70,7 +84,9 @@ def evaluate(
     conditions: Conditions = None,
     max_attacked: Annotated[int, Option(min=1, help="Queries to score for --under.")] = 1000,
     cameras: Cameras = None,
-    out: Annotated[Path | None, Option(help="Save the result as JSON, for `compare`.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Save the result as JSON, for `compare`.", **WRITES)
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -114,8 +130,12 @@ def evaluate(
 
 
 def compare(
-    results: Annotated[list[Path], Argument(help="Files from `evaluate --out`, one per seed.")],
-    against: Annotated[list[Path], Option(help="The baseline's file. Repeat for each seed.")],
+    results: Annotated[
+        list[Path], Argument(help="Files from `evaluate --out`, one per seed.", **READS)
+    ],
+    against: Annotated[
+        list[Path], Option(help="The baseline's file. Repeat for each seed.", **READS)
+    ],
     as_json: Json = False,
 ) -> None:
     """The paired difference between two models or settings, with its interval."""
@@ -142,9 +162,13 @@ def compare(
 
 
 def report(
-    runs: Annotated[list[Path], Argument(help="Runs or model folders.", metavar="RUN...")],
-    out: Annotated[Path, Option(help="An HTML file.")],
-    data: Annotated[Path | None, Option(help="Score on this, not on each run's own data.")] = None,
+    runs: Annotated[
+        list[Path], Argument(help="Runs, sweeps or model folders.", metavar="RUN...", **READS)
+    ],
+    out: Annotated[Path, Option(help="An HTML file.", **WRITES)],
+    data: Annotated[
+        Path | None, Option(help="Score on this, not on each run's own data.", **READS_DATA)
+    ] = None,
     tracks: Tracks = False,
     group_by: GroupBy = None,
     conditions: Conditions = None,
@@ -160,12 +184,16 @@ def report(
     from cityguard_ray.evaluation.assessment import Options
     from cityguard_ray.evaluation.report.page import write_report
     from cityguard_ray.training.run_folder import RunFolder
+    from cityguard_ray.training.sweep.folder import SweepFolder
+    from cityguard_ray.training.sweep.results import summarise
 
-    subjects = [RunFolder(path).subject(data) for path in runs]
+    sweeps = [folder for folder in map(SweepFolder, runs) if folder.started]
+    searches = {storage.named(str(folder.path)): summarise(folder.read()) for folder in sweeps}
+    subjects = [RunFolder(path).subject(data) for path in runs if SweepFolder(path) not in sweeps]
     groups = tuple(dict.fromkeys(["camera", *(group_by or ())]))
     options = Options(tracks=tracks, group_by=groups, conditions=tuple(conditions or ()))
     with output.progress() as on_progress:
-        write_report(subjects, out, options, cameras, show_people, on_progress)
+        write_report(subjects, out, options, cameras, show_people, on_progress, searches)
     output.finish({"report": out}, as_json, f"Wrote {out}.")
 
 

@@ -1,18 +1,19 @@
 """Gathering a report's contents, and writing its page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.evaluation.assessment import Options, assess_model, load_test_data
 from cityguard_ray.evaluation.diagnostics import mean_attention
-from cityguard_ray.evaluation.report import plots
+from cityguard_ray.evaluation.report import plots, sweeps
 from cityguard_ray.evaluation.report.examples import ranked_examples
 from cityguard_ray.files import atomic
 from cityguard_ray.model.card import ModelCard
@@ -41,7 +42,9 @@ def write_report(
     cameras: Path | None = None,
     show_people: bool = False,
     on_progress: OnProgress = silent,
+    searches: Mapping[str, sweeps.Summary] | None = None,
 ) -> None:
+    """`searches` holds the summaries of sweeps, by name."""
     sections = [
         _section(subject, options, cameras, show_people, on_progress) for subject in subjects
     ]
@@ -53,7 +56,13 @@ def write_report(
     )
     templates.filters["percent"] = "{:.1%}".format
     page = templates.get_template("report.html").render(
-        sections=sections, cmc=plots.data_url(plots.cmc(curves)), show_people=show_people
+        sections=sections,
+        cmc=curves and plots.data_url(plots.cmc(curves)),
+        show_people=show_people,
+        sweeps=[
+            {"name": name, **summary, "figures": _embedded(sweeps.figures(summary))}
+            for name, summary in (searches or {}).items()
+        ],
     )
     with atomic(out) as scratch:
         scratch.write_text(page, "utf-8")
@@ -132,14 +141,18 @@ def _section(
         "fingerprint": encoder.model.fingerprint,
         "summary": summary,
         "findings": findings(summary, card),
-        "figures": [
-            {"title": title, "url": plots.data_url(figure), "wide": figure.get_figwidth() > 5}
-            for title, figure in figures.items()
-        ],
+        "figures": _embedded(figures),
         "examples": ranked_examples(encoder, embeddings, summary["zero_shot"])
         if show_people
         else [],
     }
+
+
+def _embedded(figures: Mapping[str, Figure]) -> list[dict[str, Any]]:
+    return [
+        {"title": title, "url": plots.data_url(figure), "wide": figure.get_figwidth() > 5}
+        for title, figure in figures.items()
+    ]
 
 
 def _attention(encoder: Encoder, manifest: Manifest) -> dict[str, np.ndarray]:

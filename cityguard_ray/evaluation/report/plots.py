@@ -25,7 +25,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-_styled = matplotlib.rc_context(_STYLE)
+styled = matplotlib.rc_context(_STYLE)
 _MAX_LABELS = 30
 
 
@@ -35,21 +35,21 @@ def require_plot_file(path: Path, overwrite: bool) -> None:
     require_output_file(path, overwrite)
 
 
-@_styled
+@styled
 def save(figure: Figure, path: Path) -> None:
     with atomic(path) as scratch:
         figure.savefig(scratch, dpi=130)
 
 
-@_styled
+@styled
 def data_url(figure: Figure) -> str:
     figure.savefig(stream := io.BytesIO(), format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
 
 
-@_styled
+@styled
 def cmc(curves: Mapping[str, Sequence[float]]) -> Figure:
-    figure, (axes,) = _figure(1)
+    figure, (axes,) = new_figure(1)
     for name, curve in curves.items():
         axes.plot(range(1, len(curve) + 1), curve, label=f" {name}")
     axes.set(
@@ -63,9 +63,9 @@ def cmc(curves: Mapping[str, Sequence[float]]) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def training(epochs: Sequence[Mapping[str, Any]]) -> Figure:
-    figure, (losses, scores) = _figure(2)
+    figure, (losses, scores) = new_figure(2)
     for name in epochs[0]["losses"]:
         losses.plot(
             [e["epoch"] for e in epochs], [e["losses"][name] for e in epochs], ".-", label=name
@@ -83,9 +83,9 @@ def training(epochs: Sequence[Mapping[str, Any]]) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def camera_graph(camera_map: CameraMap) -> Figure:
-    figure, (axes,) = _figure(1)
+    figure, (axes,) = new_figure(1)
     names = sorted(camera_map.cameras)
     points = np.array([(camera_map.cameras[name].x, camera_map.cameras[name].y) for name in names])
     affinity = np.exp(camera_map.log_affinity(names, names))
@@ -104,9 +104,9 @@ def camera_graph(camera_map: CameraMap) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def attention(shares: Mapping[str, np.ndarray], tokens: Sequence[str]) -> Figure:
-    figure, (axes,) = _figure(1)
+    figure, (axes,) = new_figure(1)
     figure.colorbar(
         axes.imshow(np.stack(list(shares.values())), cmap="Blues", vmin=0, aspect="auto")
     )
@@ -117,9 +117,9 @@ def attention(shares: Mapping[str, np.ndarray], tokens: Sequence[str]) -> Figure
     return figure
 
 
-@_styled
+@styled
 def margins(values: Sequence[float]) -> Figure:
-    figure, (axes,) = _figure(1)
+    figure, (axes,) = new_figure(1)
     axes.hist(values, bins=30, range=(min(values), max(values) + 1e-4))
     axes.ticklabel_format(useOffset=False)
     axes.locator_params("x", nbins=5)
@@ -127,7 +127,7 @@ def margins(values: Sequence[float]) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def embedding_map(embeddings: Embeddings) -> Figure:
     """t-SNE of twenty people. Clusters should follow people, and not cameras."""
     identities = embeddings.manifest.text("identity")
@@ -138,7 +138,7 @@ def embedding_map(embeddings: Embeddings) -> Figure:
         perplexity=perplexity, metric="cosine", init="random", random_state=0, max_iter=500
     )
     points = layout.fit_transform(chosen.vectors)
-    figure, panels = _figure(2)
+    figure, panels = new_figure(2)
     for axes, column, colours in zip(panels, ("identity", "camera"), (20, 10), strict=True):
         codes = chosen.manifest.codes(column) % colours
         axes.scatter(*points.T, c=codes, cmap=f"tab{colours}", vmin=0, vmax=colours - 1, s=12)
@@ -146,9 +146,9 @@ def embedding_map(embeddings: Embeddings) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def privacy_curve(result: Mapping[str, Any]) -> Figure:
-    figure, panels = _figure(2, sharey=True)
+    figure, panels = new_figure(2, sharey=True)
     dims = sorted({point["dim"] for point in result["points"]})
     colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.95, len(dims)))
     for axes, mechanism in zip(panels, result["smallest"], strict=True):
@@ -171,6 +171,6 @@ def privacy_curve(result: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _figure(panels: int, **options: Any) -> tuple[Figure, Any]:
+def new_figure(panels: int, **options: Any) -> tuple[Figure, Any]:
     figure = Figure((4.6 * panels, 3.4), layout="constrained")
     return figure, figure.subplots(1, panels, squeeze=False, **options)[0]

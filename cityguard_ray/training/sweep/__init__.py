@@ -1,0 +1,1 @@
+"""Searching settings on held-out training people, with Ray Tune."""
