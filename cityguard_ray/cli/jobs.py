@@ -2,4 +2,9 @@
 
 import typer
 
+from cityguard_ray.cli.submit import submit
+from cityguard_ray.cli.sweep import sweep
+
 app = typer.Typer()
+app.command()(sweep)
+app.command()(submit)

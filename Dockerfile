@@ -1,0 +1,27 @@
+# One image for every node of cluster.yaml or kuberay.yaml. It has never been built.
+# PyTorch's wheel brings the CUDA libraries, so a GPU host needs only NVIDIA's driver and runtime.
+FROM python:3.11.13-slim-bookworm
+
+# `ray up` needs SSH and rsync, and KubeRay's probes need wget.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends openssh-client rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY cityguard_ray /src/cityguard_ray
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[postgres,transformers]' \
+    'boto3~=1.40' \
+    && rm -rf /src
+
+RUN useradd --create-home --uid 1000 ray
+USER ray
+WORKDIR /home/ray
+# Without this file Ray asks three clouds' metadata services where it runs.
+RUN echo '{}' > ray_bootstrap_config.yaml
+ENV RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL="" \
+    HF_HUB_DISABLE_TELEMETRY=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+CMD ["cityguard", "--help"]

@@ -1,0 +1,1 @@
+"""Commands that run on a cluster, through the Ray Jobs API."""

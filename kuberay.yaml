@@ -1,0 +1,64 @@
+# cluster.yaml's shape on Kubernetes, for KubeRay 1.6 or later: `kubectl apply -f kuberay.yaml`.
+# Never applied to a cluster. Replace CHANGE-ME; see docs/clusters.md.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: cityguard
+  namespace: default
+spec:
+  rayVersion: 2.61.0
+  authOptions: {mode: token} # KubeRay keeps the token in a Secret of the cluster's name.
+  enableInTreeAutoscaling: true
+  headGroupSpec:
+    serviceType: ClusterIP
+    rayStartParams: {num-cpus: "0"}
+    template:
+      spec:
+        containers:
+          - name: ray
+            image: &image CHANGE-ME/cityguard:0.1.0
+            resources:
+              limits: {cpu: "4", memory: 16Gi}
+  workerGroupSpecs:
+    - groupName: gpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 4
+      rayStartParams: {}
+      template:
+        spec:
+          containers:
+            - name: ray
+              image: *image
+              resources:
+                limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
+    - groupName: cpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 4
+      rayStartParams: {}
+      template:
+        spec:
+          containers:
+            - name: ray
+              image: *image
+              resources:
+                limits: {cpu: "14", memory: 48Gi}
+---
+# Only the cluster's own pods and KubeRay's operator may connect. `kubectl port-forward` still works.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: cityguard
+  namespace: default
+spec:
+  podSelector:
+    matchLabels: {ray.io/cluster: cityguard}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {ray.io/cluster: cityguard}
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: kuberay-operator}

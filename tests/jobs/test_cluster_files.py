@@ -1,0 +1,60 @@
+"""cluster.yaml, kuberay.yaml and the Dockerfile. Nothing here launches or builds them."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from ray import __version__ as ray_version
+from ray.autoscaler._private.kuberay.autoscaling_config import (
+    _derive_autoscaling_config_from_ray_cr,
+)
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from cityguard_ray import capacity
+
+ROOT = Path(__file__).parents[2]
+VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+
+
+@pytest.fixture
+def launcher():
+    """With Ray's defaults filled in, since those are what would open it up."""
+    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
+    validate_config(config)
+    return config
+
+
+@pytest.fixture
+def kuberay():
+    return next(yaml.safe_load_all((ROOT / "kuberay.yaml").read_text()))
+
+
+def test_the_cluster_is_closed_and_pinned(launcher):
+    assert launcher["auth_mode"] == "token"
+    assert launcher["provider"]["use_internal_ips"]
+    assert not re.search(r"0\.0\.0\.0|latest|pip install", yaml.safe_dump(launcher))
+    assert launcher["docker"]["image"].endswith(f":{VERSION}")
+    for kind in launcher["available_node_types"].values():
+        assert kind["node_config"]["SecurityGroupIds"]
+
+
+def test_both_clusters_grow_from_a_cpu_head_to_four_gpus(launcher, kuberay):
+    for config in (launcher, _derive_autoscaling_config_from_ray_cr(kuberay)):
+        kinds = config["available_node_types"]
+        assert "GPU" not in kinds[config["head_node_type"]]["resources"]
+        assert not any(kind["min_workers"] for kind in kinds.values())
+        assert capacity.with_growth([], config).room_for({"GPU": 1}) == 4
+
+
+def test_kuberay_and_the_image_match_this_release(kuberay):
+    assert f"ray=={kuberay['spec']['rayVersion']}" in (ROOT / "constraints.txt").read_text()
+    assert kuberay["spec"]["rayVersion"].startswith(ray_version.rpartition(".")[0])
+    assert kuberay["spec"]["authOptions"] == {"mode": "token"}
+    assert set(re.findall(r"cityguard:(\S+)", yaml.safe_dump(kuberay))) == {VERSION}
+    admitted = (ROOT / ".dockerignore").read_text().split()
+    for line in re.findall(r"^COPY (.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
+        for name in line.split():
+            assert (ROOT / name).exists()
+            assert f"!{name}" in admitted
