@@ -17,6 +17,7 @@ class Nodes:
     def __init__(self, folder):
         from ray.cluster_utils import Cluster
 
+        (folder / "ray").mkdir()  # Where `Cluster` notes its address.
         self.folder, self._cluster = folder, Cluster(shutdown_at_exit=True)
         with cluster.starting_daemons(folder):
             head = self._cluster.add_node(
