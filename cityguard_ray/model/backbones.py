@@ -1,5 +1,6 @@
 """Backbones under one contract: images in [0, 1] to the last two feature maps, as NCHW."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -51,6 +52,11 @@ _SPECS: dict[BackboneName, _Spec] = {
     ),
 }
 
+# The first two stages or blocks, under the names that each architecture gives them.
+_EARLY = re.compile(
+    r"layer[12]|features_denseblock[12]|layers_[01]|(transformer\.res)?blocks\.[01]"
+)
+
 
 class Backbone(nn.Module):
     """Random weights unless `download`: a stored model must load without the network."""
@@ -89,6 +95,11 @@ class Backbone(nn.Module):
         for parameter in self.parameters():
             parameter.requires_grad_(parameter.grad is not None)
         self.zero_grad()
+
+    def early_stages(self) -> tuple[list[nn.Module], tuple[int, ...]]:
+        """The modules whose output still carries an image's style, and its spatial axes."""
+        stages = [module for name, module in self.trunk.named_modules() if _EARLY.fullmatch(name)]
+        return stages, {"vit": (1,), "clip": (1,), "swin": (1, 2)}.get(self.family, (2, 3))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         images = (images - self.mean) / self.std

@@ -19,7 +19,7 @@ from cityguard_ray.model.precision import compute_dtype
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training import distributed
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.objective import Batch, Learner
+from cityguard_ray.training.objective import Batch, Extension, Learner
 from cityguard_ray.training.optimizer import make_optimizer, set_rate
 
 
@@ -31,7 +31,12 @@ class Loop:
     """All randomness derives from (seed, epoch, rank), so a resume needs only `state_dict`."""
 
     def __init__(
-        self, network: ReidNetwork, manifest: Manifest, config: TrainConfig, device: torch.device
+        self,
+        network: ReidNetwork,
+        manifest: Manifest,
+        config: TrainConfig,
+        device: torch.device,
+        extension: Extension | None = None,
     ) -> None:
         self.config, self.device = config, device
         rank, workers = distributed.rank(), distributed.workers()
@@ -47,7 +52,8 @@ class Loop:
         freeze(network, config.optimizer.freeze)
         torch.manual_seed(config.seed)
         dtype = compute_dtype(device, config.precision)
-        self.learner = Learner(network, len(manifest.distinct("identity")), config.loss, dtype)
+        people = len(manifest.distinct("identity"))
+        self.learner = Learner(network, people, config.loss, dtype, extension)
         self.learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = make_optimizer(self.learner, config.optimizer)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
@@ -72,6 +78,8 @@ class Loop:
                 raise _diverged(epoch)
             self.optimizer.zero_grad()
             self.scaler.scale(values.sum()).backward()
+            self.scaler.unscale_(self.optimizer)
+            self.learner.extension.correct_gradients()
             self.scaler.step(self.optimizer)
             self.scaler.update()
             totals.update(dict(zip(terms, means, strict=True)))

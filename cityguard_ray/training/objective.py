@@ -39,14 +39,35 @@ class Batch:
     times: Tensor
 
 
+class Extension(nn.Module):
+    """Where a federated method changes a training step. This one changes nothing."""
+
+    def views(self, images: Tensor) -> list[Tensor]:
+        """Versions of a batch's images. Each gets the whole loss."""
+        return [images]
+
+    def terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Further weighted terms, from one view's features."""
+        return {}
+
+    def correct_gradients(self) -> None:
+        """Runs between the backward pass and the optimizer's step."""
+
+
 class Learner(nn.Module):
     """A network and its losses as one module, so that DDP sees every parameter."""
 
     def __init__(
-        self, network: ReidNetwork, identities: int, config: LossConfig, dtype: torch.dtype
+        self,
+        network: ReidNetwork,
+        identities: int,
+        config: LossConfig,
+        dtype: torch.dtype,
+        extension: Extension | None = None,
     ) -> None:
         super().__init__()
         self.network, self.config, self.dtype = network, config, dtype
+        self.extension = extension or Extension()
         self.prototypes = nn.Parameter(0.01 * torch.randn(identities, network.dim))
         self.margins = AdaptiveMargins(identities, network.dim, config.act)
         self.auxiliary = None
@@ -56,11 +77,19 @@ class Learner(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted terms, whose sum is the loss. Only the backbone runs in half precision."""
-        config, labels = self.config, batch.labels
+        views = self.extension.views(batch.images)
         with autocast(batch.images.device, self.dtype):
-            maps = self.network.backbone(batch.images)
+            maps = self.network.backbone(torch.cat(views))
         maps = [scale.float() for scale in maps]
-        features = self.network.head(maps, batch.bias)
+        features = self.network.head(maps, batch.bias.repeat(len(views), 1))
+        by_view = [
+            self._terms(*parts, batch)
+            for parts in zip(features.chunk(len(views)), maps[0].chunk(len(views)), strict=True)
+        ]
+        return {name: torch.stack([terms[name] for terms in by_view]).sum() for name in by_view[0]}
+
+    def _terms(self, features: Tensor, finer_maps: Tensor, batch: Batch) -> dict[str, Tensor]:
+        config, labels = self.config, batch.labels
         distances = cosine_distances(features)
         if config.act.enabled:
             self.margins.update(gather(features.detach()), gather(labels))
@@ -78,7 +107,7 @@ class Learner(nn.Module):
         if weight := config.contrastive_weight:
             terms["contrastive"] = weight * contrastive_loss(distances, labels, config.temperature)
         if self.auxiliary is not None:
-            logits = self.auxiliary(maps[0].mean(dim=(2, 3)))
+            logits = self.auxiliary(finer_maps.mean(dim=(2, 3)))
             terms["auxiliary"] = config.auxiliary_weight * F.cross_entropy(
                 logits, labels, label_smoothing=config.smoothing
             )
@@ -87,7 +116,7 @@ class Learner(nn.Module):
             tracks = self.network.pool_tracks(features, batch.times, membership)
             track_labels = labels[membership.int().argmax(dim=1)]
             terms["tracks"] = self._identify(tracks * features.shape[1] ** 0.5, track_labels)
-        return terms
+        return terms | self.extension.terms(features, batch)
 
     def _identify(self, features: Tensor, labels: Tensor) -> Tensor:
         act, smoothing = self.config.act, self.config.smoothing

@@ -1,4 +1,4 @@
-"""AdamW and its schedule."""
+"""The optimizer and its schedule."""
 
 import math
 from typing import Literal
@@ -13,20 +13,26 @@ _TYPICAL_FILTER_RMS = 0.025
 
 
 class OptimizerConfig(Settings):
+    name: Literal["adamw", "sgd"] = "adamw"
+    momentum: float = Field(0.9, ge=0, lt=1, description="Of SGD")
     lr: float = Field(3.5e-4, gt=0, description="Peak rate for the backbone's weights")
     head_lr: float | None = Field(None, gt=0, description="For the layers after it; default lr")
     norm_lr: float | None = Field(None, gt=0, description="For gains and biases; default lr")
     weight_decay: float = Field(0.05, ge=0)
     warmup: float = Field(0.1, ge=0, lt=1, description="Share of all steps")
-    decay: Literal["cosine", "linear"] = "cosine"
+    decay: Literal["cosine", "linear", "steps"] = "cosine"
+    milestones: tuple[float, ...] = Field(
+        (1 / 3, 2 / 3), description="Shares of all steps at which `steps` divides the rate by ten"
+    )
     freeze: tuple[str, ...] = Field((), description="Backbone modules to leave as they are")
 
 
-def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.AdamW:
+def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.Optimizer:
     """A backbone filter's rate grows with its size.
 
     BatchNorm makes a filter's scale arbitrary. timm's ResNets have filters ten times the usual
-    size, and would barely move at the usual rates.
+    size, and would barely move at the usual rates. Their gradients shrink by the same
+    factor, which SGD, unlike AdamW, must make up for as well.
     """
     groups = []
     for name, parameter in learner.named_parameters():
@@ -38,9 +44,11 @@ def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.A
             peak, decay = config.head_lr or config.lr, config.weight_decay
         else:
             size = parameter.detach().square().mean().sqrt().item() if parameter.ndim == 4 else 0
-            scale = max(1.0, size / _TYPICAL_FILTER_RMS)
+            scale = max(1.0, size / _TYPICAL_FILTER_RMS) ** (2 if config.name == "sgd" else 1)
             peak, decay = config.lr * scale, config.weight_decay / scale
         groups.append({"params": [parameter], "peak": peak, "weight_decay": decay})
+    if config.name == "sgd":
+        return torch.optim.SGD(groups, momentum=config.momentum)
     return torch.optim.AdamW(groups, fused=True)
 
 
@@ -48,6 +56,8 @@ def set_rate(optimizer: torch.optim.Optimizer, config: OptimizerConfig, done: fl
     """`done` is the share of all steps, in (0, 1), so the schedule has no state of its own."""
     if done < config.warmup:
         factor = done / config.warmup
+    elif config.decay == "steps":
+        factor = 0.1 ** sum(done > milestone for milestone in config.milestones)
     else:
         left = (1 - done) / (1 - config.warmup)
         factor = left if config.decay == "linear" else (1 - math.cos(math.pi * left)) / 2
