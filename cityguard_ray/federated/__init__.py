@@ -1,0 +1,1 @@
+"""CO-EVO and its baselines: sites train one model, and their images stay with them."""

@@ -1,0 +1,93 @@
+"""The settings of a federation, and its recipes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cityguard_ray.federated.anchors import AnchorConfig
+from cityguard_ray.federated.site import CameraConfig, CapConfig
+from cityguard_ray.federated.styles import StyleConfig
+from cityguard_ray.settings import Settings
+from cityguard_ray.training.config import TrainConfig, recipe_layers
+
+RECIPES = Path(__file__).with_name("recipes")
+
+MethodName = Literal[
+    "co-evo",
+    "anchors",
+    "styles",
+    "fedpav",
+    "fedprox",
+    "scaffold",
+    "moon",
+    "mixstyle",
+    "alone",
+    "pooled",
+]
+
+
+class BaselineConfig(Settings):
+    fedprox_mu: float = Field(0.01, ge=0)
+    moon_mu: float = Field(1.0, ge=0)
+    moon_temperature: float = Field(0.5, gt=0)
+    mixstyle_probability: float = Field(0.5, ge=0, le=1)
+    mixstyle_alpha: float = Field(0.1, gt=0)
+
+
+class FederationConfig(TrainConfig):
+    """What is inherited sets up each client's loop."""
+
+    method: MethodName = "co-evo"
+    protocol: Literal["I", "II", "III"] | None = None
+    rounds: int = Field(60, ge=1)
+    epochs: int = Field(1, ge=1, description="At each site, in each round")
+    validate_every: int = Field(1, ge=1, description="Rounds")
+    quorum: int | None = Field(None, ge=1, description="Sites that a round needs; default most")
+    timeout: float = Field(3600, gt=0, description="Seconds that a site has for a round")
+    anchors: AnchorConfig = AnchorConfig()
+    styles: StyleConfig = StyleConfig()
+    baselines: BaselineConfig = BaselineConfig()
+    cameras: CameraConfig = CameraConfig()
+    cap: CapConfig = CapConfig()
+
+    @property
+    def anchored(self) -> bool:
+        return self.method in ("co-evo", "anchors")
+
+    @property
+    def restyled(self) -> bool:
+        return self.method in ("co-evo", "styles")
+
+    def needed(self, sites: int) -> int:
+        return min(self.quorum or sites // 2 + 1, sites)
+
+    @model_validator(mode="after")
+    def _refuse_what_cannot_be_federated(self) -> Self:
+        refusals = {
+            "Each site is one worker. Leave out workers.": self.workers > 1,
+            "A federation's weights cannot be private. Leave out private.epsilon, or use "
+            "`train --recipe private` at one site.": self.private.epsilon is not None,
+            "A shared model knows no site's cameras. Turn off model.camera_attention.enabled and "
+            "calibration.per_camera.": (
+                self.model.camera_attention.enabled or self.calibration.per_camera
+            ),
+            f"{self.method} has no style bank. Leave out styles.epsilon.": (
+                self.styles.epsilon is not None and not self.restyled
+            ),
+            "A private bank needs true camera labels. Leave out cameras.noise.": (
+                self.styles.epsilon is not None and self.cameras.noise
+            ),
+        }
+        for remedy, applies in refusals.items():
+            if applies:
+                raise ValueError(remedy)
+        return self
+
+
+def load_federation_config(
+    recipe: str | None = None, file: Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> FederationConfig:
+    """A recipe, then a file, then overrides, as for `train`."""
+    return FederationConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})

@@ -1,0 +1,187 @@
+"""`federate`: check everything, run each federation, and score its model."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from cityguard_ray import capacity, cluster, storage
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.pixels import drop_unreadable
+from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation import assessment
+from cityguard_ray.evaluation.retrieval import scored_rows
+from cityguard_ray.federated.config import FederationConfig
+from cityguard_ray.federated.coordinator import Coordinator
+from cityguard_ray.federated.links import InProcess, Link
+from cityguard_ray.federated.placement import client_needs
+from cityguard_ray.federated.protocols import Split, make_splits, name_sites
+from cityguard_ray.federated.run_folder import SITES, FederationFolder, require_only
+from cityguard_ray.federated.site import Samples, Site, sample_rows, samples_of
+from cityguard_ray.federated.site_folder import SiteFolder
+from cityguard_ray.files import read_versioned, write_json
+from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.model.folder import load_model
+from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.training.loop import freeze
+from cityguard_ray.training.plan import check_parts
+from cityguard_ray.training.run_folder import locked
+
+_SCORES = ("rank1", "rank5", "rank10", "mAP", "mINP", "intervals")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One federation. Its `scores` are by data set, and `scored_on` says on which people."""
+
+    name: str
+    model: Path
+    sites: list[str]
+    scored_on: str
+    scores: dict[str, dict[str, Any]]
+    left_out: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class FederationResult:
+    """Scores are means over the runs and their data sets. Of several runs, none is `model`."""
+
+    model: Path | None
+    rank1: float | None
+    mAP: float | None
+    seconds: float
+    runs: list[Outcome]
+
+
+def federate(
+    data: Sequence[Path | str],
+    out: Path | str,
+    config: FederationConfig,
+    *,
+    target: Path | str | None = None,
+    pins: Sequence[str] = (),
+    site_state: Path | None = None,
+    resume: bool = False,
+    address: str | None = None,
+    in_process: bool = False,
+    on_progress: OnProgress = silent,
+) -> FederationResult:
+    """Train one model over the sites in `data`, or one for each part of a protocol.
+
+    `in_process` runs the clients one after another without Ray, for experiments.
+    """
+    started = time.monotonic()
+    out = storage.fetch(out, writable=True).expanduser().absolute()
+    splits = make_splits(name_sites(data, pins), target, config)
+    runs = _folders(out, splits, config, resume)
+    site_state = _site_state(out, site_state)
+    waiting = {split: run for split, run in runs.items() if not run.finished}
+    check_parts(config)
+    targets = {split: _target_samples(split.target) for split in waiting}
+    with ExitStack() as stack:
+        if waiting and not in_process:
+            nodes = stack.enter_context(capacity.survey(address))
+            needs = {split: client_needs(nodes, split.sites, config.device) for split in waiting}
+        first = {} if all(run.started for run in waiting.values()) else _first_weights(config)
+        for split, run in waiting.items():
+            if len(splits) > 1:
+                on_progress(Progress(f"Federation {split.name}"))
+            folders = {s.name: SiteFolder(site_state / s.name, run.id) for s in split.sites}
+            with locked(run.path):
+                if in_process:
+                    link: Link = InProcess(split.sites, config, folders)
+                else:
+                    stack.enter_context(cluster.connect(address))
+                    link = _actors(split, config, folders, needs[split])
+                with closing(link):
+                    coordinator = Coordinator(split, config, run, folders, link, on_progress)
+                    coordinator.federate(first, targets[split])
+    outcomes = [_outcome(split, run, on_progress) for split, run in runs.items()]
+    scores = [each for outcome in outcomes for each in outcome.scores.values()]
+    rank1, mAP = (fmean(s[name] for s in scores) if scores else None for name in ("rank1", "mAP"))
+    model = outcomes[0].model if len(outcomes) == 1 else None
+    return FederationResult(model, rank1, mAP, time.monotonic() - started, outcomes)
+
+
+def _actors(
+    split: Split,
+    config: FederationConfig,
+    folders: Mapping[str, SiteFolder],
+    needs: Mapping[str, capacity.Resources],
+) -> Link:
+    from cityguard_ray.federated.actors import Actors  # Ray is imported only once it is set up.
+
+    return Actors(split.sites, config, folders, needs)
+
+
+def _folders(
+    out: Path, splits: Sequence[Split], config: FederationConfig, resume: bool
+) -> dict[Split, FederationFolder]:
+    runs = {
+        split: FederationFolder(out / split.name if len(splits) > 1 else out) for split in splits
+    }
+    if len(splits) > 1:
+        require_only(out, [split.name for split in splits])
+    for split, run in runs.items():
+        run.require_usable(split, config, resume)
+    return runs
+
+
+def _site_state(out: Path, given: Path | None) -> Path:
+    if given is None and storage.locate(out).uri:
+        raise InputError(
+            "Classifiers and anchors stay at their sites, and are not uploaded with the run. "
+            "Give --site-state, a folder on each site's own disk."
+        )
+    return given.expanduser().absolute() if given else out / SITES
+
+
+def _target_samples(target: Site | None) -> Samples:
+    """Refuses a target that cannot be scored, before anything is trained."""
+    if target is None:
+        return {}
+    rows = scored_rows(load_data(target.data[0].fetch()))
+    return samples_of(drop_unreadable(sample_rows(rows)))
+
+
+def _first_weights(config: FederationConfig) -> dict[str, torch.Tensor]:
+    torch.manual_seed(config.seed)
+    network = ReidNetwork(config.model, download=config.model.backbone.pretrained)
+    freeze(network, config.optimizer.freeze)
+    return network.state_dict()
+
+
+def _outcome(split: Split, run: FederationFolder, on_progress: OnProgress) -> Outcome:
+    history = run.history()
+    if split.target:
+        summary = _evaluation(run, split.target, on_progress)
+        scored_on, scores = "unseen", {split.target.name: {n: summary[n] for n in _SCORES}}
+    elif split.tested:
+        scored_on, scores = "test", history["tests"]
+    else:
+        scored_on = "held-out"
+        scores = history.get("validation", {}).get(str(len(history["rounds"])), {})
+    left_out = [
+        {"round": record["round"], "site": site, "problem": problem}
+        for record in history["rounds"]
+        for site, problem in record["left_out"].items()
+    ]
+    return Outcome(split.name, run.model, list(history["sites"]), scored_on, scores, left_out)
+
+
+def _evaluation(run: FederationFolder, target: Site, on_progress: OnProgress) -> dict[str, Any]:
+    """Kept as `evaluate --out` writes it, so that `compare` takes two methods' runs."""
+    file = run.path / "evaluation.json"
+    if not file.is_file():
+        encoder = Encoder(load_model(run.model))
+        rows = assessment.load_test_data(target.data[0].fetch(), encoder.model.card)
+        options = assessment.Options(zero_shot=True)
+        summary, _ = assessment.assess_model(encoder, rows, options, on_progress)
+        write_json(file, {"format_version": assessment.FORMAT_VERSION, **summary})
+    return read_versioned(file, "federation", assessment.FORMAT_VERSION)

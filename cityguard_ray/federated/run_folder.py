@@ -1,0 +1,111 @@
+"""A federation's folder: `federation.json`, `rounds.json`, `messages.jsonl` and `model/`."""
+
+import json
+import secrets
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cityguard_ray import storage
+from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation.report.rounds import FORMAT_VERSION
+from cityguard_ray.federated.config import FederationConfig
+from cityguard_ray.federated.protocols import Split
+from cityguard_ray.files import atomic, read_versioned, write_json
+from cityguard_ray.training.run_folder import (
+    changed_settings,
+    require_new_or_resumed,
+    require_unchanged,
+)
+
+SITES = "sites"
+_MAY_CHANGE = ("quorum", "timeout")
+# What a run that was refused leaves behind, and which does not keep the next from starting.
+_BEFORE_START = (".lock", "messages.jsonl", "rounds.json", storage.CHECKPOINTS)
+
+
+class FederationFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.model = path, path / "model"
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "federation.json").is_file()
+
+    @property
+    def finished(self) -> bool:
+        return (self.model / "model.json").is_file()
+
+    @cached_property
+    def id(self) -> str:
+        """Names this run's state at the sites."""
+        return self._read("federation.json")["id"] if self.started else secrets.token_hex(6)
+
+    def config(self) -> FederationConfig:
+        return FederationConfig.checked(**self._read("federation.json")["config"])
+
+    def history(self) -> dict[str, Any]:
+        return self._read("rounds.json")
+
+    def require_usable(self, split: Split, config: FederationConfig, resume: bool) -> None:
+        if not self.started:
+            return require_only(self.path, _BEFORE_START)
+        require_new_or_resumed(self.path, True, resume)
+        changed = [n for n in changed_settings(self.config(), config) if n not in _MAY_CHANGE]
+        stored = self._read("federation.json")
+        changed += [name for name, who in _parties(split).items() if stored[name] != who]
+        return require_unchanged(self.path, changed)
+
+    def start(self, split: Split, config: FederationConfig) -> None:
+        settings = {"id": self.id, **_parties(split), "config": config.model_dump(mode="json")}
+        write_json(self.path / "federation.json", {"format_version": FORMAT_VERSION, **settings})
+
+    def save_history(self, history: dict[str, Any]) -> None:
+        """This commits a round: the server's and the sites' states are looked up by it."""
+        write_json(self.path / "rounds.json", {**history, "format_version": FORMAT_VERSION})
+
+    def save_checkpoint(self, round: int, shared: bytes) -> None:
+        with atomic(self._checkpoint(round)) as scratch:
+            scratch.write_bytes(shared)
+
+    def drop_checkpoint(self, round: int) -> None:
+        storage.remove(self._checkpoint(round))
+
+    def checkpoint(self, round: int) -> bytes:
+        if not (file := storage.fetch(self._checkpoint(round))).is_file():
+            raise InputError(f"{file} is missing. Restore it, or start again with another --out.")
+        return file.read_bytes()
+
+    def log(self, entries: Iterable[dict[str, Any]]) -> None:
+        file = self.path / "messages.jsonl"
+        with file.open("a", encoding="utf-8") as stream:
+            stream.writelines(json.dumps(entry) + "\n" for entry in entries)
+        storage.publish(file)
+
+    def _checkpoint(self, round: int) -> Path:
+        return self.path / storage.CHECKPOINTS / f"round-{round}.safetensors"
+
+    def _read(self, name: str) -> dict[str, Any]:
+        return read_versioned(self.path / name, "federation", FORMAT_VERSION)
+
+
+def stored_config(out: Path) -> FederationConfig | None:
+    """Of the federation in `out`, or of the first of several."""
+    found = [*out.glob("federation.json"), *sorted(out.glob("*/federation.json"))]
+    return FederationFolder(found[0].parent).config() if found else None
+
+
+def require_only(folder: Path, names: Iterable[str]) -> None:
+    """Refuse a folder that holds anything but `names` and the sites' state, or cannot be made."""
+    held = {child.name for child in folder.glob("*")} - {SITES}  # Alone, it may be the user's.
+    if not held or held - set(names):
+        require_new_or_resumed(folder, False, False)
+
+
+def _parties(split: Split) -> dict[str, Any]:
+    return {
+        "sites": [site.name for site in split.sites],
+        "target": split.target and split.target.data[0].name,
+        "tested": list(split.tested),
+    }
