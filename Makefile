@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-system lint install
+.PHONY: demo console test test-system lint install
 
 demo: install
 	$(BIN)/cityguard demo
+
+console: install
+	$(BIN)/cityguard demo --keep-running
 
 test: install
 	$(BIN)/pytest -m "not system"

@@ -9,8 +9,8 @@ from PIL import Image
 from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.data.embeddings import Embeddings, unit
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.gallery import schema
-from cityguard_ray.gallery.records import Track
+from cityguard_ray.gallery import ledger, schema
+from cityguard_ray.gallery.records import Track, track_account
 from cityguard_ray.gallery.vectors import unpack, with_vectors
 from cityguard_ray.training.config import load_config
 
@@ -36,6 +36,7 @@ TINY = {
 }
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="../shared/data is absent")
+sqlite_only = pytest.mark.parametrize("new_store", ["sqlite"], indirect=True)
 
 
 def tiny_config(changes=None):
@@ -84,6 +85,12 @@ def moved(camera_map, east, north, degrees):
         return Camera(x=place.real + east, y=place.imag + north, z=camera.z, heading=heading)
 
     return CameraMap(cameras={name: move(camera) for name, camera in camera_map.cameras.items()})
+
+
+def spent(gallery, track):
+    with gallery.store.read() as db:
+        (balance,) = ledger.balances(db, [track_account(gallery, track).name]).values()
+    return balance.epsilon(gallery.policy.delta)
 
 
 def stored(gallery):

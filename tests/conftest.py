@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import closing
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # No test downloads anything.
 os.environ.pop("RAY_ADDRESS", None)
@@ -19,6 +20,7 @@ from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
 from cityguard_ray.training.run_folder import RunFolder
 from tests.builders import tiny_config
+from tests.servers import Postgres
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -59,17 +61,39 @@ def encoder(model_folder):
     return Encoder(load_model(model_folder), torch.device("cpu"))
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.system)])
+def new_store(request):
+    """Gives the `--store` of a new gallery, so that a test runs once on each kind."""
+    if request.param == "sqlite":
+        return lambda: None
+    return request.getfixturevalue("postgres").new_database
+
+
 @pytest.fixture
-def bare_gallery(tmp_path):
+def bare_gallery(tmp_path, new_store):
     """Makes a gallery of 16-dimensional vectors that has no model."""
+    made = []
 
     def make(name="gallery", camera_map=None, **policy):
         config = GalleryConfig(
-            policy=Policy.checked(**policy), fingerprint="none", dim=16, camera_map=camera_map
+            policy=Policy.checked(**policy),
+            fingerprint="none",
+            dim=16,
+            camera_map=camera_map,
+            store_url=new_store(),
         )
-        return Gallery.create(tmp_path / name, config)
+        made.append(Gallery.create(tmp_path / name, config))
+        return made[-1]
 
-    return make
+    yield make
+    for gallery in made:
+        gallery.store.close()
 
 
 @pytest.fixture

@@ -1,19 +1,14 @@
 """Tests that start Ray. Each start takes most of a minute, so each one checks several things."""
 
 import json
-import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import httpx
-import psutil
 import pytest
 import yaml
 
@@ -26,55 +21,7 @@ from cityguard_ray.serving.client import Client
 from cityguard_ray.serving.ingest import add_data
 from cityguard_ray.serving.provision import create_gallery
 from tests.builders import TINY, stored
-
-
-@contextmanager
-def command(*arguments):
-    process = psutil.Popen(
-        [sys.executable, "-m", "cityguard_ray", *map(str, arguments), "--json"],
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    try:
-        yield process
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            process.terminate()
-            process.wait(60)
-
-
-def assert_all_end(processes):
-    def alive():
-        return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-
-    deadline = time.monotonic() + 90
-    while time.monotonic() < deadline:
-        with suppress(psutil.NoSuchProcess):
-            if not alive():
-                return
-        time.sleep(0.5)
-    pytest.fail(f"left behind: {alive()}")
-
-
-def assert_private(processes):
-    """Reads the daemons' settings and sockets; no request goes out to find out."""
-    (gcs,) = (process for process in processes if process.name() == "gcs_server")
-    environment = gcs.environ()
-    assert Path(environment["HOME"], "ray_bootstrap_config.yaml").read_text().strip() == "{}"
-    assert environment["HOME"] != os.environ.get("HOME")
-    assert (environment["RAY_USAGE_STATS_ENABLED"], environment["RAY_USAGE_STATS_REPORT_URL"]) == (
-        "0",
-        "",
-    )
-    assert (environment["RAY_AUTH_MODE"], environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]) == (
-        "token",
-        "0",
-    )
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            ends = {end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end}
-            assert ends <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, process
-    return Path(environment["HOME"])
+from tests.processes import assert_all_end, assert_private, command
 
 
 def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
@@ -168,17 +115,3 @@ def test_the_demo(cli, shared_cluster, tmp_path):
     result = cli("demo", "--out", tmp_path / "demo", "--people", 40, *settings)
     assert (result["records"], result["queries"]) == (48, 16)
     assert result["rank1_with_times"] > 0.25
-
-
-def test_the_serve_config_builds_the_application(bare_gallery):
-    from ray.serve.schema import ServeDeploySchema
-
-    from cityguard_ray.serving import deployments
-
-    file = Path(__file__).parents[1] / "serve_configs/laptop.yaml"
-    config = ServeDeploySchema(**yaml.safe_load(file.read_text()))
-    (application,) = config.applications
-    assert config.http_options.host == "127.0.0.1"
-    assert application.import_path == f"{deployments.__name__}:{deployments.build.__name__}"
-    arguments = application.args | {"gallery": str(bare_gallery(epsilon=1).path)}
-    assert deployments.build(deployments.Arguments(**arguments))

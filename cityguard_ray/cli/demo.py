@@ -1,8 +1,12 @@
 """`cityguard demo`: the whole product on a synthetic city."""
 
+import os
 import shlex
 import sys
+import threading
 import time
+import webbrowser
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,6 +27,9 @@ def demo(
     out: Annotated[Path | None, Option(help="A new folder (default: cityguard-demo).")] = None,
     epsilon: Annotated[float, Option(help="ε for each stored track.")] = 50.0,
     people: Annotated[int, Option(min=20)] = 300,
+    keep_running: Annotated[
+        bool, Option("--keep-running", help="Then leave the service up, and open its console.")
+    ] = False,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
@@ -46,29 +53,45 @@ def demo(
     require_free(folder)
     policy = Policy.checked(epsilon=epsilon)
     config = _with_available_weights(load_config("demo", None, parse_overrides(overrides or [])))
-    with output.progress() as on_progress, cluster.connect("local", server.logical_cpus(2, 2)):
-        output.note(f"1/4 Drawing a synthetic city of {people} people in {folder}")
-        synthesize(folder / "city", CityConfig.checked(people=people), on_progress)
-        city = load_data(folder / "city")
-        output.note("2/4 Training on Ray Train")
-        model = train([folder / "city"], folder / "run", config, on_progress=on_progress).model
-        output.note(f"3/4 Filling a gallery with tracks of other people, noised at ε = {epsilon:g}")
-        gallery = provision.create_gallery(folder / "gallery", model, policy)
-        encoder = provision.open_encoder(gallery)
-        added = ingest.add_data(
-            gallery, encoder, city.split("gallery"), on_progress=on_progress
-        ).added
+    with cluster.connect("local"):
+        with output.progress() as on_progress:
+            output.note(f"1/4 Drawing a synthetic city of {people} people in {folder}")
+            synthesize(folder / "city", CityConfig.checked(people=people), on_progress)
+            city = load_data(folder / "city")
+            output.note("2/4 Training on Ray Train")
+            model = train([folder / "city"], folder / "run", config, on_progress=on_progress).model
+            output.note(f"3/4 Filling a gallery with other people, noised at ε = {epsilon:g}")
+            gallery = provision.create_gallery(folder / "gallery", model, policy)
+            encoder = provision.open_encoder(gallery)
+            added = ingest.add_data(
+                gallery, encoder, city.split("gallery"), on_progress=on_progress
+            )
         clean = evaluate(encoder.embed(scored_rows(city), tracks=True)).scores.means()["rank1"]
-        key = create_key(gallery, "demo", "search")
+        key = create_key(gallery, "demo", "admin" if keep_running else "search")
         output.note("4/4 Searching it over HTTP, through Ray Serve")
         with server.running(gallery.path, port=0) as url, Client(url, key) as client:
-            result = _search_for_everyone(client, city)
-    result |= {"folder": folder, "records": added, "epsilon": epsilon, "rank1_without_noise": clean}
-    result |= {
-        "pretrained": config.model.backbone.pretrained,
-        "seconds": time.monotonic() - started,
-    }
-    output.print_json(result) if as_json else _show(result)
+            result = _search_for_everyone(client, city) | {
+                "folder": folder,
+                "records": added.added,
+                "epsilon": epsilon,
+                "rank1_without_noise": clean,
+                "pretrained": config.model.backbone.pretrained,
+                "seconds": time.monotonic() - started,
+                "console": f"{url}/#key={key}" if keep_running else None,
+            }
+            output.print_json(result) if as_json else _show(result)
+            if keep_running:
+                _keep_running(result["console"], result["example"]["image"], browser=not as_json)
+
+
+def _keep_running(console: str, picture: Path, browser: bool) -> None:
+    with suppress(KeyboardInterrupt):
+        output.note(f"The console is at {console}\nDrop {picture} on it. Ctrl-C stops it.")
+        # Without a screen, `webbrowser` would take over the terminal with a text browser.
+        screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+        if browser and screen:
+            webbrowser.open(console)
+        threading.Event().wait()
 
 
 def _with_available_weights(config: "TrainConfig") -> "TrainConfig":
@@ -117,8 +140,8 @@ def _show(result: dict[str, Any]) -> None:
         f"Done in {result['seconds']:.0f} s. Try next:\n"
         f"  {command} gallery info {folder}/gallery    # what this ε does and does not promise\n"
         f"  {command} report {folder}/run --out {folder}/report.html\n"
-        f"  {command} keys create {folder}/gallery --name me --role search\n"
-        f"  {command} serve {folder}/gallery\n"
+        f"  {command} keys create {folder}/gallery --name me --role admin\n"
+        f"  {command} serve {folder}/gallery    # with the console at its address\n"
         f"  {command} search {shlex.quote(str(example['image']))} --purpose test --key KEY\n"
         f"  {command} data inspect YOUR_CROPS"
     )

@@ -6,11 +6,20 @@ from typing import Annotated, Any, Literal
 
 from typer import Option, Typer
 
-from cityguard_ray.cli import output
-from cityguard_ray.cli.options import Cameras, Data, GalleryPath, Json, ModelPath, Overwrite
+from cityguard_ray.cli import output, upkeep
+from cityguard_ray.cli.options import (
+    Address,
+    Cameras,
+    Data,
+    GalleryPath,
+    Json,
+    ModelPath,
+    Overwrite,
+)
 from cityguard_ray.errors import CityGuardError, InputError
 
 app = Typer(help="Store noised vectors, count flows and read the audit log.", no_args_is_help=True)
+app.add_typer(upkeep.app)
 
 
 @app.command()
@@ -24,9 +33,9 @@ def create(
         int | None, Option(help="Default: the best for this ε on held-out people.")
     ] = None,
     shards: int = 2,
-    store: Annotated[
-        str | None, Option(help="sqlite:///PATH, to keep the store elsewhere.")
-    ] = None,
+    index: Annotated[upkeep.Index, Option(help="How shards search. auto goes by size.")] = "auto",
+    store: upkeep.Store = None,
+    video_url: upkeep.VideoUrl = None,
     query_epsilon: Annotated[float | None, Option(help="Noise and charge each query too.")] = None,
     track_budget: Annotated[
         float | None, Option(help="ε per track name (default: --epsilon).")
@@ -55,6 +64,8 @@ def create(
         retention_days=retention_days,
         false_match_rate=false_match_rate,
         shards=shards,
+        index=index,
+        video_url=video_url,
     )
     from cityguard_ray.serving.provision import create_gallery
 
@@ -76,27 +87,39 @@ def add(
     skip_refused: Annotated[
         bool, Option("--skip-refused", help="Go on without tracks that are refused.")
     ] = False,
+    workers: Annotated[int | None, Option(min=1, help="Ray Data workers that encode.")] = None,
     cameras: Cameras = None,
+    address: Address = None,
     as_json: Json = False,
 ) -> None:
-    """Encode, noise and store tracks. Safe to run again, and while the service runs."""
-    from cityguard_ray.data.load import load_data
+    """Encode, noise and store tracks, from crops or from a Parquet file of embeddings.
+
+    Safe to run again, and while the service runs.
+    """
     from cityguard_ray.gallery.folder import Gallery
 
-    opened, everything = Gallery.open(gallery), load_data(data, cameras)
+    opened = Gallery.open(gallery)
 
-    from cityguard_ray.serving.ingest import add_data, rows_to_add
+    from cityguard_ray.data.embeddings import Embeddings
+    from cityguard_ray.serving import ingest
     from cityguard_ray.serving.provision import open_encoder
 
-    manifest, encoder = rows_to_add(everything, split), open_encoder(opened, model)
-    if len(manifest) < len(everything):
+    source, encoder = ingest.load_source(data, cameras), open_encoder(opened, model)
+    everything = source.manifest if isinstance(source, Embeddings) else source
+    rows = ingest.chosen_rows(everything, split)
+    if len(rows) < len(everything):
         output.note(
-            f"Adding the {split or 'gallery'} split: {len(manifest)} of {len(everything)} images."
+            f"Adding the {split or 'gallery'} split: {len(rows)} of {len(everything)} images."
         )
     with output.progress() as on_progress:
-        result = asdict(
-            add_data(opened, encoder, manifest, skip_refused=skip_refused, on_progress=on_progress)
-        )
+        how: dict[str, Any] = {"skip_refused": skip_refused, "on_progress": on_progress}
+        if isinstance(chosen := source.take(rows), Embeddings):
+            added = ingest.add_embeddings(opened, encoder.model, chosen, **how)
+        else:
+            added = ingest.add_data(
+                opened, encoder, chosen, workers=workers, address=address, **how
+            )
+    result = asdict(added)
     output.note_skipped(result["skipped"])
     sentence = "Added {added} tracks; {duplicates} were there already.".format(**result)
     if refused := result["refused"]:

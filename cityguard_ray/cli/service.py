@@ -19,17 +19,32 @@ def serve(
     max_replicas: Annotated[
         int | None, Option(help="Default: the cores less one, at least 2.")
     ] = None,
+    idle_seconds: Annotated[float, Option(help="Before a spare replica is stopped.")] = 300,
+    shard_replicas: Annotated[int, Option(help="Copies of each shard.")] = 1,
+    encoder_gpus: Annotated[float, Option(help="The share of a GPU per encoder replica.")] = 0,
+    shard_gpus: Annotated[float, Option(help="The share of a GPU per shard replica.")] = 0,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
-    """Serve a gallery over HTTP until interrupted."""
+    """Serve a gallery, and its console, over HTTP until interrupted."""
     with suppress(KeyboardInterrupt):
+        from cityguard_ray.serving.client import is_loopback
         from cityguard_ray.serving.server import running
 
-        if host not in ("127.0.0.1", "localhost", "::1"):
+        if not is_loopback(host):
             output.note("Warning: keys and pictures travel in the clear. Put a TLS proxy in front.")
-        replicas = {"min_replicas": min_replicas, "max_replicas": max_replicas}
-        with running(gallery, host=host, port=port, address=address, **replicas) as url:  # type: ignore[arg-type]
+        with running(
+            gallery,
+            host=host,
+            port=port,
+            address=address,
+            min_replicas=min_replicas,
+            max_replicas=max_replicas,
+            idle_seconds=idle_seconds,
+            shard_replicas=shard_replicas,
+            encoder_gpus=encoder_gpus,
+            shard_gpus=shard_gpus,
+        ) as url:
             output.finish({"url": url}, as_json, f"Serving {gallery} at {url}. Ctrl-C stops it.")
             threading.Event().wait()
 

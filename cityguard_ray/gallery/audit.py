@@ -49,6 +49,13 @@ def page(store: Store, after: int = 0, limit: int = 100) -> list[dict[str, Any]]
         return [dict(row) for row in db.execute(query).mappings()]
 
 
+def latest(store: Store, before: int, limit: int) -> list[dict[str, Any]]:
+    """Entries with an id below `before`, newest first."""
+    query = select(audit).where(audit.c.id < before).order_by(audit.c.id.desc()).limit(limit)
+    with store.read() as db:
+        return [dict(row) for row in db.execute(query).mappings()]
+
+
 def entries(store: Store, after: int = 0) -> Iterator[dict[str, Any]]:
     while batch := page(store, after, MAX_PAGE):
         yield from batch

@@ -1,15 +1,19 @@
-"""`gallery.json`: what is fixed when a gallery is created."""
+"""`gallery.json`: a gallery's settings. All but `CHANGEABLE` are fixed when it is created."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from cityguard_ray.data.cameras import CameraMap
+from cityguard_ray.gallery.links import require_template
 from cityguard_ray.privacy.accounting import DEFAULT_DELTA
 from cityguard_ray.privacy.checks import require_delta, require_epsilon
 from cityguard_ray.privacy.mechanisms import Mechanism, MechanismName, make_mechanism
 from cityguard_ray.privacy.scores import ScoreCalibration
 from cityguard_ray.settings import Settings
+
+IndexSetting = Literal["auto", "exact", "hnsw", "ivf-pq"]
+CHANGEABLE = ("shards", "index", "video_url")
 
 
 class Policy(Settings):
@@ -25,10 +29,24 @@ class Policy(Settings):
     retention_days: float | None = Field(None, gt=0)
     false_match_rate: float = Field(1e-3, ge=1e-5, le=0.5)
     shards: int = Field(2, ge=1, le=256)
+    index: IndexSetting = "auto"
+    video_url: str | None = Field(None, max_length=2000)
+
+    @property
+    def track_limit(self) -> float | None:
+        """The ε that one track name may spend."""
+        return self.track_budget or self.epsilon
+
+    @property
+    def release_epsilon(self) -> float | None:
+        """The ε of a vector that is released to a key."""
+        return self.query_epsilon or self.epsilon
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         require_delta(self.delta)
+        if self.video_url:
+            require_template(self.video_url)
         for name in ("epsilon", "query_epsilon", "track_budget", "flow_budget", "gallery_budget"):
             if (value := getattr(self, name)) is not None:
                 require_epsilon(value, name)

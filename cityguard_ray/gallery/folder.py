@@ -1,23 +1,24 @@
-"""A gallery's folder: `gallery.json`, `secret`, `model/` and, by default, `store.sqlite`."""
+"""A gallery's folder: `gallery.json`, `secret`, `journal`, `model/`, and by default its store."""
 
 import os
 import secrets
 import shutil
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from sqlalchemy import URL, exc, make_url
+from sqlalchemy import URL
 
-from cityguard_ray.errors import InputError
+from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.files import atomic, read_text, read_versioned, require_free, write_json
-from cityguard_ray.gallery import audit
-from cityguard_ray.gallery.config import GalleryConfig, Policy
+from cityguard_ray.gallery import audit, databases, recovery, snapshots
+from cityguard_ray.gallery.config import CHANGEABLE, GalleryConfig, Policy
 from cityguard_ray.gallery.store import Store
 from cityguard_ray.privacy.mechanisms import Mechanism
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,11 @@ class Gallery:
     def create(cls, path: Path, config: GalleryConfig, model_folder: Path | None = None) -> Self:
         """The model is copied in, so the gallery outlives the run that trained it."""
         require_free(path)
-        secret = secrets.token_bytes(32)
         with atomic(path) as scratch:
-            scratch.mkdir(mode=0o700)
-            (scratch / "secret").touch(mode=0o600)
-            (scratch / "secret").write_text(secret.hex())
-            document = {"format_version": FORMAT_VERSION, **config.model_dump(mode="json")}
-            write_json(scratch / "gallery.json", document)
-            if model_folder:
-                (scratch / "model").mkdir()
-                for file in filter(Path.is_file, model_folder.iterdir()):
-                    shutil.copyfile(file, scratch / "model" / file.name)
-            store = Store(_store_url(scratch, config), secret)
-            store.initialise()
-            with store.write() as db:
+            store = lay_out(scratch, config, secrets.token_bytes(32), model_folder)
+            with closing(store), store.creating() as db:
+                store.initialise(db)
                 audit.log(store, db, audit.OPERATOR, "create", policy=config.policy.model_dump())
-            store.close()
         return cls.open(path)
 
     @classmethod
@@ -66,30 +56,68 @@ class Gallery:
         document = read_versioned(folder / "gallery.json", "gallery", FORMAT_VERSION)
         del document["format_version"]
         config = GalleryConfig.checked(**document)
-        secret_file = Path(os.environ.get("CITYGUARD_SECRET_FILE") or folder / "secret")
-        url = _store_url(folder, config)
-        if not Path(url.database or "").is_file():
-            raise InputError(f"The gallery's store, {url.database}, is missing. Restore it.")
-        try:
-            secret = bytes.fromhex(read_text(secret_file))
-        except ValueError as error:
-            raise InputError(f"The secret in {secret_file} is unusable. {error}") from None
-        store = Store(url, secret)
-        store.check()
-        return cls(folder, config, store)
+        gallery = cls(folder, config, open_store(folder, config, read_secret(folder)))
+        gallery.catch_up()
+        return gallery
+
+    def catch_up(self) -> None:
+        """Make sure that no charge, erasure or revocation was undone by an older database."""
+        if recovery.catch_up(self.store, self.config.dim):
+            snapshots.discard_all(self.path)
+
+    def configured(self, **changes: Any) -> Self:
+        """Change settings that no guarantee rests on. A service takes them at its next start."""
+        if fixed := changes.keys() - set(CHANGEABLE):
+            raise InputError(f"{some_of(sorted(fixed))} cannot change. Create a new gallery.")
+        policy = Policy.checked(**self.policy.model_dump() | changes)
+        config = self.config.model_copy(update={"policy": policy})
+        with self.store.write() as db:
+            audit.log(self.store, db, audit.OPERATOR, "configure", **changes)
+        _write_config(self.path, config)
+        if policy.shards != self.policy.shards:
+            snapshots.discard_all(self.path)
+        return replace(self, config=config)
+
+
+def lay_out(folder: Path, config: GalleryConfig, secret: bytes, model_folder: Path | None) -> Store:
+    """Write a new folder's files. The store that is returned has no tables yet."""
+    folder.mkdir(mode=0o700)
+    for name in ("secret", "journal"):
+        (folder / name).touch(mode=0o600)
+    (folder / "secret").write_text(secret.hex())
+    _write_config(folder, config)
+    if model_folder:
+        shutil.copytree(model_folder, folder / "model", copy_function=shutil.copyfile)
+        (folder / "model").chmod(0o755)
+    return Store(_store_url(folder, config), secret, folder / "journal")
+
+
+def open_store(folder: Path, config: GalleryConfig, secret: bytes) -> Store:
+    store = Store(_store_url(folder, config), secret, folder / "journal")
+    if isinstance(store.database, databases.Sqlite) and not store.database.file.is_file():
+        raise InputError(f"The store {store.database.file} is missing. Use `gallery restore`.")
+    store.check()
+    return store
+
+
+def read_secret(folder: Path) -> bytes:
+    file = Path(os.environ.get("CITYGUARD_SECRET_FILE") or folder / "secret")
+    try:
+        return bytes.fromhex(read_text(file))
+    except ValueError as error:
+        raise InputError(f"The secret in {file} is unusable. {error}") from None
 
 
 def absolute_store_url(text: str) -> str:
-    try:
-        url = make_url(text)
-    except exc.ArgumentError:
-        url = None
-    if url is None or url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
-        raise InputError("--store takes an SQLite file, written as sqlite:///PATH.")
-    return url.set(database=os.path.abspath(str(url.database))).render_as_string()
+    return databases.store_url(text).render_as_string(hide_password=False)
+
+
+def _write_config(folder: Path, config: GalleryConfig) -> None:
+    document = {"format_version": FORMAT_VERSION, **config.model_dump(mode="json")}
+    write_json(folder / "gallery.json", document)
 
 
 def _store_url(folder: Path, config: GalleryConfig) -> URL:
     if config.store_url:
-        return make_url(config.store_url)
+        return databases.store_url(config.store_url)
     return URL.create("sqlite", database=str(folder / "store.sqlite"))

@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-from cityguard_ray.gallery import ledger, records
+from sqlalchemy import select
+
+from cityguard_ray.gallery import ledger, records, schema
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
@@ -13,19 +15,42 @@ WEAK_EPSILON = 10.0
 
 
 def gallery_info(gallery: Gallery) -> dict[str, Any]:
-    policy, accounts = gallery.policy, [flow_account(gallery), vector_account(gallery)]
-    with gallery.store.read() as db:
-        flows, vectors = ledger.balances(db, [account.name for account in accounts]).values()
+    policy, site = gallery.policy, site_info(gallery)
     return policy.model_dump() | {
         "records": records.count(gallery),
+        "store": gallery.store.engine.dialect.name,
         "dim": gallery.config.dim,
         "model": gallery.config.fingerprint,
         "delta": policy.delta if policy.mechanism == "gaussian" else 0.0,
-        "track_budget": policy.track_budget or policy.epsilon,
-        "flows_spent": flows.epsilon(policy.delta),
-        "gallery_spent": vectors.epsilon(policy.delta),
+        "track_budget": policy.track_limit,
+        "flows_spent": site["flows"]["spent"],
+        "gallery_spent": site["vectors"]["spent"],
+        "guarantee": site["guarantee"],
+        "warnings": site["warnings"],
+    }
+
+
+def site_info(gallery: Gallery) -> dict[str, Any]:
+    """What any key may know. None of it depends on the records."""
+    policy, accounts = gallery.policy, [flow_account(gallery), vector_account(gallery)]
+    with gallery.store.read() as db:
+        spent = ledger.balances(db, [account.name for account in accounts])
+        unknown_since = db.scalar(select(schema.journal.c.unknown_since))
+    notes = warnings(policy)
+    if unknown_since:
+        notes.append(
+            f"This gallery was restored from a backup of {unknown_since} without its journal. "
+            "Tracks erased after that are back, and tracks added after that can be charged again."
+        )
+    cameras = gallery.config.camera_map.cameras if gallery.config.camera_map else {}
+    return {
+        **{
+            a.name: {"spent": spent[a.name].epsilon(policy.delta), "budget": a.budget}
+            for a in accounts
+        },
         "guarantee": guarantee(policy),
-        "warnings": warnings(policy),
+        "warnings": notes,
+        "cameras": [{"camera": name, "x": at.x, "y": at.y} for name, at in cameras.items()],
     }
 
 
@@ -35,13 +60,12 @@ def guarantee(policy: Policy) -> str:
     digits = policy.epsilon / math.log(10)
     factor = f"{math.exp(policy.epsilon):,.2f}" if digits < 6 else f"10^{math.ceil(digits)}"
     slack = f", plus a probability of {policy.delta:g}" if policy.mechanism == "gaussian" else ""
-    budget = policy.track_budget or policy.epsilon
     return (
         f"Each track's vector is noised once, at ε = {policy.epsilon:g}, before it is stored. "
         f"Whoever the track showed, any stored vector is at most {factor} times as likely as it "
-        f"would be for anybody else{slack}. One track name can spend ε = {budget:g} in all, and a "
-        "person seen in n tracks has up to n times that. The noise does not cover track names, "
-        "cameras, times or the model's training data"
+        f"would be for anybody else{slack}. One track name can spend ε = {policy.track_limit:g} in "
+        "all, and a person seen in n tracks has up to n times that. The noise does not cover "
+        "track names, cameras, times or the model's training data"
         + ("." if policy.query_epsilon else ", nor the query.")
     )
 

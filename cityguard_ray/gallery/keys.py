@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 
 from cityguard_ray.data.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError, NotFoundError
-from cityguard_ray.gallery import audit, ledger
+from cityguard_ray.gallery import audit, journal, ledger
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.names import checked_text
 from cityguard_ray.gallery.schema import keys
@@ -65,9 +65,7 @@ def create_key(
         raise InputError(f"quota is {quota}. Keep it from 1 to {2**31 - 1}.")
     if budget is None:
         policy = gallery.policy
-        budget = max(
-            DEFAULT_RELEASES * (policy.query_epsilon or policy.epsilon or 0), policy.flow_budget
-        )
+        budget = max(DEFAULT_RELEASES * (policy.release_epsilon or 0), policy.flow_budget)
     else:
         require_epsilon(budget, "budget")
     token = "cg_" + secrets.token_urlsafe(32)
@@ -89,6 +87,7 @@ def revoke_key(gallery: Gallery, name: str) -> None:
             raise NotFoundError(f"No key is named {name!r}. See `cityguard keys list`.")
         if row.revoked is None:
             db.execute(keys.update().where(keys.c.name == name).values(revoked=time.time()))
+            journal.changes(db).revoked.append(name)
             audit.log(gallery.store, db, audit.OPERATOR, "revoke-key", name=name)
 
 

@@ -1,11 +1,12 @@
 """The ledger: what each track, each key and the gallery have spent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
 from cityguard_ray.errors import BudgetError
+from cityguard_ray.gallery import journal
 from cityguard_ray.gallery.schema import ledger
 from cityguard_ray.gallery.store import chunks
 from cityguard_ray.privacy.accounting import Spend
@@ -55,7 +56,11 @@ def charge(db: Connection, accounts: Sequence[Account], cost: Spend, delta: floa
     spent = require_funds(db, accounts, cost, delta)
     if len(spent) != len(accounts):
         raise ValueError("An account that is named twice would be charged once.")
-    for chunk in chunks([name for name, before in spent.items() if before != Spend()]):
-        db.execute(ledger.delete().where(ledger.c.account.in_(chunk)))
-    rows = [{"account": name, **vars(before + cost)} for name, before in spent.items()]
-    db.execute(ledger.insert(), rows)
+    set_balances(db, {name: before + cost for name, before in spent.items()})
+
+
+def set_balances(db: Connection, totals: Mapping[str, Spend]) -> None:
+    journal.changes(db).spent |= {name: (t.pure, t.mu_squared) for name, t in totals.items()}
+    for names in chunks(list(totals)):
+        db.execute(ledger.delete().where(ledger.c.account.in_(names)))
+        db.execute(ledger.insert(), [{"account": name, **vars(totals[name])} for name in names])

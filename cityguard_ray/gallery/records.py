@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select, true
 
 from cityguard_ray.data.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
-from cityguard_ray.gallery import audit, ledger, vectors
+from cityguard_ray.gallery import audit, erasure, ledger, snapshots, vectors
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.schema import erasures, records, replies
+from cityguard_ray.gallery.schema import records
 from cityguard_ray.gallery.store import chunks, take_sequence
 
 _DAY = 86_400
@@ -98,17 +98,8 @@ def erase(
     if not conditions:
         raise InputError("Say what to erase, with --track, --camera or --before.")
     with gallery.store.write() as db:
-        gone = db.execute(
-            records.delete().where(*conditions).returning(records.c.sequence, records.c.slot)
-        ).all()
-        if gone:
-            vectors.wipe(db, [record.slot for record in gone], gallery.config.dim)
-            numbers = zip(take_sequence(db, len(gone)), gone, strict=True)
-            db.execute(
-                erasures.insert(), [{"sequence": n, "record": r.sequence} for n, r in numbers]
-            )
-            # A kept reply may be a vector of the same person, and nothing says which.
-            db.execute(replies.delete().where(replies.c.digest.startswith("vector:")))
+        gone = erasure.remove(db, gallery.config.dim, *conditions)
+        erasure.announce(db, gone)
         audit.log(
             gallery.store,
             db,
@@ -119,6 +110,8 @@ def erase(
             camera=camera,
             before=format_time(before),
         )
+    if actor != audit.RETENTION:  # Records expire all the time, and shards renew their own files.
+        snapshots.discard_all(gallery.path)
     gallery.store.scrub()
     return len(gone)
 
@@ -126,6 +119,11 @@ def erase(
 def retention_cutoff(gallery: Gallery) -> float | None:
     days = gallery.policy.retention_days
     return None if days is None else max(time.time() - days * _DAY, -1e10)
+
+
+def unexpired(gallery: Gallery) -> ColumnElement[bool]:
+    cutoff = retention_cutoff(gallery)
+    return true() if cutoff is None else records.c.age_from >= cutoff
 
 
 def enforce_retention(gallery: Gallery) -> int:
@@ -146,8 +144,7 @@ def count(gallery: Gallery) -> int:
 def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Row]:
     """The track, camera and time of those records that are neither erased nor expired."""
     query = select(records.c.sequence, records.c.track, records.c.camera, records.c.time)
-    if (cutoff := retention_cutoff(gallery)) is not None:
-        query = query.where(records.c.age_from >= cutoff)
+    query = query.where(unexpired(gallery))
     with gallery.store.read() as db:
         return {
             row.sequence: row
@@ -160,7 +157,7 @@ def track_account(gallery: Gallery, name: str) -> ledger.Account:
     """Under a keyed hash, so that the account outlives an erasure and the name does not."""
     return ledger.Account(
         "track:" + gallery.store.keyed_hash("track", name),
-        gallery.policy.track_budget or gallery.policy.epsilon,
+        gallery.policy.track_limit,
         f"Track {name!r}",
         "Erasing gives nothing back. If this is another track, give it another name.",
     )

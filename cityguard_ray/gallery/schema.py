@@ -1,8 +1,18 @@
 """The store's tables. None holds a pixel or, unless the mechanism is `none`, a clean vector."""
 
-from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
-VERSION = 1
+VERSION = 2
 metadata = MetaData()
 _ROW_ID = BigInteger().with_variant(Integer, "sqlite")
 
@@ -16,6 +26,15 @@ state = Table(
     Column("audit_length", BigInteger, nullable=False),
     Column("audit_hash", Text, nullable=False),
     Column("audit_seal", Text, nullable=False),
+)
+
+# One row, which says where the journal's file should end.
+journal = Table(
+    "journal",
+    metadata,
+    Column("length", BigInteger, nullable=False, default=0),
+    Column("last_line", LargeBinary, nullable=False, default=b""),
+    Column("unknown_since", Text),  # Set by restoring a backup of this time without a journal.
 )
 
 records = Table(
@@ -89,3 +108,10 @@ audit = Table(
     Column("detail", Text, nullable=False),
     Column("hash", Text, nullable=False),
 )
+
+
+def upgrade(db: Connection) -> None:
+    """Version 1 had no journal."""
+    if db.execute(state.update().where(state.c.version == 1).values(version=2)).rowcount:
+        journal.create(db)
+        db.execute(journal.insert())

@@ -1,13 +1,15 @@
 """The slots that hold records' vectors, as float16."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, select
 
-from cityguard_ray.gallery.schema import free_slots, records_with_vectors, vectors
+from cityguard_ray.gallery.schema import free_slots, records, records_with_vectors, vectors
+from cityguard_ray.gallery.store import Store
 
 VECTOR_TYPE = np.dtype("<f2")
+_PAGE = 20_000
 
 
 def put(db: Connection, rows: np.ndarray) -> list[int]:
@@ -32,6 +34,26 @@ def wipe(db: Connection, slots: Sequence[int], dim: int) -> None:
 def with_vectors(*columns: ColumnElement) -> Select:
     """Select these columns of the records, and their `vector`."""
     return select(*columns, vectors.c.vector).select_from(records_with_vectors)
+
+
+def pages(
+    store: Store, *conditions: ColumnElement[bool], after: int = 0
+) -> Iterator[Sequence[Row]]:
+    """Records in order of sequence. Each page is its own transaction, so no erasure waits long."""
+    query = with_vectors(records.c.sequence, records.c.track, records.c.camera, records.c.time)
+    query = query.where(*conditions).order_by(records.c.sequence).limit(_PAGE)
+    while True:
+        with store.read() as db:
+            page = db.execute(query.where(records.c.sequence > after)).all()
+        if page:
+            yield page
+        if len(page) < _PAGE:
+            return
+        after = page[-1].sequence
+
+
+def stacked(packed: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(packed), VECTOR_TYPE).reshape(len(packed), -1)
 
 
 def unpack(rows: Sequence[Row], dim: int) -> np.ndarray:

@@ -2,64 +2,78 @@
 
 import asyncio
 import io
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, FastAPI, Form, Query, Request, Response, UploadFile
+from fastapi import APIRouter, Depends, FastAPI, File, Form, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from cityguard_ray.data.times import parse_time
 from cityguard_ray.errors import BudgetError, CityGuardError, InputError
 from cityguard_ray.gallery import audit, keys, records
+from cityguard_ray.gallery.databases import StoreUnavailableError
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
+from cityguard_ray.gallery.holdings import Filter
+from cityguard_ray.gallery.info import site_info
 from cityguard_ray.gallery.keys import Key, Role, RoleError
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
-from cityguard_ray.gallery.shard import Filter
-from cityguard_ray.serving import problems, schemas
+from cityguard_ray.serving import pages, problems, schemas
 from cityguard_ray.serving.gate import Gate
-from cityguard_ray.serving.service import Search, Service, Sighting
+from cityguard_ray.serving.requests import MAX_CAMERAS, MAX_K, Search, Sighting
+from cityguard_ray.serving.service import Service
 
-v1 = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer(auto_error=False))])
-Field = Annotated[str, Form()]
-OptionalField = Annotated[str | None, Form()]
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": meaning,
+        "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+    }
+    for status, meaning in {"4XX": "Refused", "503": "Overloaded, or not ready"}.items()
+}
+v1 = APIRouter(
+    prefix="/v1", dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_REFUSALS
+)
+Images = Annotated[list[UploadFile], File(description="Frames of one track, as several parts")]
+Camera = Annotated[str | None, Form(description="Where it was seen")]
+Time = Annotated[str | None, Form(description="When it was seen: ISO 8601 or epoch seconds")]
+Purpose = Form(description="Why, for the audit log")
 
 
 def create_app(service: Service) -> FastAPI:
-    # FastAPI's own documentation pages load scripts from a CDN.
     app = FastAPI(
         title="CityGuard", version=version("cityguard-ray"), docs_url=None, redoc_url=None
     )
     app.state.service = service
     app.include_router(v1)
-    app.get("/healthz")(health)
-    app.add_middleware(Gate, gallery=service.gallery)
+    app.include_router(pages.router)
+    app.mount("/console", StaticFiles(directory=pages.CONSOLE))
+    app.add_middleware(Gate, gallery=service.gallery, recorder=service.recorder)
     for kind in (CityGuardError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, problems.handle)
     for refusal in (RoleError, BudgetError):
         app.add_exception_handler(refusal, _audit_refusal)
+    app.openapi()["components"]["schemas"]["Problem"] = schemas.Problem.model_json_schema()
     return app
-
-
-async def health(request: Request) -> dict[str, str]:
-    await _service(request).require_ready()
-    return {"status": "ready"}
 
 
 @v1.post("/search", response_model=schemas.SearchReply)
 async def search(
     request: Request,
-    image: list[UploadFile],
-    purpose: Field,
-    k: Annotated[int, Form()] = 10,
-    camera: OptionalField = None,
-    time: OptionalField = None,
-    cameras: Annotated[list[str] | None, Form(max_length=1000)] = None,
-    since: OptionalField = None,
-    until: OptionalField = None,
-    false_match_rate: Annotated[float | None, Form()] = None,
+    image: Images,
+    purpose: Annotated[str, Purpose],
+    k: Annotated[int, Form(description=f"How many matches, up to {MAX_K}")] = 10,
+    camera: Camera = None,
+    time: Time = None,
+    cameras: Annotated[
+        list[str] | None, Form(max_length=MAX_CAMERAS, description="Search only these")
+    ] = None,
+    since: Annotated[str | None, Form(description="Search from this time")] = None,
+    until: Annotated[str | None, Form(description="Search up to, and without, this time")] = None,
+    false_match_rate: Annotated[float | None, Form(description="Per comparison")] = None,
 ) -> Any:
     """Find the stored tracks that look most like these frames of one person."""
     key = _key(request, "search")
@@ -75,14 +89,14 @@ async def search(
 @v1.post("/records", response_model=schemas.RecordReply)
 async def add_record(
     request: Request,
-    image: list[UploadFile],
-    track: Field,
-    camera: Field,
-    time: OptionalField = None,
+    image: Images,
+    track: Annotated[str, Form(description="Its name, which no other track has")],
+    camera: Annotated[str, Form(description="Where it was seen")],
+    time: Time = None,
 ) -> Any:
     """Noise and store one track. Sending it again changes and costs nothing."""
     key, seen = _key(request, "ingest"), await _sighting(image, camera, time)
-    return await asyncio.to_thread(_service(request).add, key, track, seen)
+    return await _service(request).add(key, track, seen)
 
 
 @v1.delete("/records/{track:path}", response_model=schemas.EraseReply)
@@ -95,13 +109,13 @@ def erase_record(request: Request, track: str) -> Any:
 @v1.post("/embed", response_model=schemas.EmbedReply)
 async def embed(
     request: Request,
-    image: list[UploadFile],
-    camera: OptionalField = None,
-    purpose: OptionalField = None,
+    image: Images,
+    camera: Camera = None,
+    purpose: Annotated[str | None, Purpose] = None,
 ) -> Any:
     """Release a noised vector, charged to this key."""
     key, seen = _key(request, "search", "ingest"), await _sighting(image, camera, None)
-    return await asyncio.to_thread(_service(request).embed, key, seen, _purpose(purpose))
+    return await _service(request).embed(key, seen, _purpose(purpose))
 
 
 @v1.get("/budget", response_model=schemas.BudgetReply)
@@ -110,7 +124,17 @@ def budget(request: Request) -> Any:
     return keys.budget_of(_service(request).gallery, request.state.key)
 
 
-_FLOW_BODY = {"content": {"application/json": {"schema": schemas.FlowRequest.model_json_schema()}}}
+@v1.get("/site", response_model=schemas.SiteReply)
+def site(request: Request) -> Any:
+    """Whose key this is, the gallery's guarantee and budgets, and its camera map."""
+    key = request.state.key
+    return site_info(_service(request).gallery) | {"name": key.name, "role": key.role}
+
+
+_FLOW_BODY = {
+    "required": True,
+    "content": {"application/json": {"schema": schemas.FlowRequest.model_json_schema()}},
+}
 
 
 @v1.post("/flows", response_model=schemas.FlowReply, openapi_extra={"requestBody": _FLOW_BODY})
@@ -127,22 +151,28 @@ async def flows(request: Request) -> Any:
             [e | {"loc": ("body", *e["loc"])} for e in error.errors()]
         ) from None
     pairs = tuple((checked_text(a, "pairs"), checked_text(b, "pairs")) for a, b in asked.pairs)
-    window = parse_time(asked.since), parse_time(asked.until)
+    window = _moment(asked.since, "since"), _moment(asked.until, "until")
     query = FlowQuery(*window, asked.epsilon, pairs, asked.threshold, asked.max_seconds)
     gallery = _service(request).gallery
     return await asyncio.to_thread(private_flows, gallery, query, key, _purpose(asked.purpose))
 
 
-@v1.get("/audit", response_model=schemas.AuditReply)
+@v1.get("/audit", response_model=schemas.AuditReply, responses={200: {"content": {"text/csv": {}}}})
 def audit_page(
     request: Request,
-    after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    after: Annotated[int, Query(ge=0, lt=2**63, description="Go forward from this id")] = 0,
+    before: Annotated[
+        int | None, Query(ge=0, lt=2**63, description="Instead go back from this id")
+    ] = None,
     limit: Annotated[int, Query(ge=1, le=audit.MAX_PAGE)] = 100,
     format: Literal["json", "csv"] = "json",
 ) -> Any:
-    """Who did what, when and why, oldest first."""
+    """Who did what, when and why."""
     _key(request, "audit")
-    entries = audit.page(_service(request).gallery.store, after, limit)
+    store = _service(request).gallery.store
+    entries = (
+        audit.page(store, after, limit) if before is None else audit.latest(store, before, limit)
+    )
     if format == "csv":
         audit.write_csv(iter(entries), text := io.StringIO())
         return Response(text.getvalue(), media_type="text/csv")
@@ -152,7 +182,7 @@ def audit_page(
 def _audit_refusal(request: Request, error: Exception) -> Response:
     store, actor = _service(request).gallery.store, request.state.key.name
     cause = "budget" if isinstance(error, BudgetError) else "role"
-    with store.write() as db:
+    with suppress(StoreUnavailableError), store.write() as db:
         audit.log(store, db, actor, "refused", route=request.scope["route"].path, cause=cause)
     return problems.problem_for(error)
 
@@ -175,7 +205,11 @@ def _purpose(text: str | None) -> str:
 
 
 def _time(text: str | None, field: str) -> float | None:
+    return _moment(text, field) if text else None
+
+
+def _moment(text: str, field: str) -> float:
     try:
-        return parse_time(checked_text(text, field, 100)) if text else None
+        return parse_time(checked_text(text, field, 100))
     except InputError as error:
         raise InputError(f"{field}: {error}") from None

@@ -23,9 +23,8 @@ class Client:
                 base_url=self.url,
                 headers={"Authorization": f"Bearer {key}"},
                 timeout=timeout,
-                trust_env=not _is_loopback(
-                    self.url
-                ),  # A proxy has no business with local pictures.
+                # A proxy has no business with local pictures.
+                trust_env=not is_loopback(urlsplit(self.url).hostname or ""),
             )
         except (httpx.InvalidURL, ValueError):
             raise InputError(f"{url!r} is not a URL. Write it as http://127.0.0.1:8000.") from None
@@ -84,8 +83,7 @@ class Client:
         raise (InputError if remediable else CityGuardError)(document.get("detail", response.text))
 
 
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,100 +1,151 @@
-"""The Ray Serve application: autoscaling API replicas, one hop in front of the shards."""
+"""The Ray Serve application: autoscaling encoder replicas, one hop in front of the shards."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
+import faiss
 from fastapi import FastAPI
-from pydantic import BaseModel
 from ray import serve
 from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
 from cityguard_ray import cluster
+from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records, releases
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.shard import Filter, Hits, Shard
+from cityguard_ray.gallery.shard import Answer, Query, Shard
+from cityguard_ray.serving.metrics import Event, Recorder, Totals
+from cityguard_ray.serving.placement import Arguments, require_shared_store
 
-_FOLLOW_SECONDS = 1.0
+_BATCH = 16
+_FOLLOW_SECONDS = _REPORT_SECONDS = 1.0
+_RECOVERY_SECONDS = 2.0
 _RETENTION_SECONDS = 30.0
+_EVERY_DEPLOYMENT: dict[str, Any] = {
+    "logging_config": {"enable_access_log": False},  # The URL of an erasure holds a track's name.
+    "health_check_period_s": 2,
+    "graceful_shutdown_wait_loop_s": 0.2,
+    "max_ongoing_requests": 64,  # Above the gate's limit, whose refusal is a problem document.
+}
 logger = logging.getLogger("ray.serve")
 
 
-class Arguments(BaseModel):
-    gallery: str
-    min_replicas: int = 1
-    max_replicas: int = 2
-
-
-@serve.deployment(max_ongoing_requests=64, ray_actor_options={"num_cpus": 0.25})
+@serve.deployment(**_EVERY_DEPLOYMENT)
 class ShardServer:
-    async def __init__(self, gallery: str, number: int) -> None:  # type: ignore[misc]
+    async def __init__(self, gallery: str, number: int, count: int, gpu: bool) -> None:  # type: ignore[misc]
         cluster.keep_replica_on_loopback()
-        opened = Gallery.open(gallery)
-        self.shard = await asyncio.to_thread(Shard, opened, number, opened.policy.shards)
-        # Searches catch up by themselves; this drops erased vectors from an idle shard too.
-        self._follower = asyncio.create_task(_repeat(self.shard.follow, _FOLLOW_SECONDS))
+        if gpu and not faiss.get_num_gpus():
+            raise CityGuardError("This shard has a GPU that FAISS cannot use. Set shard_gpus to 0.")
+        self.shard = await asyncio.to_thread(Shard, Gallery.open(gallery), number, count, gpu)
+        self._chores = [
+            # Searches catch up by themselves; this drops erased vectors from an idle shard too.
+            _every(_FOLLOW_SECONDS, partial(asyncio.to_thread, self.shard.follow)),
+            _every(_FOLLOW_SECONDS, partial(asyncio.to_thread, self.shard.maintain)),
+        ]
 
-    async def search(self, query: np.ndarray, k: int, where: Filter, at_least: int) -> Hits:
-        return await asyncio.to_thread(self.shard.search, query, k, where, at_least)
+    async def answer(self, queries: list[Query], at_least: int) -> Answer:
+        return await asyncio.to_thread(self.shard.answer, queries, at_least)
 
 
-@serve.deployment(
-    max_ongoing_requests=16,
-    max_queued_requests=128,
-    backpressure_config=BackpressureConfig(retry_after_s=1),
-    ray_actor_options={"num_cpus": 1},
-)
-@serve.ingress()
-class Api:
-    async def __init__(self, gallery: str, *shards: DeploymentHandle) -> None:  # type: ignore[misc]
-        # Imported here so that shards and the Serve controller never load torch.
-        from cityguard_ray.serving.api import create_app
-        from cityguard_ray.serving.provision import open_encoder
-        from cityguard_ray.serving.service import Service
+@serve.deployment(ray_actor_options={"num_cpus": 0}, **_EVERY_DEPLOYMENT)
+class Caretaker:
+    """What the service needs once: retention, recovery from a rollback, and the metrics' totals."""
 
+    async def __init__(self, gallery: str) -> None:  # type: ignore[misc]
         cluster.keep_replica_on_loopback()
-        self.gallery = Gallery.open(gallery)
-        searches: list[Any] = [shard.search.remote for shard in shards]
-        self._routes = create_app(Service(self.gallery, open_encoder(self.gallery), searches))
-        self._expire()
-        self._janitor = asyncio.create_task(_repeat(self._expire, _RETENTION_SECONDS))
+        self.gallery, self.totals = Gallery.open(gallery), Totals()
+        self._chores = [
+            _every(_RETENTION_SECONDS, partial(asyncio.to_thread, self._expire)),
+            _every(_RECOVERY_SECONDS, partial(asyncio.to_thread, self.gallery.catch_up)),
+        ]
 
-    def __serve_build_asgi_app__(self) -> FastAPI:
-        return self._routes
+    async def report(self, events: list[Event], render: bool) -> bytes:
+        return await self.totals.report(events, render)
 
     def _expire(self) -> None:
         records.enforce_retention(self.gallery)
         releases.forget_old_replies(self.gallery)
 
 
+@serve.deployment(
+    max_queued_requests=64,
+    backpressure_config=BackpressureConfig(retry_after_s=1),
+    **_EVERY_DEPLOYMENT,
+)
+@serve.ingress()
+class Api:
+    async def __init__(  # type: ignore[misc]
+        self, gallery: str, caretaker: DeploymentHandle, *shards: DeploymentHandle
+    ) -> None:
+        # Imported here so that the other deployments and the Serve controller never load torch.
+        from cityguard_ray.serving.api import create_app
+        from cityguard_ray.serving.provision import open_encoder
+        from cityguard_ray.serving.service import Service
+
+        cluster.keep_replica_on_loopback()
+        opened, recorder = Gallery.open(gallery), Recorder(caretaker.report.remote)  # type: ignore[arg-type]
+        calls: list[Any] = [shard.answer.remote for shard in shards]
+        self._routes = create_app(Service(opened, open_encoder(opened), calls, _batched, recorder))
+        self._reporter = _every(_REPORT_SECONDS, recorder.flush)
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._routes
+
+
 def build(arguments: Arguments) -> serve.Application:
     """The application builder that `serve_configs/` names."""
     gallery = Gallery.open(arguments.gallery)
     gallery.store.close()
-    # Access logs would hold the track names in the URLs of erasures.
-    quiet = {"enable_access_log": False}
+    require_shared_store(gallery)
+    path, count = str(gallery.path), gallery.policy.shards
     shards = [
         ShardServer.options(  # type: ignore[attr-defined]
-            name=f"Shard{number}", logging_config=quiet
-        ).bind(str(gallery.path), number)
-        for number in range(gallery.policy.shards)
+            name=f"Shard{number}",
+            num_replicas=arguments.shard_replicas,
+            ray_actor_options={"num_cpus": arguments.shard_cpus, "num_gpus": arguments.shard_gpus},
+        ).bind(path, number, count, arguments.shard_gpus > 0)
+        for number in range(count)
     ]
-    autoscaling = {
-        "min_replicas": arguments.min_replicas,
-        "max_replicas": arguments.max_replicas,
-        "target_ongoing_requests": 4,
-    }
-    api = Api.options(autoscaling_config=autoscaling, logging_config=quiet)  # type: ignore[attr-defined]
-    return api.bind(str(gallery.path), *shards)
+    api = Api.options(  # type: ignore[attr-defined]
+        ray_actor_options={"num_cpus": arguments.encoder_cpus, "num_gpus": arguments.encoder_gpus},
+        autoscaling_config={
+            "min_replicas": arguments.min_replicas,
+            "max_replicas": arguments.max_replicas,
+            "target_ongoing_requests": _BATCH / 2,
+            "metrics_interval_s": 2,
+            "look_back_period_s": 6,
+            "upscale_delay_s": 5,
+            "downscale_delay_s": arguments.idle_seconds,
+        },
+    )
+    return api.bind(path, Caretaker.bind(path), *shards)  # type: ignore[attr-defined]
 
 
-async def _repeat(chore: Callable[[], object], seconds: float) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            await asyncio.to_thread(chore)
-        except Exception:
-            logger.exception("%s failed, and will be tried again.", chore.__name__)
+def _batched(many: Callable[[list[Any]], Awaitable[list[Any]]], at_once: int) -> Any:
+    """A batch is whatever arrived while the last one ran, so a lone request never waits."""
+
+    @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0, max_concurrent_batches=at_once)
+    async def one(items: list[Any]) -> list[Any]:
+        return await many(items)
+
+    return one
+
+
+def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> "asyncio.Task[None]":
+    async def repeat() -> None:
+        failing = False
+        while True:
+            try:
+                await chore()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    unforeseen = not isinstance(error, CityGuardError)
+                    logger.warning("A chore fails, and is retried: %s", error, exc_info=unforeseen)
+                failing = True
+            await asyncio.sleep(seconds)
+
+    return asyncio.create_task(repeat())

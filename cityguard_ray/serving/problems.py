@@ -15,10 +15,11 @@ from cityguard_ray.errors import (
     NotFoundError,
     TooLargeError,
 )
+from cityguard_ray.gallery.databases import StoreUnavailableError
 from cityguard_ray.gallery.keys import QuotaError, RoleError, UnknownKeyError
-from cityguard_ray.gallery.store import StoreUnavailableError
 from cityguard_ray.serving.service import NotReadyError
 
+MEDIA_TYPE = "application/problem+json"
 _STATUSES: list[tuple[type[Exception], int]] = [
     (TooLargeError, 413),
     (ConflictError, 409),
@@ -63,4 +64,4 @@ def _problem(
         "status": status,
         "detail": detail.encode(errors="replace").decode(),
     }
-    return JSONResponse(document, status, headers, media_type="application/problem+json")
+    return JSONResponse(document, status, headers, media_type=MEDIA_TYPE)

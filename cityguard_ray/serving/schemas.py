@@ -11,6 +11,7 @@ class Match(BaseModel):
     similarity: float = Field(description="Cosine between the query and the stored vector")
     probability: float | None = Field(description="Of being one person, from even prior odds")
     match: bool | None = Field(description="Whether it passes the threshold")
+    link: str | None = Field(description="Into the operator's video system, if one is set")
 
 
 class SearchReply(BaseModel):
@@ -41,6 +42,34 @@ class BudgetReply(BaseModel):
     delta: float
     quota: int
     queries_today: int
+
+
+class Account(BaseModel):
+    spent: float
+    budget: float | None
+
+
+class SiteReply(BaseModel):
+    name: str = Field(description="Of the key")
+    role: str
+    guarantee: str
+    warnings: list[str]
+    flows: Account = Field(description="The ε of all flow counts together")
+    vectors: Account = Field(description="The ε of all noised queries and embeddings together")
+    cameras: list["Place"]
+
+
+class Place(BaseModel):
+    camera: str
+    x: float = Field(description="Metres east")
+    y: float = Field(description="Metres north")
+
+
+class Problem(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str = Field(description="The cause and the remedy")
 
 
 class FlowRequest(BaseModel):
@@ -82,4 +111,4 @@ class AuditEntry(BaseModel):
 
 class AuditReply(BaseModel):
     entries: list[AuditEntry]
-    next: int | None = Field(description="Pass as `after` for the next page")
+    next: int | None = Field(description="Pass as `after`, or `before`, for the next page")

@@ -1,22 +1,19 @@
 """Starting and stopping the service."""
 
 import logging
-import math
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from cityguard_ray import cluster
+from cityguard_ray import capacity, cluster
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.serving.placement import Arguments
 from cityguard_ray.serving.provision import open_encoder
 
 APPLICATION = "cityguard"
-
-
-def logical_cpus(shards: int, max_replicas: int) -> int:
-    return math.ceil(shards / 4) + max_replicas
 
 
 @contextmanager
@@ -28,40 +25,52 @@ def running(
     min_replicas: int = 1,
     max_replicas: int | None = None,
     address: str | None = None,
+    **placement: Any,
 ) -> Iterator[str]:
-    """Yield the service's URL once it is ready. Port 0 takes a free one."""
+    """Yield the service's URL once it is ready. Port 0 takes a free one.
+
+    `placement` takes the other fields of `placement.Arguments`.
+    """
     gallery = Gallery.open(gallery_path)
     open_encoder(gallery)  # A wrong model should fail here, and not in a replica's log.
     gallery.store.close()
-    max_replicas = max_replicas or max(2, min_replicas, cluster.cores() - 1)
-    if not 1 <= min_replicas <= max_replicas:
-        raise InputError("--min-replicas must be at least 1, and at most --max-replicas.")
+    arguments = Arguments.checked(
+        gallery=str(gallery.path),
+        min_replicas=min_replicas,
+        max_replicas=max_replicas or max(2, min_replicas, cluster.cores() - 1),
+        **placement,
+    )
     port = port if address and port else _free_port(host, port)
-    with cluster.connect(address, cpus=logical_cpus(gallery.policy.shards, max_replicas)):
+    with cluster.connect(address, cpus=arguments.cpus(gallery.policy.shards)):
         from ray import serve
 
-        from cityguard_ray.serving.deployments import Arguments, build
+        from cityguard_ray.serving.deployments import build
 
+        _require_room(arguments, gallery.policy.shards, address)
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
-        if APPLICATION in serve.status().applications:
+        status = serve.status()
+        if APPLICATION in status.applications:
             raise ConflictError("The cluster already serves a gallery. Stop that service first.")
-        if cluster.private_folder() and serve.status().proxies:
+        if status.proxies and not status.applications:
             serve.shutdown()  # An earlier service's proxy, which listens on another port.
+        application = build(arguments)
         serve.start(
             http_options={"host": host, "port": port},
             logging_config={"enable_access_log": False, "log_level": "WARNING"},
         )
-        arguments = Arguments(
-            gallery=str(gallery.path), min_replicas=min_replicas, max_replicas=max_replicas
-        )
         try:
-            serve.run(build(arguments), name=APPLICATION)
+            serve.run(application, name=APPLICATION)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             serve.delete(APPLICATION)
-            # Shutting Serve down prints an error of Ray's own, and a private cluster ends anyway.
-            if not (cluster.private_folder() or serve.status().applications):
-                serve.shutdown()
+
+
+def _require_room(arguments: Arguments, shards: int, address: str | None) -> None:
+    encoder = {"CPU": arguments.encoder_cpus, "GPU": arguments.encoder_gpus}
+    shard = {"CPU": arguments.shard_cpus, "GPU": arguments.shard_gpus}
+    with capacity.survey(address) as nodes:
+        capacity.require(nodes, encoder, arguments.min_replicas, "encoder replicas")
+        capacity.require(nodes, shard, shards * arguments.shard_replicas, "shard replicas")
 
 
 def _free_port(host: str, port: int) -> int:

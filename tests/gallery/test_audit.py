@@ -5,7 +5,7 @@ import pytest
 
 from cityguard_ray.errors import ConflictError
 from cityguard_ray.gallery import audit, keys
-from tests.builders import all_bytes
+from tests.builders import all_bytes, sqlite_only
 
 
 def log(gallery, purpose):
@@ -43,6 +43,7 @@ def test_tampering_shows_even_after_later_entries(gallery, statements):
     assert audit.verify(gallery.store).problem
 
 
+@sqlite_only
 def test_a_known_head_exposes_a_rollback(gallery):
     gallery.store.close()
     database = gallery.path / "store.sqlite"

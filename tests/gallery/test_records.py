@@ -9,17 +9,11 @@ import pytest
 from sqlalchemy import event, select
 
 from cityguard_ray.errors import BudgetError, ConflictError, InputError
-from cityguard_ray.gallery import audit, keys, ledger, records, releases, schema
+from cityguard_ray.gallery import audit, keys, records, releases, schema
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.shard import Filter, Shard, merge
-from tests.builders import all_bytes, stored, tracks, unit_vectors
-
-
-def spent(gallery, name):
-    with gallery.store.read() as db:
-        (balance,) = ledger.balances(db, [records.track_account(gallery, name).name]).values()
-    return balance.epsilon(gallery.policy.delta)
+from tests.builders import all_bytes, spent, sqlite_only, stored, tracks, unit_vectors
 
 
 @pytest.mark.parametrize("mechanism", ["privunit", "gaussian"])
@@ -47,6 +41,7 @@ def test_erasing_and_adding_again_keeps_the_spending(bare_gallery):
     assert (spent(gallery, one[0].name), records.count(gallery)) == (10, 0)
 
 
+@sqlite_only
 def test_erased_vectors_are_in_no_file_and_no_shard(bare_gallery):
     """Rounds of scattered erasures and additions make SQLite rearrange its pages."""
     gallery, everyone, seen = bare_gallery(epsilon=20), tracks(1200), {}
@@ -94,6 +89,8 @@ def release_until_killed(path, token, last_step):
 
     for moment in ("before_cursor_execute", "after_cursor_execute", "commit"):
         event.listen(gallery.store.engine, moment, step)
+    write = gallery.store.journal.write
+    gallery.store.journal.write = lambda line: (step(), write(line))
     records.add(gallery, tracks(2), unit_vectors(2))
     with gallery.store.write() as db:
         releases.vector_release(gallery, key, gallery.mechanism, "pixels").settle(
@@ -114,6 +111,8 @@ def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
         )
         child.start()
         child.join()
+        gallery.catch_up()
+        journalled = [line.spent for line, _ in gallery.store.journal.read(0)]
         with gallery.store.read() as db:
             replies = len(db.execute(select(schema.replies)).all())
         kept = stored(gallery)
@@ -122,7 +121,9 @@ def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
         ]
         assert keys.budget_of(gallery, keys.authenticate(gallery, token))["spent"] == 5 * replies
         assert audit.verify(gallery.store).problem is None
+        assert sum(map(len, journalled)) == len(kept) + 2 * replies
         outcomes.add((len(kept), replies))
+        gallery.store.close()
         if child.exitcode != 9:
             break
     assert outcomes == {(0, 0), (2, 0), (2, 1)}
@@ -162,6 +163,10 @@ def test_shards_follow_the_store_and_equal_brute_force(bare_gallery, where):
         ({"epsilon": 2, "track_budget": 1}, "track_budget"),
         *(({"epsilon": bad}, "epsilon") for bad in (0, -1, np.nan, np.inf)),
         ({"epsilon": 1, "query_epsilon": 0}, "query_epsilon"),
+        *(
+            ({"epsilon": 1, "video_url": bad}, "video_url")
+            for bad in ("javascript://%0aalert(1)", "{track}://x", "https://video/{who}")
+        ),
     ],
 )
 def test_bad_policies_are_refused_by_name(policy, message):

@@ -1,59 +1,23 @@
+import asyncio
+import io
 import tempfile
-from dataclasses import dataclass
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
+from PIL import Image, ImageFile
+from prometheus_client.parser import text_string_to_metric_families
 
+from cityguard_ray.data.images import ImageError
+from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import keys, records
-from cityguard_ray.gallery.config import Policy
-from cityguard_ray.gallery.shard import Shard
-from cityguard_ray.serving.api import create_app
+from cityguard_ray.serving import fanout, gate
+from cityguard_ray.serving.accountant import Grant, Order, Use
 from cityguard_ray.serving.ingest import add_data
-from cityguard_ray.serving.provision import create_gallery
-from cityguard_ray.serving.service import Service
+from cityguard_ray.serving.requests import Sighting
 from tests.builders import stored
-
-
-@dataclass
-class Running:
-    service: Service
-    http: TestClient
-    image: bytes
-
-    def key(self, role="admin", **terms):
-        name = f"key{len(keys.list_keys(self.service.gallery))}"
-        return {
-            "Authorization": f"Bearer {keys.create_key(self.service.gallery, name, role, **terms)}"
-        }
-
-    def post(self, route, images=None, headers=None, **fields):
-        files = [("image", ("crop", image)) for image in images or [self.image]]
-        return self.http.post(f"/v1/{route}", files=files, data=fields, headers=headers)
-
-
-@pytest.fixture
-def start(tmp_path, model_folder, encoder, city):
-    """The real routes, store and shards, without Ray."""
-
-    def serve(**policy):
-        gallery = create_gallery(tmp_path / "gallery", model_folder, Policy(**policy), dim=32)
-        add_data(gallery, encoder, city.split("gallery"))
-
-        def searcher(shard):
-            async def search(*arguments):
-                return shard.search(*arguments)
-
-            return search
-
-        service = Service(gallery, encoder, [searcher(Shard(gallery, n, 2)) for n in range(2)])
-        running = Running(
-            service, TestClient(create_app(service)), city.split("query").source(0)[0].read_bytes()
-        )
-        running.http.headers.update(running.key())
-        return running
-
-    return serve
+from tests.processes import eventually
 
 
 def test_a_record_is_searchable_at_once_and_gone_once_deleted(start):
@@ -215,9 +179,115 @@ def test_an_answer_that_lacks_a_shard_says_so(start):
     api = start(epsilon=50)
     assert api.http.get("/healthz").status_code == 200
     assert "/v1/search" in api.http.get("/openapi.json").json()["paths"]
-    api.service.shards[0] = dead
+    alive, api.service.fanout.shards[0] = api.service.fanout.shards[0], dead
     reply = api.post("search", purpose="test", k=100).json()
     assert (reply["partial"], len(reply["matches"])) == (True, 20)
     assert api.http.get("/healthz").status_code == 503
-    api.service.shards[1] = dead
+    assert 'cityguard_shard_up{shard="0"} 0.0' in api.http.get("/metrics").text
+    api.service.fanout.shards[1] = dead
     assert api.post("search", purpose="test").status_code == 503
+    api.service.fanout.shards[0] = alive
+    eventually(lambda: api.post("search", purpose="test").status_code == 200)
+
+
+def test_a_silent_shard_is_waited_for_only_once(start, monkeypatch):
+    async def silent(queries, _):
+        asked.append(len(queries))
+        await asyncio.Event().wait()
+
+    api, asked = start(epsilon=50), []
+    monkeypatch.setattr(fanout, "_PATIENCE_SECONDS", 0.2)
+    api.service.fanout.shards[0] = silent
+    assert all(api.post("search", purpose="test").json()["partial"] for _ in range(3))
+    assert sum(asked) == 1
+
+
+def test_in_one_batch_each_request_succeeds_or_fails_alone(start, city):
+    api = start(epsilon=50)
+    gallery, accountant = api.service.gallery, api.service.accountant
+    key = keys.authenticate(gallery, keys.create_key(gallery, "k", "search", budget=50, quota=4))
+    frames = [city.source(row)[0].read_bytes() for row in (0, 1, 50)]
+    free, charged = Use(key, "search", "p", None), Use(key, "embed", "p", gallery.mechanism)
+    orders = [
+        Order(Sighting(frames[:2], "cam01"), free),
+        Order(Sighting([b"no image"]), free),
+        Order(Sighting(frames[:1]), charged),
+        Order(Sighting(frames[1:2]), charged),
+        Order(Sighting(frames[2:], "cam02"), free),
+        Order(Sighting(frames[2:]), free),
+        Order(Sighting(frames[2:]), None),
+    ]
+    outcomes = accountant.fulfil(orders)
+    kinds = [Grant, ImageError, Grant, BudgetError, Grant, keys.QuotaError, Grant]
+    assert list(map(type, outcomes)) == kinds
+    for number in (0, 4, 6):
+        (alone,) = accountant.fulfil([Order(orders[number].seen, None)])
+        assert outcomes[number].vector == pytest.approx(alone.vector, abs=1e-4)
+
+
+def test_overload_is_refused_at_once_and_the_rest_are_served(start, monkeypatch):
+    api, release = start(epsilon=50), threading.Event()
+    features = api.service.encoder.features
+    monkeypatch.setattr(gate, "MAX_IN_FLIGHT", 2)
+    monkeypatch.setattr(
+        api.service.encoder, "features", lambda *a: release.wait(60) and features(*a)
+    )
+    with ThreadPoolExecutor(3) as pool:
+        calls = as_completed(pool.submit(api.post, "search", purpose="test") for _ in range(3))
+        first = next(calls).result()
+        release.set()
+        assert [call.result().status_code for call in calls] == [200, 200]
+    assert (first.status_code, first.headers["retry-after"]) == (503, "1")
+    assert first.headers["content-type"] == "application/problem+json"
+
+
+def test_too_many_pixels_are_refused_before_decoding(start, monkeypatch):
+    api = start(epsilon=50)
+    Image.new("1", (5000, 5000)).save(large := io.BytesIO(), "PNG")
+    Image.new("1", (7000, 7000)).save(huge := io.BytesIO(), "PNG")
+    monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("decoded"))
+    for images in ([large.getvalue()] * 2, [huge.getvalue()]):
+        assert api.post("search", images, purpose="test").status_code == 413
+
+
+def test_an_empty_gallery_gives_no_matches(start):
+    api = start(epsilon=50)
+    records.erase(api.service.gallery, before=2e9)
+    reply = api.post("search", purpose="test", camera="cam01", time=0, cameras="cam02").json()
+    assert (reply["matches"], reply["partial"]) == ([], False)
+
+
+def test_matches_link_to_the_video_system(start):
+    api = start(mechanism="none", video_url="vms://play?c={camera}&t={epoch}&id={track}")
+    api.post("records", track="a&b {time}", camera="gate 1", time=60.5)
+    api.post("records", track="untimed", camera="gate 1")
+    matches = api.post("search", purpose="test", cameras="gate 1").json()["matches"]
+    assert {match["track"]: match["link"] for match in matches} == {
+        "a&b {time}": "vms://play?c=gate%201&t=60&id=a%26b%20%7Btime%7D",
+        "untimed": None,
+    }
+
+
+def test_metrics_count_by_route_and_hold_nothing_that_a_caller_wrote(start):
+    api = start(epsilon=50)
+    api.post("search", purpose="secret")
+    api.http.delete("/v1/records/secret")
+    api.http.request("SECRET", "/v1/secret")
+    text = api.http.get("/metrics").text
+    assert "secret" not in text.lower()
+    samples = [
+        sample for family in text_string_to_metric_families(text) for sample in family.samples
+    ]
+    counted = {tuple(s.labels.values()): s.value for s in samples if s.name.endswith("s_count")}
+    assert counted[("DELETE", "/v1/records/{track:path}", "200")] == 1
+    assert counted[("POST", "/v1/search", "200")] == 1
+    assert sum(s.value for s in samples if s.name == "cityguard_shard_records") == 40
+
+
+def test_the_docs_page_lists_every_route_and_loads_nothing_remote(start):
+    api = start(epsilon=50)
+    for page in ("/", "/docs"):
+        reply = api.http.get(page)
+        assert "default-src 'none'" in reply.headers["content-security-policy"]
+        assert "://" not in reply.text
+    assert all(path in reply.text for path in api.http.get("/openapi.json").json()["paths"])

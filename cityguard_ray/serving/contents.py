@@ -1,0 +1,15 @@
+"""Digests of a track's images, by which a retry is told from a new release."""
+
+import hashlib
+from collections.abc import Iterable
+
+from cityguard_ray.data.images import Box
+
+
+def frame_digest(encoded: bytes, box: Box | None = None) -> str:
+    return hashlib.sha256(encoded).hexdigest() + ("" if box is None else repr(box))
+
+
+def content_of(frame_digests: Iterable[str]) -> str:
+    """The same for the same files, in any order, from disk or over HTTP."""
+    return hashlib.sha256("".join(sorted(frame_digests)).encode()).hexdigest()

@@ -1,0 +1,21 @@
+# The service on GPU nodes. This file is validated by a test, and has not been run on a GPU.
+#     serve deploy serve_configs/gpu-cluster.yaml
+# The gallery's store must be PostgreSQL, and its folder on a file system that all nodes share.
+proxy_location: EveryNode
+http_options:
+  host: 127.0.0.1  # Reached through a TLS proxy on each node; see docs/operations.md.
+  port: 8000
+logging_config:
+  enable_access_log: false  # URLs can hold track names.
+applications:
+  - name: cityguard
+    import_path: cityguard_ray.serving.deployments:build
+    args:
+      gallery: /srv/cityguard/gallery
+      min_replicas: 2
+      max_replicas: 16
+      encoder_cpus: 2  # Pictures are decoded on the CPU.
+      encoder_gpus: 0.25
+      shard_replicas: 2
+      shard_cpus: 1
+      shard_gpus: 0.25  # Ray does not limit its memory: four bytes a value, and FAISS's scratch.

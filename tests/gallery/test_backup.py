@@ -1,0 +1,180 @@
+import json
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pyarrow.parquet as pq
+import pytest
+
+from cityguard_ray.errors import BudgetError
+from cityguard_ray.gallery import audit, keys, records
+from cityguard_ray.gallery.databases import StoreUnavailableError
+from cityguard_ray.gallery.flows import FlowQuery, private_flows
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.info import gallery_info
+from cityguard_ray.gallery.shard import Shard
+from tests.builders import all_bytes, spent, sqlite_only, stored, tracks, unit_vectors
+
+FLOWS = FlowQuery(0, 1e6, 6, (("cam0", "cam1"),), threshold=0.5)
+
+
+@pytest.fixture
+def gallery(bare_gallery):
+    made = bare_gallery(epsilon=5)
+    records.add(made, tracks(10), unit_vectors(10))
+    for name in ("staying", "leaving"):
+        keys.create_key(made, name, "search")
+    return made
+
+
+def go_on(gallery):
+    records.add(gallery, tracks(12)[10:], unit_vectors(2))
+    records.erase(gallery, track="track-0003")
+    private_flows(gallery, FLOWS)
+    keys.revoke_key(gallery, "leaving")
+
+
+def assert_nothing_came_back(gallery):
+    assert set(stored(gallery)) == {t.name for t in tracks(10)} - {"track-0003"}
+    assert [spent(gallery, track.name) for track in tracks(13)] == [5] * 12 + [0]
+    with pytest.raises(BudgetError):
+        private_flows(gallery, FLOWS)
+    assert [key["name"] for key in keys.list_keys(gallery) if key["revoked"]] == ["leaving"]
+    assert "rollback" in [entry["action"] for entry in audit.entries(gallery.store)]
+    assert audit.verify(gallery.store).problem is None
+
+
+def test_restoring_repeats_later_charges_erasures_and_revocations(
+    gallery, cli, tmp_path, new_store
+):
+    backup, before = tmp_path / "backup", stored(gallery)
+    cli("gallery", "backup", gallery.path, "--out", backup)
+    go_on(gallery)
+    cli("gallery", "info", backup, status=2)
+    restore = ["gallery", "restore", backup, tmp_path / "new"]
+    restore += ["--store", url] if (url := new_store()) else []
+    assert "--journal" in cli(*restore, status=2)["error"]
+
+    lines = (gallery.path / "journal").read_bytes()
+    for text, word in ((lines[:20], "older"), (lines.replace(b"leaving", b"LEAVING"), "damaged")):
+        (tmp_path / "journal").write_bytes(text)
+        assert word in cli(*restore, "--journal", tmp_path / "journal", status=2)["error"]
+    (tmp_path / "journal").write_bytes(lines + b"a line that a crash cut sh")
+    result = cli(*restore, "--journal", tmp_path / "journal")
+    assert [result[name] for name in ("records", "records_erased", "keys_revoked")] == [9, 1, 1]
+    restored = Gallery.open(tmp_path / "new")
+    assert_nothing_came_back(restored)
+    assert all((before[name] == vector).all() for name, vector in stored(restored).items())
+    assert before["track-0003"].astype("<f2").tobytes() not in all_bytes(restored.path)
+
+    # The new journal continues the old one, so the same backup can be restored once more.
+    records.add(restored, tracks(13)[12:], unit_vectors(1))
+    records.erase(restored, track="track-0004")
+    again = cli(
+        "gallery", "restore", backup, tmp_path / "b", "--journal", restored.path / "journal"
+    )
+    assert (again["records"], spent(Gallery.open(tmp_path / "b"), "track-0012")) == (8, 5)
+
+
+def test_restoring_without_a_journal_assumes_the_worst_and_says_so(gallery, cli, tmp_path):
+    cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
+    cli("gallery", "restore", tmp_path / "backup", tmp_path / "new", "--without-journal")
+    restored = Gallery.open(tmp_path / "new")
+    assert all(key["revoked"] for key in keys.list_keys(restored))
+    assert "without its journal" in gallery_info(restored)["warnings"][-1]
+    with pytest.raises(BudgetError):
+        private_flows(restored, FLOWS)
+    assert records.add(restored, tracks(11)[10:], unit_vectors(1)) == ["new"]
+
+
+@sqlite_only
+def test_putting_an_old_database_back_is_noticed_and_mended(gallery):
+    gallery.store.close()
+    old = (gallery.path / "store.sqlite").read_bytes()
+    go_on(gallery)
+    running = Shard(gallery, 0, 1)
+    gallery.store.close()
+    (gallery.path / "store.sqlite").write_bytes(old)
+    with pytest.raises(StoreUnavailableError, match="rolled back"):
+        private_flows(gallery, FLOWS)
+    gallery.store.close()
+    assert_nothing_came_back(Gallery.open(gallery.path))
+    running.follow()
+    assert len(running) == 9
+
+
+@sqlite_only
+def test_a_gallery_of_format_1_opens_whole(gallery):
+    before, file = stored(gallery), gallery.path / "gallery.json"
+    gallery.store.close()
+    document = json.loads(file.read_text()) | {"format_version": 1}
+    del document["policy"]["index"], document["policy"]["video_url"]
+    file.write_text(json.dumps(document))
+    (gallery.path / "journal").unlink()
+    with closing(sqlite3.connect(gallery.path / "store.sqlite")) as db:
+        db.executescript("DROP TABLE journal; UPDATE state SET version = 1")
+    opened = Gallery.open(gallery.path)
+    assert all((before[name] == vector).all() for name, vector in stored(opened).items())
+    go_on(opened)
+    assert (records.count(opened), spent(opened, "track-0003")) == (11, 5)
+
+
+def test_concurrent_writers_leave_no_gap_for_a_shard_or_in_the_journal(bare_gallery):
+    gallery = bare_gallery(epsilon=5)
+    following = Shard(gallery, 0, 1)
+
+    def add(track):
+        verdicts = records.add(gallery, [track], unit_vectors(1))
+        following.follow()
+        return verdicts[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        verdicts = list(pool.map(add, tracks(40) * 2))
+    assert verdicts.count("new") == len(following) == 40
+    assert [line.sequence for line, _ in gallery.store.journal.read(0)] == list(range(1, 41))
+
+
+def test_export_to_parquet(gallery, cli, tmp_path):
+    records.erase(gallery, camera="cam1")
+    export = ["gallery", "export", gallery.path, "--to", tmp_path / "out.parquet"]
+    assert cli(*export) == {"exported": 7}
+    rows = pq.read_table(tmp_path / "out.parquet").to_pylist()
+    assert {r["track"]: r["embedding"] for r in rows} == {
+        n: v.tolist() for n, v in stored(gallery).items()
+    }
+    assert (rows[1]["camera"], rows[1]["time"]) == ("cam2", 1002)
+    assert list(audit.entries(gallery.store))[-1]["action"] == "export"
+    cli(*export, status=2)
+
+
+@pytest.mark.system
+def test_export_to_pgvector(gallery, cli, postgres):
+    url, odd = postgres.new_database(), 'x"; DROP TABLE y; %s'
+    records.add(gallery, [records.Track("tab\tand\\N 'é'", None, None, "")], unit_vectors(1))
+    export = ["gallery", "export", gallery.path, "--to", url, "--table"]
+    assert cli(*export, odd) == cli(*export, "plain") == {"exported": 11}
+    assert "exists" in cli(*export, odd, status=2)["error"]
+    with postgres.connect(url.rpartition("/")[2]) as db:
+        for name, vector in stored(gallery).items():
+            nearest = "SELECT track FROM plain ORDER BY embedding <#> %s::vector LIMIT 1"
+            assert db.execute(nearest, [str(vector.tolist())]).fetchone() == (name,)
+
+
+@pytest.mark.system
+def test_a_database_that_is_taken_or_unreachable_is_refused_without_its_password(
+    cli, model_folder, postgres, tmp_path
+):
+    url = postgres.new_database().replace("test@", "test:hunter2@")
+    create = ["gallery", "create", "--model", model_folder, "--mechanism", "none", "--store"]
+    assert "hunter2" not in str(cli(*create, url, tmp_path / "first"))
+    for given, status, word in (
+        (url, 2, "empty"),
+        (url + "x", 1, "exist"),
+        ("my" + url, 2, "Write"),
+    ):
+        error = cli(*create, given, tmp_path / "second", status=status)["error"]
+        assert word in error
+        assert "hunter2" not in error
+    assert not (tmp_path / "second").exists()
+    cli("gallery", "backup", tmp_path / "first", "--out", tmp_path / "backup")
+    assert b"hunter2" not in all_bytes(tmp_path / "backup")

@@ -1,0 +1,148 @@
+import threading
+
+import faiss
+import numpy as np
+import pytest
+
+from cityguard_ray.gallery import index, records, shard
+from cityguard_ray.gallery.holdings import Filter, Holdings
+from cityguard_ray.gallery.shard import Shard
+from tests.builders import all_bytes, sqlite_only, stored, tracks, unit_vectors
+
+SIZE = 30_000
+FILTERS = [
+    Filter(),
+    Filter(cameras=("0", "1", "2", "3")),
+    Filter(cameras=("7",), since=500, until=700),
+    Filter(since=10, until=13),
+    Filter(cameras=("absent",)),
+]
+needs_gpu = pytest.mark.skipif(not faiss.get_num_gpus(), reason="FAISS finds no GPU")
+
+
+@pytest.mark.parametrize("kind", ["exact", "hnsw", "ivf-pq", pytest.param("gpu", marks=needs_gpu)])
+def test_every_index_gives_k_matches_under_any_filter_and_none_that_is_erased(kind):
+    vectors, numbers = unit_vectors(SIZE).astype(np.float16), np.arange(SIZE)
+    held, live = Holdings(16), np.ones(SIZE, bool)
+    cameras = (numbers % 8).astype(str)
+    for rows in np.split(numbers, [SIZE - 2000]):
+        held.append(rows, cameras[rows].tolist(), rows.tolist(), vectors[rows])
+        if not held.index:
+            held.build_index(kind)
+    for erased in ([], numbers[::41], numbers[::3]):
+        held.erase(erased)
+        live[erased] = False
+        for where in FILTERS:
+            passing = live & (numbers >= (where.since or 0)) & (numbers < (where.until or SIZE))
+            passing &= np.isin(cameras, where.cameras or cameras)
+            found = wanted = 0
+            for query in unit_vectors(10, seed=1):
+                hits, scores = held.search(query, 10, where), vectors.astype(np.float32) @ query
+                best = numbers[passing][np.argsort(-scores[passing])[:10]]
+                assert len(hits.records) == len(best)
+                assert passing[hits.records].all()
+                assert hits.scores == pytest.approx(scores[hits.records], abs=1e-5)
+                found, wanted = found + np.isin(best, hits.records).sum(), wanted + len(best)
+            assert found >= 0.95 * wanted
+    assert (held.kind, len(held.compacted())) == (kind, live.sum())
+
+
+def first_match(searched, gallery, name):
+    hits = searched.search(stored(gallery)[name], 1, Filter(), at_least=10**9)
+    return records.describe(gallery, hits.records.tolist())[hits.records[0]].track
+
+
+def test_a_growing_shard_changes_its_index_and_answers_throughout(bare_gallery, monkeypatch):
+    monkeypatch.setattr(index, "HNSW_FROM", 500)
+    monkeypatch.setattr(index, "IVF_PQ_FROM", 1200)
+    gallery, everyone, kinds = bare_gallery(epsilon=50), iter(tracks(2000)), []
+    growing, build = Shard(gallery, 0, 1), Holdings.build_index
+
+    def add(count):
+        new = [next(everyone) for _ in range(count)]
+        records.add(gallery, new, unit_vectors(count))
+        assert first_match(growing, gallery, new[-1].name) == new[-1].name
+        return new[-1].name
+
+    def build_while_in_use(held, kind):
+        user = threading.Thread(target=lambda: meanwhile.append(add(1)))
+        user.start()
+        user.join(30)
+        records.erase(gallery, track=last)
+        build(held, kind)
+
+    monkeypatch.setattr(Holdings, "build_index", build_while_in_use)
+    meanwhile = []
+    for count in (300, 300, 700):
+        last = add(count)
+        growing.maintain()
+        kinds.append(growing.status().index)
+        assert len(growing) == records.count(gallery)
+    assert kinds == ["exact", "hnsw", "ivf-pq"]
+    assert [first_match(growing, gallery, name) for name in meanwhile] == meanwhile
+    assert len(meanwhile) == 2
+    assert not growing.snapshot.path.exists()  # It would have held the erased track.
+
+
+@pytest.fixture(params=["hnsw", "ivf-pq"])
+def saved(bare_gallery, request):
+    gallery = bare_gallery(epsilon=50, index=request.param, retention_days=10**5)
+    records.add(gallery, tracks(1100), unit_vectors(1100))
+    first = Shard(gallery, 0, 1)
+    first.maintain()
+    return first
+
+
+def test_a_restart_takes_the_snapshot_and_catches_up(saved):
+    gallery = saved.gallery
+    records.add(gallery, tracks(1101)[-1:], unit_vectors(1))
+    records.erase(gallery, before=1010, actor="(retention)")
+    restarted = Shard(gallery, 0, 1)
+    assert restarted.status() == shard.Status(1091, gallery.policy.index, from_snapshot=True)
+    for name in ("track-0500", "track-1100"):
+        assert first_match(restarted, gallery, name) == name
+
+
+@sqlite_only
+def test_a_damaged_snapshot_is_replaced_from_the_store(saved):
+    whole = saved.snapshot.path.read_bytes()
+    places = (3, 200, len(whole) // 2, len(whole) - 1)
+    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
+    for damaged in (b"", whole[:-9], *flipped):
+        saved.snapshot.path.write_bytes(damaged)
+        restarted = Shard(saved.gallery, 0, 1)
+        assert restarted.status() == shard.Status(1100, "exact", from_snapshot=False)
+    restarted.maintain()
+    assert Shard(saved.gallery, 0, 1).status().from_snapshot
+
+
+@sqlite_only
+def test_erased_and_expired_vectors_leave_the_snapshots(saved, monkeypatch):
+    gallery, vectors = saved.gallery, stored(saved.gallery)
+
+    def on_disk(name):
+        return vectors[name].astype("<f2").tobytes() in all_bytes(gallery.path)
+
+    records.erase(gallery, track="track-0007")
+    assert not on_disk("track-0007")
+    saved.renew()
+    records.erase(gallery, before=1001, actor="(retention)")
+    assert on_disk("track-0000")
+    saved.follow()
+    monkeypatch.setattr(shard, "RENEW_SECONDS", 0)
+    monkeypatch.setattr(shard, "_IDLE_PER_BUILD", 0)
+    saved.maintain()
+    assert saved.snapshot.path.exists()
+    assert not on_disk("track-0000")
+
+
+@sqlite_only
+def test_the_shard_count_can_change_and_the_guarantee_cannot(saved, cli):
+    path = saved.gallery.path
+    assert cli("gallery", "configure", path, "--shards", 3)["shards"] == 3
+    assert not saved.snapshot.path.exists()
+    gallery = type(saved.gallery).open(path)
+    assert sum(len(Shard(gallery, n, 3)) for n in range(gallery.policy.shards)) == 1100
+    cli("gallery", "configure", path, "--shards", 0, status=2)
+    with pytest.raises(ValueError, match="cannot change"):
+        gallery.configured(epsilon=1)
