@@ -1,4 +1,4 @@
-"""What a shard keeps in memory: vectors as the store has them, their cameras and times, an index."""
+"""What a shard keeps in memory: the stored vectors, their cameras and times, and an index."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
