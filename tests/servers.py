@@ -21,8 +21,12 @@ def program(name):
     """Debian keeps PostgreSQL's programs off the PATH."""
     found = shutil.which(name) or max(glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), default=None)
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        missing(name)
     return found
+
+
+def missing(name):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 class Postgres:

@@ -14,6 +14,7 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.info import gallery_info
 from cityguard_ray.gallery.shard import Shard
 from tests.builders import all_bytes, spent, sqlite_only, stored, tracks, unit_vectors
+from tests.servers import missing
 
 FLOWS = FlowQuery(0, 1e6, 6, (("cam0", "cam1"),), threshold=0.5)
 
@@ -149,6 +150,9 @@ def test_export_to_parquet(gallery, cli, tmp_path):
 
 @pytest.mark.system
 def test_export_to_pgvector(gallery, cli, postgres):
+    with postgres.connect("postgres") as db:
+        if not db.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount:
+            missing("pgvector")
     url, odd = postgres.new_database(), 'x"; DROP TABLE y; %s'
     records.add(gallery, [records.Track("tab\tand\\N 'é'", None, None, "")], unit_vectors(1))
     export = ["gallery", "export", gallery.path, "--to", url, "--table"]

@@ -8,15 +8,19 @@ import pytest
 
 from cityguard_ray.gallery import audit, keys
 
+# Most uploads get a real picture and only one of their generated fields. Otherwise they would
+# all stop at the first check.
 HOOKS = """
 import schemathesis
 
 @schemathesis.hook
-def map_case(context, case):
-    # Most requests get a real picture, or they would all stop at the decoder.
-    if isinstance(case.body, dict) and "image" in case.body and len(repr(case.body)) % 4:
-        case.body["image"] = [open({image!r}, "rb").read()]
-    return case
+def before_call(context, case, kwargs):
+    turn = len(repr(case.body))
+    if isinstance(case.body, dict) and "image" in case.body and turn % 5:
+        name = sorted(case.body)[turn % len(case.body)]
+        sound = dict(purpose="test", track=str(turn), camera="cam01", time="1777888800")
+        image = [open({image!r}, "rb").read()]
+        case.body = sound | {{name: case.body[name], "image": image}}
 """
 
 
