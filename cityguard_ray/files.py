@@ -1,8 +1,10 @@
 """Reading text as people save it, and writing so that nothing is lost."""
 
 import codecs
+import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -32,8 +34,14 @@ def read_text(path: Path) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return text.rstrip("\x1a")
+            return _unfenced(text.rstrip("\x1a"))
     raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+
+
+def _unfenced(text: str) -> str:
+    """Blank the code fence around text that was copied from a page, and keep its line numbers."""
+    found = re.fullmatch(r"(\s*)```\w*([\r\n].*)```\s*", text, re.DOTALL)
+    return found[1] + found[2] if found else text
 
 
 def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
@@ -53,6 +61,11 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
     return document
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def require_free(path: Path, remedy: str = "Choose another name, or remove it first.") -> None:
     """Refuse a path that holds anything, or that cannot be made. An empty folder is free."""
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
@@ -70,24 +83,36 @@ def require_output_file(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, which becomes `path` only on success."""
+def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `path` only on success.
+
+    Unless it is `durable`, a power cut may damage it: that is for what can be made again.
+    """
     path = path.absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f"{storage.PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
         yield scratch
-        # Two levels reach a gallery's model, and spare a synthetic city's thousands of images.
-        for written in (scratch, *scratch.glob("*"), *scratch.glob("*/*")):
-            if written.is_file():
-                with written.open("rb") as stream:
-                    os.fsync(stream.fileno())
+        if durable:
+            for written in (*scratch.rglob("*"), scratch):
+                _sync(written)
         scratch.replace(path)
+        if durable:
+            _sync(path.parent)
         storage.publish(path)
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    if path.is_file() or (path.is_dir() and os.name == "posix"):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_json(path: Path, document: object) -> None:

@@ -1,6 +1,7 @@
 """Typed settings, layered from YAML files and `name=value` overrides."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +25,8 @@ class Settings(BaseModel):
         values = {name: value for layer in layers for name, value in flatten(layer)}
         nested: dict[str, Any] = {}
         for name, value in values.items():
+            if value is None and any(other.startswith(f"{name}.") for other in known):
+                continue  # A section whose lines are all commented out.
             if name not in known:
                 raise InputError(f"Unknown setting {name!r}. {_suggest(name, list(known))}")
             *sections, leaf = name.split(".")
@@ -58,9 +61,33 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
+class _Loader(yaml.SafeLoader):
+    """YAML 1.2's scalars. In 1.1, `1e-3` is text, `010` is 8, `1:30` is 90 and `no` is false."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own attribute)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        names = [key.value for key, _ in node.value]
+        for number, (key, _) in enumerate(node.value):
+            if key.value in names[:number]:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+for _kind, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"({_pattern})$"), None)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
     try:
-        document = yaml.safe_load(read_text(path).expandtabs(2))
+        document = yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML. Correct it: {error}") from None
     if not isinstance(document, dict | None):
@@ -76,7 +103,7 @@ def parse_overrides(assignments: Iterable[str], **flags: object) -> dict[str, An
         if not equals:
             raise InputError(f"--set {assignment!r} has no value. Write it as name=value.")
         try:
-            overrides[name.strip()] = yaml.safe_load(text)
+            overrides[name.strip()] = yaml.load(text, _Loader)
         except yaml.YAMLError:
             overrides[name.strip()] = text
     return overrides | {name: value for name, value in flags.items() if value is not None}

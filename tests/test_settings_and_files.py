@@ -1,8 +1,10 @@
+import os
+
 import pytest
 
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.files import atomic, require_free
-from cityguard_ray.settings import parse_overrides
+from cityguard_ray.settings import parse_overrides, read_yaml
 from cityguard_ray.training.config import load_config, recipe_names
 
 
@@ -32,6 +34,45 @@ def test_overrides_beat_the_file_and_the_file_beats_its_recipe(tmp_path):
 def test_bad_settings_are_named(assignment, message):
     with pytest.raises(InputError, match=message):
         load_config(overrides=parse_overrides([assignment]))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e-3", 0.001),
+        ("[5E4, -.5, 10_000]", [50_000.0, -0.5, 10_000]),
+        ("007", "007"),
+        ("1:30", "1:30"),
+        ("NO", "NO"),
+        ("2026-04-03", "2026-04-03"),
+        ("TRUE", True),
+        ("", None),
+    ],
+)
+def test_yaml_means_what_it_looks_like(text, value, tmp_path):
+    (file := tmp_path / "a.yaml").write_text(f"a:\N{NO-BREAK SPACE}{text}\n", "utf-8")
+    assert read_yaml(file) == parse_overrides([f"a={text}"]) == {"a": value}
+
+
+def test_a_config_as_people_type_it(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("seed: 010\nepochs: 1e2\nsampler:\n  # images: 8\nmodel: {fusion: yes}\n")
+    config = load_config(None, file)
+    assert (config.seed, config.epochs, config.model.fusion) == (10, 100, True)
+    file.write_text("model: {dim: 64}\nepochs: 1\nmodel: {fusion: true}\n")
+    with pytest.raises(InputError, match=r"(?s)model is set twice.*line 3"):
+        load_config(None, file)
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_a_write_reaches_the_disk_at_any_depth(durable, tmp_path, monkeypatch):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    with atomic(tmp_path / "folder", durable=durable) as scratch:
+        (scratch / "a/b/c").mkdir(parents=True)
+        (scratch / "a/b/c/file").touch()
+    everything = {path.stat().st_ino for path in (tmp_path, *tmp_path.rglob("*"))}
+    assert synced == (everything if durable else set())
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):

@@ -86,7 +86,8 @@ def read_camera_map(path: Path) -> CameraMap:
 
 
 def _bounded(row: Row, column: str) -> float | None:
-    value, limit = row.real(column), _LIMITS[column]
+    value = row.real(column) if column in ("x", "y", "z") else row.degrees(column)
+    limit = _LIMITS[column]
     if value is not None and abs(value) > limit:
         camera = row.text("camera")
         row.fail(column, f"{value:g} is impossible for camera {camera!r}. Keep within ±{limit:g}.")

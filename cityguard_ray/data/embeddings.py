@@ -1,5 +1,6 @@
 """Embeddings beside their manifest rows, in memory and as Parquet."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,11 +12,12 @@ import pyarrow.parquet as pq
 
 from cityguard_ray.data.manifest import Manifest, parse_record
 from cityguard_ray.data.splits import with_seeded_split
-from cityguard_ray.data.tables import arrow_rows, read_parquet
+from cityguard_ray.data.tables import arrow_rows, column_name, open_parquet, read_parquet
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic
 
 FORMAT_VERSION = 1
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,11 @@ class Embeddings:
     fingerprint: str | None = None
 
     def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.manifest.take(rows), self.vectors[rows], self.fingerprint)
+        """Consecutive rows share their vectors with this object, as a city's may fill gigabytes."""
+        rows = np.arange(len(self.vectors))[rows]
+        is_run = len(rows) and (np.diff(rows) == 1).all()
+        vectors = self.vectors[rows[0] : rows[-1] + 1] if is_run else self.vectors[rows]
+        return type(self)(self.manifest.take(rows), vectors, self.fingerprint)
 
     def split(self, *names: str) -> Self:
         return self.take(np.isin(self.manifest.text("split"), names))
@@ -55,31 +61,45 @@ def write_embeddings(embeddings: Embeddings, path: Path) -> None:
 
 
 def read_embeddings(path: Path) -> Embeddings:
-    table = read_parquet(path)
-    if "embedding" not in table.column_names or not table.num_rows:
-        raise InputError(f"{path} has no rows with an 'embedding' column. Write it with `embed`.")
-    vectors = _vectors(path, table["embedding"])
-    records = [parse_record(row) for row in arrow_rows(path, table.drop_columns("embedding"))]
+    with open_parquet(path) as file:
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+        columns = [name for name in schema.names if column_name(name) == "embedding"]
+        if not (columns and rows):
+            raise InputError(
+                f"{path} has no rows with an 'embedding' column. Write it with `embed`."
+            )
+        vectors = _vectors(path, file.iter_batches(_ROWS_AT_ONCE, columns=columns), rows)
+    records = [parse_record(row) for row in arrow_rows(path, read_parquet(path, "embedding"))]
     manifest = Manifest.from_records(records, path.resolve().parent, "embeddings")
     if manifest.distinct("identity") and not manifest.distinct("split"):
         manifest = with_seeded_split(manifest)
-    fingerprint = (pq.read_schema(path).metadata or {}).get(b"fingerprint", b"").decode()
+    fingerprint = (schema.metadata or {}).get(b"fingerprint", b"").decode()
     return Embeddings(manifest, vectors, fingerprint or None)
 
 
-def _vectors(path: Path, column: pa.ChunkedArray) -> np.ndarray:
+def _vectors(path: Path, batches: Iterable[pa.RecordBatch], rows: int) -> np.ndarray:
     def refuse(bad: np.ndarray, problem: str) -> None:
         if bad.any():
-            raise InputError(f"{path}, row {bad.argmax() + 1}: the embedding {problem}. Remove it.")
+            row = start + bad.argmax() + 1
+            raise InputError(f"{path}, row {row}: the embedding {problem}. Remove it.")
 
-    try:
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        values = pc.list_flatten(column).cast(pa.float32(), safe=False).to_numpy()
-    except pa.ArrowException:
-        raise InputError(f"{path}: the 'embedding' column must hold lists of numbers.") from None
-    refuse(lengths == 0, "is empty")
-    refuse(lengths != lengths[0], f"does not have {lengths[0]} values, as the first has")
-    vectors = values.reshape(len(lengths), -1)
-    refuse(~np.isfinite(vectors).all(axis=1), "holds a value that is not finite")
-    refuse(~vectors.any(axis=1), "is all zeros")
-    return unit(vectors)
+    vectors, start = np.empty(0, np.float32), 0
+    for batch in batches:
+        try:
+            lengths = pc.list_value_length(batch[0]).fill_null(0).to_numpy()
+            values = pc.list_flatten(batch[0]).cast(pa.float32(), safe=False)
+        except pa.ArrowException:
+            raise InputError(
+                f"{path}: the 'embedding' column must hold lists of numbers."
+            ) from None
+        if not start:
+            vectors = np.empty((rows, lengths[0]), np.float32)
+        dim = vectors.shape[1]
+        refuse(lengths == 0, "is empty")
+        refuse(lengths != dim, f"does not have {dim} values, as the first has")
+        part = values.to_numpy(zero_copy_only=False).reshape(-1, dim)
+        refuse(~np.isfinite(part).all(axis=1), "holds a value that is not finite")
+        refuse(~part.any(axis=1), "is all zeros")
+        vectors[start : start + len(part)] = unit(part)
+        start += len(part)
+    return vectors

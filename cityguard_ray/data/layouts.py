@@ -1,10 +1,11 @@
 """The general folder layouts: Market-1501's, one folder per person, and plain folders."""
 
 import re
+import unicodedata
 from pathlib import Path, PurePosixPath
 
-from cityguard_ray.data.folders import image_paths
-from cityguard_ray.data.manifest import Manifest, Record, Skipped
+from cityguard_ray.data.folders import image_paths, subfolders
+from cityguard_ray.data.manifest import SPLITS, Manifest, Record, Skipped
 
 _MARKET_FOLDERS = {"bounding_box_train": "train", "query": "query", "bounding_box_test": "gallery"}
 _MARKET_NAME = re.compile(r"(-?\d+)_c(\d+)", re.IGNORECASE)
@@ -23,6 +24,26 @@ def read_market(root: Path, fold: int) -> Manifest | None:
             elif record["identity"] != _JUNK:
                 records.append(record | {"split": split})
     return Manifest.from_records(records, root, "market1501", skipped=tuple(skipped))
+
+
+def read_split_folders(root: Path, fold: int) -> Manifest | None:
+    """`train/`, `query/` and `gallery/`, which would otherwise pass for three people."""
+    splits = {f.name: f.name.lower() for f in subfolders(root) if f.name.lower() in SPLITS}
+    if not {"query", "gallery"} <= set(splits.values()):
+        return None
+    parts = {name: read_folders(root / name) for name in splits}
+    records = [
+        record | {"path": f"{name}/{record['path']}", "split": splits[name]}
+        for name, part in parts.items()
+        for record in part.table.to_pylist()
+        if record["identity"] != _JUNK
+    ]
+    skipped = tuple(
+        Skipped(f"{name}/{entry.path}", entry.reason)
+        for name, part in parts.items()
+        for entry in part.skipped
+    )
+    return Manifest.from_records(records, root, "split-folders", skipped=skipped)
 
 
 def read_folders(root: Path) -> Manifest:
@@ -47,5 +68,5 @@ def _market_record(path: str) -> Record | None:
 
 def _person_record(path: str) -> Record:
     camera = _CAMERA_IN_NAME.search(PurePosixPath(path).stem)
-    identity = path.partition("/")[0]
+    identity = unicodedata.normalize("NFC", path.partition("/")[0])  # macOS decomposes accents.
     return {"path": path, "identity": identity, "camera": str(int(camera[1])) if camera else None}

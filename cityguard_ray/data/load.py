@@ -3,16 +3,17 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from cityguard_ray.data import published
 from cityguard_ray.data.cameras import read_camera_map
-from cityguard_ray.data.folders import image_paths, subfolders
+from cityguard_ray.data.folders import file_named, subfolders, walk_images
 from cityguard_ray.data.images import SUFFIXES
-from cityguard_ray.data.layouts import read_folders, read_market
+from cityguard_ray.data.layouts import read_folders, read_market, read_split_folders
 from cityguard_ray.data.manifest import Manifest, Skipped, parse_record
 from cityguard_ray.data.splits import with_seeded_split
-from cityguard_ray.data.tables import read_rows
+from cityguard_ray.data.tables import Row, read_rows
 from cityguard_ray.errors import InputError, some_of
 
 _MANIFEST_NAMES = ("manifest.csv", "manifest.parquet")
@@ -23,7 +24,9 @@ def load_data(data: Path | str, cameras: Path | None = None, fold: int = 1) -> M
 
     `fold` picks the train/test split of a data set that publishes ten of them.
     """
-    path = Path(data).expanduser().resolve()
+    path = Path(data).expanduser()
+    # A file may be a link into a cache, as DVC and git-annex make them, so it keeps its name.
+    path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
     if not path.exists():
         raise InputError(f"{data} does not exist. Give a folder of crops or a manifest.")
     try:
@@ -39,8 +42,8 @@ def load_data(data: Path | str, cameras: Path | None = None, fold: int = 1) -> M
         raise InputError(f"{data} holds no images. {hint}")
     if manifest.distinct("identity") and not manifest.distinct("split"):
         manifest = with_seeded_split(manifest)
-    beside = [folder / "cameras.csv" for folder in (manifest.root, path)]
-    if map_path := cameras or next(filter(Path.is_file, beside), None):
+    beside = (file_named(f, "cameras.csv") for f in (manifest.root, path) if f.is_dir())
+    if map_path := cameras or next(filter(None, beside), None):
         camera_map = read_camera_map(map_path)
         camera_map.require(manifest.distinct("camera"), map_path)
         manifest = replace(manifest, camera_map=camera_map)
@@ -68,15 +71,14 @@ def _read_folder(folder: Path, fold: int) -> Manifest:
     """A data set is often unpacked a folder or two down, so look there before guessing."""
     root = folder
     while True:
-        for name in _MANIFEST_NAMES:
-            if (root / name).is_file():
-                return _read_file(root / name)
-        for reader in (read_market, *published.READERS):
+        if listing := file_named(root, *_MANIFEST_NAMES):
+            return _read_file(listing)
+        for reader in (read_market, *published.READERS, read_split_folders):
             if (manifest := reader(root, fold)) is not None:
                 return manifest
-        children = subfolders(root)
-        paths = image_paths(root) if len(children) == 1 else []
-        if not paths or not all("/" in path for path in paths):
+        filled = (child for child in subfolders(root) if any(walk_images(child)))
+        children = list(islice(filled, 2))
+        if len(children) != 1 or "/" not in next(walk_images(root)):
             return read_folders(root)
         root = children[0]
 
@@ -85,17 +87,26 @@ def _read_file(path: Path) -> Manifest:
     if path.suffix.lower() in SUFFIXES:
         return Manifest.from_records([{"path": path.name}], path.parent, "plain")
     records, skipped, seen = [], [], set()
-    for row in read_rows(path, "path"):
+    rows = read_rows(path, "path")
+    root = _root_of(path, rows)
+    for row in rows:
         record = parse_record(row)
         if not record["path"]:
             row.fail("path", "it is empty. Name the image, or delete the row.")
-        record["path"] = _as_on_disk(path.parent, record["path"])
+        record["path"] = _as_on_disk(root, record["path"])
         if (cells := tuple(record.values())) in seen:
             skipped.append(Skipped(record["path"], f"row {row.number} repeats an earlier row"))
         else:
             seen.add(cells)
             records.append(record)
-    return Manifest.from_records(records, path.parent, "manifest", skipped=tuple(skipped))
+    return Manifest.from_records(records, root, "manifest", skipped=tuple(skipped))
+
+
+def _root_of(manifest: Path, rows: list[Row]) -> Path:
+    """A linked manifest's images lie beside its target, or else beside the link."""
+    target = manifest.resolve().parent
+    names = ((row.text("path") or "").replace("\\", "/") for row in rows[:100])
+    return target if any(name and (target / name).exists() for name in names) else manifest.parent
 
 
 def _as_on_disk(root: Path, name: str) -> str:

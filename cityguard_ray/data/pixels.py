@@ -1,12 +1,15 @@
 """From manifest rows to pixels: a stream for one pass, and a bounded cache for many."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
-from cityguard_ray.data.images import ImageError, Size, decode
+from cityguard_ray.data.images import ImageError, Size, cut, decode, open_frame
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.errors import InputError
 from cityguard_ray.progress import OnProgress, Progress, silent
@@ -17,31 +20,39 @@ _DECODERS = max(1, min(8, (os.cpu_count() or 1) // 2))
 def decode_batches(
     manifest: Manifest, size: Size, failures: dict[int, str], batch_size: int = 32
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield (rows, pixels), decoding one batch ahead. Unreadable rows go to `failures`."""
+    """Yield (rows, pixels) while threads decode the next. Unreadable rows go to `failures`."""
+    rows = range(len(manifest))
+    with ThreadPoolExecutor(_DECODERS) as pool:
+        submitted = (
+            pool.submit(_decode_rows, manifest, rows[start : start + batch_size], size)
+            for start in rows[::batch_size]
+        )
+        ahead = deque(islice(submitted, _DECODERS))
+        while ahead:
+            ahead.extend(islice(submitted, 1))
+            crops, unreadable = ahead.popleft().result()
+            failures |= unreadable
+            if crops:
+                yield np.array(list(crops)), np.stack(list(crops.values()))
 
-    def attempt(row: int) -> np.ndarray | str:
+
+def _decode_rows(
+    manifest: Manifest, rows: range, size: Size
+) -> tuple[dict[int, np.ndarray], dict[int, str]]:
+    """A detector lists the boxes of one frame together, and they share one decoding."""
+    crops, failures, frame = {}, {}, lru_cache(maxsize=1)(open_frame)
+    for row in rows:
         path, box = manifest.source(row)
         try:
-            return decode(path, size, box)
+            crops[row] = cut(frame(path), size, box)
         except ImageError as error:
-            return str(error)
-
-    def rows_from(start: int) -> range:
-        return range(start, min(start + batch_size, len(manifest)))
-
-    with ThreadPoolExecutor(_DECODERS) as pool:
-        ahead = pool.map(attempt, rows_from(0))
-        for start in range(0, len(manifest), batch_size):
-            results = dict(zip(rows_from(start), ahead, strict=True))
-            ahead = pool.map(attempt, rows_from(start + batch_size))
-            failures |= {row: why for row, why in results.items() if isinstance(why, str)}
-            if good := {row: crop for row, crop in results.items() if not isinstance(crop, str)}:
-                yield np.array(list(good)), np.stack(list(good.values()))
+            failures[row] = str(error)
+    return crops, failures
 
 
 def drop_unreadable(manifest: Manifest, on_progress: OnProgress = silent) -> Manifest:
     failures: dict[int, str] = {}
-    for rows, _ in decode_batches(manifest, (2, 1), failures, batch_size=256):
+    for rows, _ in decode_batches(manifest, (2, 1), failures):
         on_progress(Progress("Checking images", int(rows[-1]) + 1, len(manifest)))
     return without_failures(manifest, failures)
 

@@ -220,7 +220,7 @@ def _listed(listing: Path) -> list[tuple[str, str]]:
     entries = []
     for number, line in enumerate(read_text(listing).splitlines(), start=1):
         if len(parts := line.rsplit(maxsplit=1)) == 2:
-            entries.append((parts[0], parts[1]))
+            entries.append((parts[0].strip().replace("\\", "/"), parts[1]))
         elif parts:
             raise InputError(f"{listing}, line {number} must hold a path and a label.")
     return entries

@@ -42,12 +42,17 @@ def as_test_set(manifest: Manifest) -> Manifest:
     return manifest.with_text("split", splits)
 
 
+def validation_order(people: Iterable[str]) -> list[str]:
+    """Those who are held out come first."""
+    return shuffled(people, "validation")
+
+
 def hold_out(manifest: Manifest, share: float, keep: int = 2) -> tuple[Manifest, Manifest]:
     """Part training data into people to fit and people to validate on.
 
     At least `keep` people stay. If that leaves fewer than two, nobody is held out.
     """
-    people = shuffled(manifest.distinct("identity"), "validation")
+    people = validation_order(manifest.distinct("identity"))
     count = min(max(2, round(len(people) * share)), len(people) - keep) if share else 0
     held = np.isin(manifest.text("identity"), people[:count] if count >= 2 else [])
     return manifest.take(~held), manifest.take(held)

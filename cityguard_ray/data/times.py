@@ -10,13 +10,20 @@ from cityguard_ray.errors import InputError
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_SECOND = 1e11  # The year 5138. Larger numbers are milliseconds or worse.
 _REMEDY = "Write ISO 8601, such as 2026-04-03T14:30:00Z, or epoch seconds."
-_YEAR_LAST = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b")
+_YEAR_LAST = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+_RUN_TOGETHER = re.compile(r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_EXIF_DATE = re.compile(r"^(\d{4}):(\d\d):(\d\d) ")
+# Hours ahead of UTC. Names such as CST, IST and BST each stand for several zones.
+_ZONES = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
+_ZONES |= {"AEST": 10, "AEDT": 11, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 _SHORT_OFFSET_NAME = re.compile(r"\s*\b(?:UTC|GMT)\s*(?=[+-]\d)")
 
 
 def parse_time(text: str) -> float:
     """Read epoch seconds or an unambiguous date. A time without a zone is UTC."""
     text = text.strip()
+    if _RUN_TOGETHER.fullmatch(text):
+        raise InputError(f"The time {text!r} is ambiguous: a date, or seconds? {_REMEDY}")
     if re.fullmatch(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", text):
         seconds = float(text.replace(",", "."))
     else:
@@ -38,12 +45,14 @@ def _parse_date(text: str) -> datetime:
         return datetime.fromisoformat(text)
     except ValueError:
         pass
-    if found := _YEAR_LAST.match(text):
-        first, second = map(int, found.groups())
+    if found := _YEAR_LAST.search(text):
+        first, second, last = map(int, found.group(1, 3, 4))
         if first != second and max(first, second) <= 12:
             raise InputError(f"The date {text!r} is ambiguous: day or month first? {_REMEDY}")
+        if second <= 12 and first != last <= 31:
+            raise InputError(f"The date {text!r} is ambiguous: day or year first? {_REMEDY}")
     # dateutil reads "UTC+2" as POSIX does, two hours behind. People mean two hours ahead.
-    plain = _SHORT_OFFSET_NAME.sub(" ", text)
+    plain = _EXIF_DATE.sub(r"\1-\2-\3 ", _SHORT_OFFSET_NAME.sub(" ", text))
     try:
         # Two different defaults reveal a missing year, month or day.
         one, other = (
@@ -52,12 +61,15 @@ def _parse_date(text: str) -> datetime:
         )
         if one == other:
             return one
+    except KeyError as zone:
+        raise InputError(
+            f"The time {text!r} has the ambiguous or unknown zone {zone}. Write an offset, such as "
+            "+02:00."
+        ) from None
     except (ValueError, OverflowError, ArithmeticError):
         pass
     raise InputError(f"Cannot read the time {text!r}. {_REMEDY}")
 
 
 def _known_zone(name: str | None, offset: int | None) -> int | None:
-    if name and offset is None:
-        raise ValueError(f"{name} names several time zones")
-    return offset
+    return 3600 * _ZONES[name] if name and offset is None else offset

@@ -2,6 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cityguard_ray.data import embeddings
 from cityguard_ray.data.embeddings import read_embeddings, write_embeddings
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.splits import hold_out, with_seeded_split
@@ -18,6 +19,7 @@ CLEAN = "path,identity,split,time\nin/é.jpg,007,train,1775226600.5\nin/b.jpg,NA
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
+        f"```csv\n{CLEAN}```\n".encode(),
         CLEAN.replace("\n", "\r\n\r\n").encode(),
         CLEAN.replace(",", ";").replace("00.5", "00,5").encode(),
         CLEAN.replace(",", "\t").replace("/", "\\").encode(),
@@ -46,6 +48,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, tmp_path):
         ("path,x,y\na.jpg,1,2", "column w"),
         ("path,x,y,w,h\na.jpg,1,2,nan,4", "not a number"),
         ("path,identity\na.jpg,Smith, J", "more cells than the header"),
+        ("path,time\na.jpg,Fri 03/04/2026 14:30", "day or month first"),
+        ("path,time\na.jpg,14:30 3. 4. 2026", "day or month first"),
+        ("path,time\na.jpg,26/04/13 14:30", "day or year first"),
+        ("path,time\na.jpg,20260413", "a date, or seconds"),
+        ("path,time\na.jpg,2026-04-13 14:30 CST", "zone 'CST'"),
+        ("path;x;y;w;h\na.jpg;1,234;2;3;4", "column x.*ambiguous"),
+        ("path,x,y,w,h\na.jpg,1 2,2,3,4", "not a number"),
+        ("path,x,y,w,h\na.jpg,1,2,3,4\nTotal,1,2,3,4", "row 3.*totals"),
     ],
 )
 def test_bad_cells_are_named(text, message, tmp_path):
@@ -55,7 +65,43 @@ def test_bad_cells_are_named(text, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["2026-04-13 14:30", "13.04.2026 14:30", "4/13/2026 2:30 PM", "13 Apr 2026 16:30 UTC+2"]
+    ("cells", "values"),
+    [
+        ("1,234;0,5", [1.234, 0.5]),
+        ("1.234;0,5", [1234, 0.5]),
+        ("1,234;0.5", [1234, 0.5]),
+        ("1.234;5", [1.234, 5]),
+        ("1.234,5;1.234", [1234.5, 1234]),
+        ("1\N{NO-BREAK SPACE}234,5;\N{MINUS SIGN}2", [1234.5, -2]),
+        ("1'234.5;1,234,567.5", [1234.5, 1234567.5]),
+        ("1,5E+03;2e-1", [1500, 0.2]),
+    ],
+)
+def test_the_other_numbers_of_a_file_settle_its_decimal_mark(cells, values, tmp_path):
+    (tmp_path / "manifest.csv").write_text(f"path;x;y;w;h\na.jpg;{cells};3;4", "utf-8")
+    assert list(load_data(tmp_path).source(0)[1][:2]) == values
+
+
+def test_names_stay_text_and_one_accent_has_one_spelling(tmp_path):
+    people = ["007", "7", "NA", "None", "1e3", "Zo\u00eb", "Zoe\u0308"]
+    rows = "".join(f"{number}.jpg,{name}\n" for number, name in enumerate(people))
+    (tmp_path / "manifest.csv").write_text(f"path,identity\n{rows}", "utf-8")
+    assert load_data(tmp_path).distinct("identity") == sorted(people[:-1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-04-13 14:30",
+        "13.04.2026 14:30",
+        "4/13/2026 2:30 PM",
+        "4/13/26 14:30",
+        "2026/04/13 23:30 JST",
+        "2026:04:13 14:30:00",
+        "13 Apr 2026 16:30 UTC+2",
+        "Mon, 13 Apr 2026 16:30:00 CEST",
+        "2026-04-13T09:30:00-0500",
+    ],
 )
 def test_spellings_of_one_time(text):
     assert parse_time(text) == 1776090600
@@ -90,7 +136,9 @@ def test_embeddings_survive_parquet(tmp_path):
 
 
 @pytest.mark.parametrize("second", [[0.0, 0.0], [1.0], [float("nan"), 1.0], None])
-def test_a_bad_embedding_is_refused_by_row(second, tmp_path):
+@pytest.mark.parametrize("at_once", [1, 1024])
+def test_a_bad_embedding_is_refused_by_row(second, at_once, tmp_path, monkeypatch):
+    monkeypatch.setattr(embeddings, "_ROWS_AT_ONCE", at_once)
     pq.write_table(pa.table({"embedding": [[1.0, 0.0], second]}), tmp_path / "e.parquet")
     with pytest.raises(InputError, match="row 2"):
         read_embeddings(tmp_path / "e.parquet")

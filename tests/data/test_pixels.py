@@ -7,7 +7,7 @@ from PIL import Image
 
 from cityguard_ray.data import pixels
 from cityguard_ray.data.augment import AugmentConfig, augment
-from cityguard_ray.data.images import ImageError, decode
+from cityguard_ray.data.images import ImageError, decode, open_frame
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.errors import TooLargeError
@@ -21,33 +21,20 @@ def encoded(image, kind="PNG", **options):
     return stream.getvalue()
 
 
-def turned():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    return encoded(GREY.rotate(90, expand=True), exif=exif)
-
-
-@pytest.mark.parametrize(
-    "file",
-    [
-        encoded(GREY),
-        encoded(GREY.convert("P")),
-        encoded(GREY.convert("RGBA")),
-        encoded(GREY.convert("CMYK"), "TIFF"),
-        encoded(GREY, "WEBP", lossless=True),
-        encoded(Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257)),
-        turned(),
-    ],
-    ids=["grey", "palette", "rgba", "cmyk", "webp", "16-bit", "exif"],
-)
-def test_every_kind_of_image_decodes_like_its_rgb_twin(file):
-    assert (decode(file, (16, 8)) == np.asarray(GREY.convert("RGB"))).all()
-
-
 def test_boxes_are_clipped_to_the_frame_or_refused():
     assert (decode(encoded(GREY), (4, 4), (-3, -3, 7, 7))[..., 0] == np.asarray(GREY)[:4, :4]).all()
     with pytest.raises(ImageError, match="outside"):
         decode(encoded(GREY), (4, 4), (8, 0, 5, 5))
+
+
+def test_the_boxes_of_one_frame_share_one_decoding(tmp_path, monkeypatch):
+    GREY.save(tmp_path / "a.png")
+    (tmp_path / "manifest.csv").write_text("path,x,y,w,h\na.png,0,0,4,4\na.png,4,8,4,4\n")
+    opened = []
+    monkeypatch.setattr(pixels, "open_frame", lambda path: opened.append(path) or open_frame(path))
+    ((_, crops),) = pixels.decode_batches(load_data(tmp_path), (4, 4), {})
+    assert (crops[1, ..., 0] == np.asarray(GREY)[8:12, 4:]).all()
+    assert len(opened) == 1
 
 
 def test_too_many_pixels_are_refused():

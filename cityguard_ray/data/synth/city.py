@@ -52,7 +52,7 @@ def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silen
     first_test = round(config.people * (1 - config.test_share))
 
     rows = []
-    with atomic(folder) as scratch:
+    with atomic(folder, durable=False) as scratch:
         for name in names:
             (scratch / "images" / name).mkdir(parents=True)
         track_numbers = iter(rng.permutation(config.people * config.visits))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cityguard_ray.data.synth.people import Person, draw_person
+from cityguard_ray.data.synth.people import Person, draw_person, random_person
 
 WIDTH, HEIGHT = 64, 128
 _OCCLUSION = 0.2
@@ -56,6 +56,17 @@ def film_track(
             _occlude(canvas, passer, rng)
         crops.append(_develop(image, scene, exposure, rng))
     return crops
+
+
+def drawn_crops(count: int, size: tuple[int, int]) -> np.ndarray:
+    """Always the same strangers, as uint8 (count, height, width, 3)."""
+    rng, crops = np.random.default_rng(0), []
+    for _ in range(count):
+        scene = make_scene(rng.random(2), rng.normal(0, 0.3, (3, 2)), rng)
+        people = random_person(rng), random_person(rng)
+        (crop,) = film_track(scene, *people, rng.uniform(0, 6.3), 1, rng)
+        crops.append(np.asarray(crop.resize(size[::-1], Image.Resampling.BILINEAR)))
+    return np.stack(crops)
 
 
 def _occlude(canvas: ImageDraw.ImageDraw, passer: Person, rng: np.random.Generator) -> None:
