@@ -13,13 +13,14 @@ from cityguard_ray.model.encoder import Encoder
 
 def compactness(embeddings: Embeddings) -> float | None:
     """Eq. 24: a person's mean spread less the distance to the nearest other. Lower is tighter."""
-    labelled = embeddings.take(embeddings.manifest.text("identity") != "")
-    labels, vectors = labelled.manifest.codes("identity"), labelled.vectors
-    if len(sizes := np.bincount(labels)) < 2:
+    labels, vectors = embeddings.manifest.codes("identity"), embeddings.vectors
+    if (people := labels.max(initial=-1) + 1) < 2:
         return None
-    centres = np.zeros((len(sizes), vectors.shape[1]))
-    np.add.at(centres, labels, vectors / sizes[labels, None])
-    spread = np.bincount(labels, np.linalg.norm(vectors - centres[labels], axis=1)) / sizes
+    centres, spread = np.zeros((people, vectors.shape[1])), np.zeros(people)
+    order = np.argsort(labels, kind="stable")
+    for person, rows in enumerate(np.split(order, labels[order].searchsorted(range(people)))[1:]):
+        centres[person] = vectors[rows].mean(axis=0, dtype=float)
+        spread[person] = np.linalg.norm(vectors[rows] - centres[person], axis=1).mean()
     lengths = (centres**2).sum(axis=1)
     nearest = [
         np.delete(lengths[person] + lengths - 2 * products, person).min()

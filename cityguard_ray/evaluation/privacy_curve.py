@@ -11,7 +11,7 @@ from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.metrics import Judge, QueryScores, cosine_rows, score_queries
-from cityguard_ray.evaluation.retrieval import evaluate, trial_sets
+from cityguard_ray.evaluation.retrieval import require_matches, trial_sets
 from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.privacy.accounting import rank1_ceiling
@@ -37,7 +37,7 @@ class Simulator:
         queries, clean = (self.model.project(e.vectors, dim) for e in (self.query, self.gallery))
 
         def draws() -> Iterator[QueryScores]:
-            for draw in range(self.draws):
+            for draw in range(1 if mechanism == "none" else self.draws):
                 stored = noise.release(clean, np.random.default_rng(draw))
                 yield score_queries(cosine_rows(queries, stored), self.judge)
 
@@ -64,9 +64,8 @@ def measure(
     on_progress: OnProgress = silent,
 ) -> dict[str, Any]:
     """The table, and the smallest ε that gives `wanted`: by default 90% of the clean Rank-1."""
-    evaluate(embeddings)  # Refuses data in which no query has a match.
     simulator = Simulator(model, embeddings, draws)
-    clean = simulator.scores("none", None, model.network.dim).means()
+    clean = require_matches(simulator.scores("none", None, model.network.dim)).means()
     wanted = wanted or {"rank1": KEPT_SHARE * clean["rank1"]}
     points: list[dict[str, Any]] = []
     settings = list(product(MECHANISMS, epsilons, model.dims))

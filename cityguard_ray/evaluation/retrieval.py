@@ -1,7 +1,7 @@
 """Scoring embeddings under their data set's protocol."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -80,32 +80,37 @@ def scored_rows(manifest: Manifest) -> Manifest:
 
 def trial_sets(embeddings: Embeddings) -> Iterator[tuple[str, Embeddings, Embeddings]]:
     """Yield (mode, queries, gallery) for each trial."""
-    protocol = embeddings.manifest.protocol
-    embeddings = embeddings.take(embeddings.manifest.text("identity") != JUNK)
+    manifest, protocol = embeddings.manifest, embeddings.manifest.protocol
+    scored_rows(manifest)
+    usable = manifest.text("identity") != JUNK
+
+    def side(column: str, values: Container[str]) -> Embeddings:
+        return embeddings.take(usable & [value in values for value in manifest.text(column)])
+
     if not protocol.trials:
         splits = ("query", "gallery") if protocol.queries_in_gallery else ("gallery",)
-        yield "", embeddings.split("query"), embeddings.split(*splits)
-    paths = embeddings.manifest.text("path")
+        yield "", side("split", ("query",)), side("split", splits)
     for trial in protocol.trials:
-        query, gallery = (
-            np.array([p in side for p in paths]) for side in (trial.query, trial.gallery)
+        yield trial.name, side("path", trial.query), side("path", trial.gallery)
+
+
+def require_matches(scores: QueryScores) -> QueryScores:
+    if not len(scores.ap):
+        raise InputError(
+            "No query has a true match in the gallery. A match needs the query's identity and, "
+            "where the data has several cameras, another camera."
         )
-        yield trial.name, embeddings.take(query), embeddings.take(gallery)
+    return scores
 
 
 def evaluate(embeddings: Embeddings, similarity: Similarity = cosine) -> Evaluation:
-    scored_rows(embeddings.manifest)
     results, sizes = defaultdict(list), []
     for mode, query, gallery in trial_sets(embeddings):
         judge = Judge(query.manifest, gallery.manifest)
         results[mode].append(score_queries(similarity(query, gallery), judge))
         sizes.append((len(query.manifest), len(gallery.manifest), judge.camera_filter))
     first = next(iter(results.values()))
-    if not (scored := len(first[0].ap)):
-        raise InputError(
-            "No query has a true match in the gallery. A match needs the query's identity and, "
-            "where the data has several cameras, another camera."
-        )
+    scored = len(require_matches(first[0]).ap)
     modes = {mode: QueryScores.joined(parts) for mode, parts in results.items()}
     queries, gallery_size, camera_filter = sizes[0]
     return Evaluation(
