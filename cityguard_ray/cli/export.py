@@ -1,5 +1,58 @@
 """`cityguard export`."""
 
-import typer
+from pathlib import Path
+from typing import Annotated
 
-app = typer.Typer()
+from typer import Argument, Option, Typer
+
+from cityguard_ray.cli import output
+from cityguard_ray.cli.options import READS_DATA, WRITES, Json
+
+app = Typer()
+
+
+@app.command()
+def export(
+    model: Annotated[
+        Path, Argument(help="A model folder, a run or a gallery.", metavar="MODEL", **WRITES)
+    ],
+    data: Annotated[
+        Path | None,
+        Option(help="Crops to calibrate and check on (default: the run's own).", **READS_DATA),
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Export again, where that was done before.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Write ONNX in float32 and int8. Later commands use the fastest that is accurate."""
+    from cityguard_ray.model.folder import load_model
+    from cityguard_ray.model.runtimes import onnx_file, read_exported
+    from cityguard_ray.training.export import export_model
+
+    loaded = load_model(model)
+    assert loaded.folder is not None
+    exported = None if overwrite or data else read_exported(loaded)
+    if exported is None:
+        with output.progress() as on_progress:
+            exported = export_model(model, data, overwrite=overwrite, on_progress=on_progress)
+    files = {c.runtime: onnx_file(loaded.folder, c.runtime) for c in exported.checks if c.sha256}
+    chosen = exported.passing()[0].runtime
+    if as_json:
+        return output.print_json({"files": files, "runtime": chosen, **exported.model_dump()})
+    rows = (
+        [
+            check.runtime,
+            f"{check.images_per_second:.0f}",
+            f"{check.mean_cosine:.4f}",
+            None if check.mAP is None else f"{check.mAP:.1%}",
+            files.get(check.runtime),
+        ]
+        for check in exported.checks
+    )
+    title = f"Checked on {exported.checked_images} images"
+    output.table(["runtime", "images/s", "cosine to PyTorch", "mAP", "file"], rows, title)
+    for check in exported.checks:
+        if check.refusal:
+            output.say(f"{check.runtime} is not used: {check.refusal}")
+    return output.say(f"On a CPU this model runs as {chosen}.")

@@ -21,7 +21,7 @@ from cityguard_ray.privacy.scores import ScoreCalibration
 from cityguard_ray.progress import OnProgress, silent
 
 FORMAT_VERSION = 1
-_OWN_LAYOUTS = ("manifest", "person-folders", "plain")
+_OWN_LAYOUTS = ("manifest", "person-folders", "split-folders", "plain")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,11 @@ def assess_model(
         manifest, tracks=tracks, zero_shot=zero_shot, on_progress=on_progress
     )
     summary = assess_embeddings(embeddings, replace(options, zero_shot=zero_shot), card)
-    summary |= cost(encoder) | {"zero_shot": zero_shot, "tracks": tracks}
+    summary |= cost(encoder) | {
+        "zero_shot": zero_shot,
+        "tracks": tracks,
+        "runtime": encoder.runtime,
+    }
     if options.conditions:
         scores = under_conditions(
             encoder,

@@ -1,6 +1,7 @@
 """Inference: pixels or manifests to embeddings, for single images and for tracks."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import decode_batches, without_failures
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.precision import default_device
+from cityguard_ray.model.runtimes import OnnxRuntime, choose_runtime, requested_runtime
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 MAX_TRACK_FRAMES = 128  # Longer tracks are thinned evenly.
@@ -19,26 +21,40 @@ _BATCH = 32
 
 
 class Encoder:
-    """Runs in float32, so that a gallery does not depend on the hardware that filled it."""
+    """On a CPU, runs the fastest runtime that `export` has checked; otherwise PyTorch, in float32.
 
-    def __init__(self, model: Model, device: torch.device | None = None) -> None:
+    `runtime` is auto, torch, float32 or int8, and defaults to CITYGUARD_RUNTIME.
+    """
+
+    def __init__(
+        self, model: Model, device: torch.device | None = None, runtime: str | None = None
+    ) -> None:
         self.model, self.device = model, device or default_device()
         self.network = model.network.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         self.size = model.card.model.size
+        self._requested = requested_runtime(runtime)
+
+    @cached_property
+    def onnx(self) -> OnnxRuntime | None:
+        """Opened at first use, so with the thread count of the process that does the work."""
+        return choose_runtime(self.model, self._requested) if self.device.type == "cpu" else None
+
+    @property
+    def runtime(self) -> str:
+        return self.onnx.name if self.onnx else "torch"
 
     @torch.inference_mode()
     def features(self, pixels: np.ndarray, cameras: Sequence[str]) -> np.ndarray:
         """uint8 (B, H, W, 3) to raw features. An unknown camera is "" or any other name."""
-        batches = zip(
-            torch.from_numpy(pixels).split(_BATCH),
-            self.network.bias(cameras).split(_BATCH),
-            strict=True,
-        )
-        features = [
-            self.network(to_images(batch.to(self.device)), bias.to(self.device))
-            for batch, bias in batches
-        ]
-        return torch.cat(features).cpu().numpy()
+        starts = range(0, len(pixels), _BATCH)
+        appearance = torch.cat([self._appearance(pixels[n : n + _BATCH]) for n in starts])
+        bias = self.network.bias(cameras).to(self.device)
+        return self.network.situate(appearance, bias).cpu().numpy()
+
+    def _appearance(self, pixels: np.ndarray) -> torch.Tensor:
+        if self.onnx:
+            return self.onnx.appearance(pixels)
+        return self.network.appearance(to_images(torch.tensor(pixels, device=self.device)))
 
     @torch.inference_mode()
     def finish(self, features: np.ndarray, cameras: Sequence[str]) -> np.ndarray:

@@ -28,6 +28,7 @@ class Model:
     card: ModelCard
     heads: dict[int, np.ndarray] = field(default_factory=dict)
     fingerprint: str | None = None  # Known once it is stored.
+    folder: Path | None = None  # Where it was loaded from, and where its ONNX files would be.
 
     @property
     def dims(self) -> list[int]:
@@ -79,7 +80,7 @@ def load_model(path: Path | str) -> Model:
     }
     network = ReidNetwork(card.model, card.cameras, card.camera_map)
     network.load_state_dict(tensors)
-    return Model(network.eval(), card, heads, fingerprint)
+    return Model(network.eval(), card, heads, fingerprint, folder.absolute())
 
 
 def _fingerprint(folder: Path, document: dict[str, Any]) -> str:

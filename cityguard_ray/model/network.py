@@ -18,6 +18,7 @@ from cityguard_ray.model.camera_attention import (
 from cityguard_ray.model.channel_mix import ChannelMix
 from cityguard_ray.model.fusion import Fusion
 from cityguard_ray.model.temporal import TemporalConfig, TemporalGraph
+from cityguard_ray.model.winograd import use_winograd
 from cityguard_ray.settings import Settings
 
 
@@ -54,6 +55,7 @@ class ReidNetwork(nn.Module):
         super().__init__()
         self.config, self.cameras, self.camera_map = config, tuple(cameras), camera_map
         self.backbone = Backbone(config.backbone, config.size, download)
+        use_winograd(self.backbone)
         fine, coarse = self.backbone.channels
         self.fusion = Fusion(fine, coarse) if config.fusion else None
         pooled = config.stripes * (coarse + fine * config.fusion)
@@ -86,7 +88,14 @@ class ReidNetwork(nn.Module):
         return self.head(self.backbone(images), bias)
 
     def head(self, maps: Sequence[Tensor], bias: Tensor) -> Tensor:
-        features = self.projection(self.pool(maps))
+        return self.situate(self.projection(self.pool(maps)), bias)
+
+    def appearance(self, images: Tensor) -> Tensor:
+        """The part of `forward` that needs no camera, and nearly all of its work."""
+        return self.projection(self.pool(self.backbone(images)))
+
+    def situate(self, features: Tensor, bias: Tensor) -> Tensor:
+        """The rest of `forward`."""
         if self.camera_attention is not None:
             features = self.camera_attention(features, bias)
         return self.neck(features)
@@ -112,4 +121,7 @@ class ReidNetwork(nn.Module):
     def finish(self, features: Tensor, cameras: Sequence[str]) -> Tensor:
         """Raw features to unit embeddings, around the centres that calibration found."""
         rows = [self.cameras.index(name) if name in self.cameras else -1 for name in cameras]
+        return self.centred(features, rows)
+
+    def centred(self, features: Tensor, rows: Tensor | list[int]) -> Tensor:
         return F.normalize(F.normalize(features) - self.centres[rows])
