@@ -20,6 +20,7 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.splits import hold_out, shuffled
 from cityguard_ray.federated.styles import styles_of
+from cityguard_ray.files import sha256_of
 from cityguard_ray.settings import Settings
 from cityguard_ray.storage import Location
 
@@ -129,7 +130,7 @@ def sample_rows(manifest: Manifest) -> Manifest:
 
 
 def samples_of(manifest: Manifest) -> Samples:
-    return {_sha256(file): file.stat().st_size for file in _files(manifest)}
+    return {sha256_of(file): file.stat().st_size for file in _files(manifest)}
 
 
 def holds_any(manifest: Manifest, samples: Samples) -> bool:
@@ -137,14 +138,10 @@ def holds_any(manifest: Manifest, samples: Samples) -> bool:
     sizes = set(samples.values())
     for file in dict.fromkeys(_files(manifest)) if samples else ():
         with suppress(OSError):
-            if file.stat().st_size in sizes and _sha256(file) in samples:
+            if file.stat().st_size in sizes and sha256_of(file) in samples:
                 return True
     return False
 
 
 def _files(manifest: Manifest) -> list[Path]:
     return [manifest.root / path for path in manifest.text("path")]
-
-
-def _sha256(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()

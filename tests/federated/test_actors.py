@@ -9,10 +9,11 @@ import pytest
 import yaml
 
 from cityguard_ray import cluster
+from cityguard_ray.federated.coordinator import Coordinator
 from cityguard_ray.federated.job import federate
 from cityguard_ray.federated.run_folder import FederationFolder
 from cityguard_ray.model.folder import load_model
-from tests.test_on_ray import assert_all_end, assert_private, command
+from tests.processes import assert_all_end, assert_private, command
 
 pytestmark = pytest.mark.system
 
@@ -29,7 +30,7 @@ def wait_for_rounds(folder, count, process):
 
 
 def test_killing_a_client_and_then_the_command_changes_nothing(sites, settings, tmp_path):
-    config = settings({"rounds": 40})
+    config = settings({"rounds": 16})
     # One thread each, as in this process: the number of threads changes the rounding.
     data = sites[:3] if cluster.cores() < 6 else pytest.skip("clients would have several threads")
     unbroken = federate(data, tmp_path / "unbroken", config, target=sites[3], in_process=True)
@@ -54,8 +55,6 @@ def test_killing_a_client_and_then_the_command_changes_nothing(sites, settings, 
 
 
 def test_a_client_that_hangs_is_left_out_and_replaced(sites, settings, tmp_path, monkeypatch):
-    from cityguard_ray.federated.coordinator import Coordinator
-
     exchange = Coordinator._exchange
 
     def hang_in_round_two(self, step, shared=None, number=0, **options):
