@@ -143,6 +143,11 @@ def starting_daemons(folder: Path) -> Iterator[None]:
         yield
 
 
+def note_address(folder: Path, address: str) -> None:
+    """Without this note, a job would join any of the clusters that run on this machine."""
+    (folder / "ray_current_cluster").write_text(address)
+
+
 @contextmanager
 def private(cpus: int = 0, jobs_api: bool = False) -> Iterator[str | None]:
     """Run a private cluster, and yield the URL of its Jobs API if it has one."""
@@ -163,6 +168,7 @@ def private(cpus: int = 0, jobs_api: bool = False) -> Iterator[str | None]:
                 _node_ip_address="127.0.0.1",
                 _temp_dir=str(folder),
             )
+        note_address(folder, context.address_info["gcs_address"])
         yield f"http://{context.dashboard_url}" if jobs_api else None
 
 

@@ -1,43 +1,33 @@
 """A real S3-compatible server, SeaweedFS, on loopback."""
 
 import json
-import os
 import secrets
-import shutil
-import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-import pytest
 from pyarrow import fs
 
 from cityguard_ray import cluster
+from tests.servers import free_port, program
 
 _PORTS = [
     f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
 ]
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
-
-
 @contextmanager
 def bucket(folder):
     """Yields an empty bucket's URI, with its endpoint and credentials in the environment."""
-    if not shutil.which("weed"):
-        if os.environ.get("CI"):
-            pytest.fail("CI must install seaweedfs")
-        pytest.skip("SeaweedFS's `weed` is not on the PATH; conda-forge has it as seaweedfs")
+    weed, ports = program("weed"), set()
+    while len(ports) < len(_PORTS):
+        ports.add(free_port())
     key, secret = "tests", secrets.token_hex(16)
     identity = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}]}
     (folder / "s3.json").write_text(
         json.dumps({"identities": [identity | {"actions": ["Admin", "Read", "Write", "List"]}]})
     )
-    ports = dict(zip(_PORTS, free_ports(len(_PORTS)), strict=True))
+    ports = dict(zip(_PORTS, ports, strict=True))
     flags = ports | {
         "dir": folder,
         "ip": "127.0.0.1",
@@ -63,7 +53,7 @@ def bucket(folder):
         "AWS_SECRET_ACCESS_KEY": secret,
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
+    command = [weed, "server", *(f"-{name}={value}" for name, value in flags.items())]
     with (
         (folder / "weed.log").open("w") as log,
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server,

@@ -3,7 +3,7 @@ import torch
 
 from cityguard_ray import capacity, cluster
 from cityguard_ray.errors import InputError
-from tests.s3 import free_ports
+from tests.servers import free_port
 
 HEAD = {"node:__internal_head__": 1}
 GROWING = {
@@ -55,6 +55,6 @@ def test_an_impossible_request_fails_before_any_work(cli, command, tmp_path):
 
 
 def test_an_address_that_nothing_listens_on_fails_at_once(cli, tmp_path):
-    address = f"127.0.0.1:{free_ports(1)[0]}"
+    address = f"127.0.0.1:{free_port()}"
     error = cli("train", tmp_path, "--out", tmp_path / "out", "--address", address, status=2)
     assert f"Cannot join the Ray cluster at {address}" in error["error"]

@@ -50,7 +50,7 @@ class JobsApi:
         async def relay() -> None:
             async for text in self.client.tail_job_logs(job_id):
                 for line in text.splitlines():
-                    on_line(line)
+                    on_line(line.expandtabs())
 
         from aiohttp import ClientError
 
@@ -86,8 +86,9 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
         from ray.exceptions import AuthenticationError
         from ray.job_submission import JobSubmissionClient
 
-        logging.getLogger("ray").setLevel(logging.ERROR)
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        for name in ("dashboard_sdk", "job.sdk"):
+            logging.getLogger(f"ray.dashboard.modules.{name}").setLevel(logging.ERROR)
+        logging.getLogger("ray._private.runtime_env").setLevel(logging.ERROR)
         try:
             if not url.startswith(("http://", "https://")):
                 raise ValueError("it is not an HTTP address")

@@ -53,15 +53,19 @@ class RunFolder:
         write_json(self.path / "history.json", {"epochs": epochs, "margins": list(margins)})
 
     def subject(self, data: Path | None) -> "Subject":
-        """What a report needs, of a run or of a bare model folder."""
+        """What a report needs, of a run, a federation or a bare model folder."""
         from cityguard_ray.evaluation.report.page import Subject
+        from cityguard_ray.evaluation.report.rounds import read_rounds
 
-        if self.started and not self.finished:
-            raise InputError(f"{self.path} has no model yet. Finish it with `train --resume`.")
-        if not (data or self.started):
-            raise InputError(f"{self.path} is not a run. For a model folder, give --data.")
-        data = data or storage.fetch(self.description()["data"][0], data=True)
-        return Subject(storage.named(str(self.path)), self.path, data, **self.history())
+        rounds = read_rounds(self.path)
+        if (self.started or rounds) and not self.finished:
+            raise InputError(f"{self.path} has no model yet. Finish it with --resume.")
+        own = self.description()["data"][0] if self.started else rounds and rounds.data
+        if not data and not own:
+            raise InputError(f"{self.path} names no data to score its model on. Give --data.")
+        data = data or storage.fetch(str(own), data=True)
+        name = storage.named(str(self.path))
+        return Subject(name, self.path, data, rounds=rounds, **self.history())
 
     def require_usable(self, resume: bool) -> None:
         require_new_or_resumed(self.path, self.started, resume)

@@ -8,12 +8,13 @@ import yaml
 from cityguard_ray import cluster
 from cityguard_ray.cli.main import app
 from cityguard_ray.cli.submit import parse, with_options
+from cityguard_ray.federated.config import load_federation_config
 from cityguard_ray.jobs.spec import read_job
 from cityguard_ray.jobs.submission import entrypoint
 from cityguard_ray.settings import parse_overrides
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.sweep.space import load_space, space_names
-from tests.s3 import free_ports
+from tests.servers import free_port
 
 JOBS = Path(__file__).parents[2] / "jobs"
 ROOT = typer.main.get_command(app)
@@ -34,9 +35,8 @@ def test_every_spec_names_real_commands_options_and_settings(file):
                 load_config(given["recipe"] or space.options.recipe, None, changes)
             )
         elif step.words[0] == "federate":
-            from cityguard_ray.federated.config import load_config as load_federation
-
-            load_federation(given["recipe"], None, changes)
+            flags = parse_overrides([], method=given["method"], protocol=given["protocol"])
+            load_federation_config(given["recipe"], None, changes | flags)
 
 
 def test_paths_settings_and_files_reach_the_steps_that_take_them(tmp_path, monkeypatch):
@@ -84,7 +84,7 @@ def test_a_bad_spec_is_refused_before_anything_is_sent(cli, tmp_path, text, flag
 
 
 def test_submitting_needs_a_cluster_that_answers(cli):
-    spec, address = JOBS / "train.yaml", f"127.0.0.1:{free_ports(1)[0]}"
+    spec, address = JOBS / "train.yaml", f"127.0.0.1:{free_port()}"
     assert "--address" in cli("submit", spec, "--detach", status=2)["error"]
     with cluster.private_environment():  # For its token.
         assert "No Jobs API answers" in cli("submit", spec, "--address", address, status=2)["error"]

@@ -30,6 +30,7 @@ class Nodes:
                 _system_config=_HEALTH,
             )
         self.address, self.jobs_url = head.gcs_address, f"http://{head.webui_url}"
+        cluster.note_address(folder, self.address)
 
     def add(self, cpus=1, **options):
         with cluster.starting_daemons(self.folder):

@@ -15,10 +15,15 @@ from cityguard_ray.model.folder import load_model
 from tests import s3
 from tests.builders import TINY
 from tests.nodes.conftest import several_nodes
-from tests.test_on_ray import assert_private, command
+from tests.processes import assert_private, command
 
 pytestmark = pytest.mark.system
 JOBS = Path(__file__).parents[2] / "jobs"
+FEDERATED = {"rounds": 1} | {
+    n: v
+    for n, v in TINY.items()
+    if n.startswith(("model.backbone", "model.height", "model.width", "calibration", "optimizer"))
+}
 
 
 @pytest.fixture(scope="module")
@@ -86,18 +91,19 @@ def test_federated_clients_land_on_their_own_nodes(cli, sites, bucket, tmp_path)
     paths = [
         f"sites={s3.upload(tmp_path / name, f'{bucket}/{name}')}" for name in ("south", "north")
     ]
-    paths += [f"target={bucket}/city", f"out={bucket}/federate"]
+    paths += [f"target={bucket}/city", f"out={bucket}/federate", f"state={tmp_path}/state"]
     cli(
         *("submit", tmp_path / "job.yaml", "--address", sites.jobs_url, "--recipe", "demo"),
         *(f"--path={path}" for path in paths),
-        *("--set", "rounds=1", "--set", "model.backbone.pretrained=false"),
+        *(f"--set={name}={value}" for name, value in FEDERATED.items()),
     )
     run = storage.fetch(f"{bucket}/federate")
     placed = json.loads((run / "rounds.json").read_text())["sites"]
     assert {name: site["node"] for name, site in placed.items()} == {
         name: node.node_id for name, node in sites.sites.items()
     }
-    load_model(run)
+    cli("report", f"{bucket}/federate", "--out", tmp_path / "report.html")
+    assert "Bytes per round" in (tmp_path / "report.html").read_text()
 
 
 def test_a_job_that_needs_a_gpu_fails_with_its_own_status(cli, sites, tmp_path):

@@ -7,7 +7,7 @@ import yaml
 from cityguard_ray import capacity, cluster
 from cityguard_ray.model.folder import load_model
 from tests.builders import TINY
-from tests.test_on_ray import command
+from tests.processes import command
 
 pytestmark = pytest.mark.system
 

@@ -21,7 +21,7 @@ from cityguard_ray.training.sweep.space import ReleaseGrid, Space, load_space, s
 from cityguard_ray.training.sweep.trial import assess, train_here
 from cityguard_ray.training.sweep.tuning import Verdicts
 from tests.builders import TINY, tiny_config
-from tests.test_on_ray import assert_all_end, assert_private, command
+from tests.processes import assert_all_end, assert_private, command
 
 CPU = torch.device("cpu")
 GAMMA = "loss.act.gamma0"

@@ -15,6 +15,7 @@ from cityguard_ray.evaluation.assessment import Options, assess_model, load_test
 from cityguard_ray.evaluation.diagnostics import mean_attention
 from cityguard_ray.evaluation.report import plots, sweeps
 from cityguard_ray.evaluation.report.examples import ranked_examples
+from cityguard_ray.evaluation.report.rounds import Rounds
 from cityguard_ray.files import atomic
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.encoder import Encoder
@@ -33,6 +34,7 @@ class Subject:
     data: Path
     epochs: list[dict[str, Any]] = field(default_factory=list)
     margins: list[float] = field(default_factory=list)
+    rounds: Rounds | None = None
 
 
 def write_report(
@@ -119,7 +121,7 @@ def _section(
     card = encoder.model.card
     manifest = load_test_data(subject.data, card, cameras)
     summary, embeddings = assess_model(encoder, manifest, options, on_progress)
-    figures = {}
+    figures = subject.rounds.figures() if subject.rounds else {}
     if subject.epochs:
         figures["Training"] = plots.training(subject.epochs)
     if len(embeddings.vectors) >= 5:
@@ -140,7 +142,7 @@ def _section(
         "card": card,
         "fingerprint": encoder.model.fingerprint,
         "summary": summary,
-        "findings": findings(summary, card),
+        "findings": findings(summary, card) + (subject.rounds.findings() if subject.rounds else []),
         "figures": _embedded(figures),
         "examples": ranked_examples(encoder, embeddings, summary["zero_shot"])
         if show_people
