@@ -64,7 +64,7 @@ def embed(
     skipped = [asdict(entry) for entry in readable.skipped]
     output.note_skipped(skipped)
     result = {"images": len(readable), "rows": rows, "dim": dim, "skipped": skipped}
-    result["seconds"] = time.monotonic() - started
+    result |= {"runtime": encoder.runtime, "seconds": time.monotonic() - started}
     output.finish(result, as_json, f"Wrote {rows} embeddings of {dim} values to {out}.")
 
 

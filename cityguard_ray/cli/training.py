@@ -19,6 +19,7 @@ from cityguard_ray.cli.options import (
     Seed,
     StartFrom,
 )
+from cityguard_ray.errors import CityGuardError
 
 
 def train(
@@ -30,15 +31,18 @@ def train(
     workers: Annotated[int | None, Option(help="Data-parallel workers, one per GPU.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue from the last epoch.")] = False,
     start_from: StartFrom = None,
+    export: Annotated[bool, Option(help="End with `export`, for faster inference.")] = True,
     cameras: Cameras = None,
     seed: Seed = None,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
     """Train a matcher on labelled crops."""
+    from cityguard_ray.model import runtimes
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training import job
     from cityguard_ray.training.config import load_config
+    from cityguard_ray.training.export import export_model
     from cityguard_ray.training.run_folder import RunFolder
 
     changes = parse_overrides(overrides or [], workers=workers, seed=seed)
@@ -58,6 +62,11 @@ def train(
             address=address,
             on_progress=on_progress,
         )
+        if export and not (result.model / runtimes.RECORD).exists():
+            try:
+                export_model(result.model, overwrite=True, on_progress=on_progress)
+            except CityGuardError as error:  # The model is whole, and runs in PyTorch.
+                output.note(str(error))
     summary = asdict(result)
     output.note_skipped(summary["skipped"])
     output.finish(

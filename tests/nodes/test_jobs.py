@@ -57,7 +57,9 @@ def test_training_from_a_bucket_to_a_bucket(submit, sites, bucket, cli, tmp_path
     job = submit(JOBS / "train.yaml", "--set", "workers=2", data=f"{bucket}/city", out=out)
     assert job["status"] == "SUCCEEDED"
     assert load_model(storage.fetch(f"{out}/model")).card.model.height == TINY["model.height"]
-    assert any(name.startswith("checkpoints/checkpoint_") for name in s3.names_under(out))
+    names = s3.names_under(out)
+    assert "model/runtimes.json" in names
+    assert any(name.startswith("checkpoints/checkpoint_") for name in names)
     assert list(sites.folder.glob("session_*/runtime_resources/py_modules_files/*/cityguard_ray"))
     assert_private(psutil.Process().children(recursive=True))
     cli("report", out, "--out", tmp_path / "report.html")  # It finds the data by itself.

@@ -16,7 +16,7 @@ def test_training_survives_the_loss_of_a_workers_node(nodes, city_folder, tmp_pa
     doomed, _ = nodes.add(), nodes.add()
     config, run = tmp_path / "tiny.yaml", tmp_path / "run"
     config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 15}))
-    flags = ["--config", config, "--workers", 2, "--address", nodes.address]
+    flags = ["--config", config, "--workers", 2, "--address", nodes.address, "--no-export"]
     with command("train", city_folder, "--out", run, *flags) as trainer:
         while not (run / "history.json").exists():
             assert trainer.poll() is None
