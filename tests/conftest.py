@@ -22,6 +22,7 @@ from cityguard_ray.training.run_folder import RunFolder
 from tests.builders import tiny_config
 from tests.servers import Postgres
 
+pytest_plugins = ["tests.services"]
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)

@@ -89,7 +89,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
 ):
     config = tmp_path / "tiny.yaml"
     config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 12}))
-    train = ["train", city_folder, "--config", config, "--workers", 2, "--out"]
+    train = ["train", city_folder, "--config", config, "--workers", 2, "--no-export", "--out"]
     with command(*train, tmp_path / "broken") as trainer:
         while not (tmp_path / "broken/history.json").exists():
             assert trainer.poll() is None
@@ -104,7 +104,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
     assert len(before) < 6
 
     request.getfixturevalue("shared_cluster")
-    resumed = cli("train", city_folder, "--out", tmp_path / "broken", "--resume")
+    resumed = cli("train", city_folder, "--out", tmp_path / "broken", "--resume", "--no-export")
     unbroken = cli(*train, tmp_path / "unbroken")
     assert resumed["epochs"][0]["seconds"] == before[0]["seconds"]
     assert load_model(resumed["model"]).fingerprint == load_model(unbroken["model"]).fingerprint

@@ -11,7 +11,6 @@ from cityguard_ray import cluster
 from cityguard_ray.data.embeddings import read_embeddings
 from cityguard_ray.data.load import load_data
 from tests.builders import stored, write_images
-from tests.serving.test_api import start  # noqa: F401 (a fixture)
 
 PEOPLE = [f"{person}/{n}.jpg" for person in ("Ann Lee", "Zoë", "张伟") for n in (1, 2)]
 
@@ -71,7 +70,7 @@ def embed(cli, model_folder, tmp_path):
 def test_every_kind_of_image_embeds_like_its_rgb_twin_here_and_over_http(
     twins,
     embed,
-    start,  # noqa: F811
+    start,
     encoder,
     tmp_path,
 ):

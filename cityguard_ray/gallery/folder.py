@@ -87,8 +87,9 @@ def lay_out(folder: Path, config: GalleryConfig, secret: bytes, model_folder: Pa
     (folder / "secret").write_text(secret.hex())
     _write_config(folder, config)
     if model_folder:
-        shutil.copytree(model_folder, folder / "model", copy_function=shutil.copyfile)
-        (folder / "model").chmod(0o755)
+        (folder / "model").mkdir()
+        for file in filter(Path.is_file, model_folder.iterdir()):
+            shutil.copyfile(file, folder / "model" / file.name)
     return Store(_store_url(folder, config), secret, folder / "journal")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from cityguard_ray import capacity, cluster
+from cityguard_ray import capacity, cluster, storage
 from cityguard_ray.data.manifest import Manifest, Skipped
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records
@@ -77,7 +77,10 @@ def stream_commits(
         rows = ray.data.from_items([{"commit": pickle.dumps(commit)} for commit in commits])
         outcomes = rows.map(
             _Worker,
-            fn_constructor_args=(str(gallery.path),),
+            fn_constructor_args=(
+                str(gallery.path),
+                storage.locate(commits[0].frames.root, data=True),
+            ),
             compute=ray.data.ActorPoolStrategy(min_size=min(workers or 1, most), max_size=most),
             num_cpus=each["CPU"],
             num_gpus=each["GPU"],
@@ -90,7 +93,8 @@ def stream_commits(
 
 
 class _Worker:
-    def __init__(self, gallery: str) -> None:
+    def __init__(self, gallery: str, images: storage.Location) -> None:
+        images.fetch()
         self.gallery = Gallery.open(gallery)
         self.encoder = open_encoder(self.gallery)
 

@@ -88,7 +88,10 @@ class Api:
         cluster.keep_replica_on_loopback()
         opened, recorder = Gallery.open(gallery), Recorder(caretaker.report.remote)  # type: ignore[arg-type]
         calls: list[Any] = [shard.answer.remote for shard in shards]
-        self._routes = create_app(Service(opened, open_encoder(opened), calls, _batched, recorder))
+        encoder = open_encoder(opened)
+        # Asking opens the runtime, which the first request would otherwise wait for.
+        logger.info("The encoder runs as %s on %s.", encoder.runtime, encoder.device)
+        self._routes = create_app(Service(opened, encoder, calls, _batched, recorder))
         self._reporter = _every(_REPORT_SECONDS, recorder.flush)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

@@ -1,3 +1,5 @@
+"""Fixtures that run the real routes, store and shards, without Ray."""
+
 import asyncio
 import socket
 import threading
@@ -45,8 +47,6 @@ def calibrated():
 
 @pytest.fixture
 def new_service(tmp_path, new_store, model_folder, encoder, city, calibrated):
-    """The real store and shards, without Ray."""
-
     def make(**choices):
         if (policy := Policy(**choices)) not in calibrated:
             calibrated[policy] = create_gallery(
