@@ -15,6 +15,7 @@ from cityguard_ray.settings import read_yaml
 Device = Literal["auto", "cpu", "gpu"]
 Resources = Mapping[str, float]
 _HEAD = "node:__internal_head__"
+_BUILT_IN = ("node:", "memory", "object_store_memory", "accelerator_type:")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,13 @@ def with_growth(alive: Sequence[Resources], config: Mapping[str, Any]) -> Nodes:
     # An on-premises config names no resources, and then only the nodes themselves know.
     if not kinds or not all(resources for resources, _ in kinds):
         return Nodes([(node, 1) for node in alive])
-    return Nodes(kinds, limit, [node for node in alive if _HEAD in node])
+    grown = {name for resources, _ in kinds for name in resources}
+
+    def is_fixed(node: Resources) -> bool:
+        """The head, or a node that joined by hand with a resource of its own, such as a site's."""
+        return _HEAD in node or any(not n.startswith(_BUILT_IN) for n in node.keys() - grown)
+
+    return Nodes(kinds, limit, list(filter(is_fixed, alive)))
 
 
 def require(nodes: Nodes, need: Resources, count: int, what: str = "workers") -> None:
@@ -84,9 +91,8 @@ def require(nodes: Nodes, need: Resources, count: int, what: str = "workers") ->
     grown = ", even at its autoscaling limit" if nodes.limit < math.inf else ""
     for name, amount in need.items():
         if amount and not nodes.room_for({name: min(amount, 0.001)}):
-            remedy = "set device=cpu" if name == "GPU" else "do not ask for it"
             raise InputError(
-                f"{request} has no {name}{grown}. Use a cluster that has some, or {remedy}."
+                f"{request} has no {name}{grown}. Use a cluster that has some, or ask for none."
             )
     raise InputError(
         f"{request} has room for {room}{grown}. Ask for less, or use a larger cluster."

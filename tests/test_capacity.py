@@ -18,7 +18,8 @@ GROWING = {
 
 
 def test_an_autoscaling_cluster_counts_at_its_largest():
-    nodes = capacity.with_growth([HEAD, {"CPU": 16}], GROWING)
+    nodes = capacity.with_growth([HEAD, {"CPU": 16, "memory": 9}, {"site": 1}], GROWING)
+    assert nodes.room_for({"site": 1}) == 1
     assert nodes.room_for({"CPU": 1}) == 5 * 16
     assert capacity.worker_resources(nodes, 6) == {"CPU": 1, "GPU": 1}
     assert capacity.worker_resources(nodes, 10, "cpu") == {"CPU": 8}

@@ -86,9 +86,9 @@ def test_a_missing_uri_is_named(cli, root):
     assert error.startswith(f"{root}/nothing does not exist")
 
 
+@pytest.mark.system
+@pytest.mark.parametrize("root", ["s3"], indirect=True)
 def test_wrong_credentials_are_explained(root, monkeypatch):
-    if root.startswith("file:"):
-        pytest.skip("a local folder has no credentials")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(InputError, match=r"Cannot use s3://bucket/ready.*credentials"):
         storage.fetch(f"{root}/ready")

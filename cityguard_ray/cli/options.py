@@ -8,7 +8,9 @@ from typer import Argument, Context, Option
 from cityguard_ray import storage
 from cityguard_ray.errors import InputError
 
-CHECK_ONLY = object()  # As a context's `obj`: parse the command line, but fetch nothing.
+
+class Outputs(list[str]):
+    """As a context's `obj`: fetch nothing, and note where the command would write."""
 
 
 def _taking_uris(**how: bool) -> dict[str, Any]:
@@ -17,7 +19,11 @@ def _taking_uris(**how: bool) -> dict[str, Any]:
     def fetched(context: Context, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [fetched(context, each) for each in value]
-        return value if value is None or context.obj is CHECK_ONLY else storage.fetch(value, **how)
+        if value is None or not isinstance(context.obj, Outputs):
+            return None if value is None else storage.fetch(value, **how)
+        if how.get("writable"):
+            context.obj.append(value)
+        return value
 
     return {"parser": path, "callback": fetched}
 
@@ -27,9 +33,11 @@ def path(text: str) -> str:
     return str(text)
 
 
-def _local(text: str) -> Path:
+def _local(context: Context, text: str) -> Path:
     if storage.is_uri(text):
         raise InputError(f"A gallery is a folder on a disk, and cannot be {text}. Give a path.")
+    if isinstance(context.obj, Outputs):
+        context.obj.append(text)
     return Path(text)
 
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
+from cityguard_ray import storage
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import CHECK_ONLY, Config, Json, Overrides, Seed
+from cityguard_ray.cli.options import Config, Json, Outputs, Overrides, Seed
 from cityguard_ray.errors import InputError
 
 if TYPE_CHECKING:
@@ -101,7 +102,13 @@ def parse(root: Any, words: Sequence[str]) -> Any:
             )
         command = command.commands[rest.pop(0)]
     try:
-        return command.make_context(command.name, rest, obj=CHECK_ONLY)
+        context = command.make_context(command.name, rest, obj=Outputs())
     except Exception as error:  # Typer does not export the base class of its usage errors.
         problem = error.format_message() if hasattr(error, "format_message") else error
         raise InputError(f"`{shlex.join(words)}` cannot run. {problem}") from None
+    for name in context.obj:
+        if not (storage.is_uri(name) or Path(name).is_absolute()):
+            raise InputError(
+                f"{name} would be deleted with the job's folder. Put it under `paths`."
+            )
+    return context

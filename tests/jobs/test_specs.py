@@ -68,6 +68,7 @@ def test_paths_settings_and_files_reach_the_steps_that_take_them(tmp_path, monke
         ("paths: {}", [], "no steps"),
         ("steps: [trian x]", [], "`trian x` is not a command"),
         ("steps: [train x]", [], "Missing option '--out'"),
+        ("steps: [train /x --out runs/x]", [], "runs/x would be deleted"),
         ("steps: [demo --peeple 3]", [], "--people"),
         ("steps: ['data inspect {data}']", [], "Add it under `paths`"),
         ('steps: ["demo \'x"]', [], "cannot be read"),

@@ -5,12 +5,15 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
 
 from cityguard_ray import storage
+from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.protocol import Protocol
 from cityguard_ray.evaluation.privacy_curve import Simulator
+from cityguard_ray.evaluation.retrieval import leave_one_out
 from cityguard_ray.files import atomic
 from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import save_model
@@ -19,8 +22,6 @@ from cityguard_ray.training.fit import State, fit
 from cityguard_ray.training.plan import Plan
 from cityguard_ray.training.run_folder import RunFolder
 from cityguard_ray.training.sweep.space import ReleaseGrid
-
-_RELEASE_QUERIES = 2000
 
 
 def train_here(
@@ -51,12 +52,7 @@ def assess(encoder: Encoder, held_out: Manifest, grid: ReleaseGrid) -> dict[str,
     The embeddings stay in memory: they are clean, and would have to be guarded like pictures.
     """
     embeddings = encoder.embed(held_out, tracks=False)
-    stride = -(-len(held_out) // _RELEASE_QUERIES)
-    splits = ("gallery" if row % stride else "query" for row in range(len(embeddings.manifest)))
-    everyone = replace(
-        embeddings.manifest.with_text("split", splits), protocol=Protocol(queries_in_gallery=True)
-    )
-    simulator = Simulator(encoder.model, replace(embeddings, manifest=everyone), grid.draws)
+    simulator = Simulator(encoder.model, _each_against_all(embeddings), grid.draws)
     dims = [dim for dim in encoder.model.dims if dim in grid.dim] or encoder.model.dims
     release = [
         {"mechanism": mechanism, "epsilon": epsilon, "dim": dim}
@@ -64,3 +60,14 @@ def assess(encoder: Encoder, held_out: Manifest, grid: ReleaseGrid) -> dict[str,
         for mechanism, epsilon, dim in product(grid.mechanism, grid.epsilon, dims)
     ]
     return {"result": validate(embeddings), "release": release}
+
+
+def _each_against_all(embeddings: Embeddings) -> Embeddings:
+    """The protocol of `validate`, as a query and a gallery split."""
+    queries, _ = leave_one_out(embeddings)
+    table = pa.concat_tables([queries.manifest.table, embeddings.manifest.table])
+    protocol = replace(embeddings.manifest.protocol, trials=(), queries_in_gallery=False)
+    splits = ["query"] * len(queries.vectors) + ["gallery"] * len(embeddings.vectors)
+    manifest = replace(embeddings.manifest, table=table, protocol=protocol)
+    vectors = np.concatenate([queries.vectors, embeddings.vectors])
+    return Embeddings(manifest.with_text("split", splits), vectors)
