@@ -1,0 +1,1 @@
+"""CityGuard beside torchreid: `python -m benchmarks.speed CUHK03 OUT`."""
