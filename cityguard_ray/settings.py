@@ -85,11 +85,12 @@ for _kind, _pattern in {
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        document = yaml.load(text, _Loader)
+        document = yaml.load(text.expandtabs(2), _Loader)
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML. Correct it: {error}") from None
+        remedy = "Indent with spaces, not tabs" if re.search(r"(?m)^ *\t", text) else "Correct it"
+        raise InputError(f"{path} is not valid YAML. {remedy}: {error}") from None
     if not isinstance(document, dict | None):
         raise InputError(f"{path} must hold `name: value` lines.")
     return document or {}

@@ -62,6 +62,9 @@ def test_a_config_as_people_type_it(tmp_path):
     file.write_text("model: {dim: 64}\nepochs: 1\nmodel: {fusion: true}\n")
     with pytest.raises(InputError, match=r"(?s)model is set twice.*line 3"):
         load_config(None, file)
+    file.write_text("model:\n    dim: 64\n\tfusion: true\n")
+    with pytest.raises(InputError, match="not tabs"):
+        load_config(None, file)
 
 
 @pytest.mark.parametrize("durable", [True, False])

@@ -88,6 +88,8 @@ def _read_file(path: Path) -> Manifest:
         return Manifest.from_records([{"path": path.name}], path.parent, "plain")
     records, skipped, seen = [], [], set()
     rows = read_rows(path, "path")
+    if not rows:
+        raise InputError(f"{path} has a header and no rows. List the images below it.")
     root = _root_of(path, rows)
     for row in rows:
         record = parse_record(row)

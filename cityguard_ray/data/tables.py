@@ -114,7 +114,8 @@ def _cell(column: str, value: object) -> str | None:
 
 
 def _csv_rows(path: Path, key_column: str) -> Iterator[Row]:
-    text = read_text(path)
+    if not (text := read_text(path)).strip():
+        raise InputError(f"{path} is empty. Save or export it again.")
     try:
         delimiter, header_number, header = _find_header(path, text, key_column)
         for number, cells in _records(text, delimiter):

@@ -40,6 +40,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "is empty"),
+        ("path,identity\n", "no rows"),
         ("file\na.jpg", "no header row with a 'path'"),
         ("path,time\na.jpg,03/04/2026", "row 2, column time.*ambiguous"),
         ("path,time\na.jpg,1775226600000", "milliseconds"),

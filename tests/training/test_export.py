@@ -13,6 +13,7 @@ from cityguard_ray.model import runtimes
 from cityguard_ray.model.card import TrainingPrivacy
 from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.model.onnx_graph import round_filters
 from cityguard_ray.serving.provision import open_encoder
 from cityguard_ray.training import export
 
@@ -138,6 +139,18 @@ def test_int8_is_refused(limits, has_data, refusal, exported_once, city, monkeyp
     exact, _, int8 = export.check_runtimes(model, sample, files)
     assert exact.refusal is None
     assert refusal in int8.refusal
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((8, 6, 3, 3), (2, 3)), ((8, 40, 1, 1), (1, 2, 3))])
+def test_rounding_errors_cancel_within_a_kernel(shape, axes):
+    filters = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    step = np.abs(filters).max(axis=(1, 2, 3), keepdims=True) / 64
+    levels = round_filters(filters) / step
+    assert levels == pytest.approx(levels.round(), abs=1e-4)
+    assert np.abs(levels).max(axis=(1, 2, 3)) == pytest.approx(64)
+    errors = levels - filters / step
+    assert np.abs(errors).max() < 1
+    assert np.abs(errors.sum(axis=axes)).max() < 0.501
 
 
 def test_a_private_model_is_not_calibrated_on_its_training_data(model_folder, city_folder):
