@@ -83,12 +83,12 @@ def export_model(
             on_progress(Progress("Writing ONNX"))
             write_float32(model.network, float32)
             write_int8(float32, int8, sample.calibration)
-        except torch.onnx.OnnxExporterError as error:
+            on_progress(Progress(f"Checking each runtime on {len(sample.pixels)} images"))
+            checks = check_runtimes(model, sample, (float32, int8))
+        except Exception as error:  # The exporter's and ONNX Runtime's errors share no base class.
             raise CityGuardError(
-                f"PyTorch cannot export this network, so it will run in PyTorch. {error}"
+                f"The model cannot be exported. It still runs in PyTorch. The cause: {error}"
             ) from error
-        on_progress(Progress(f"Checking each runtime on {len(sample.pixels)} images"))
-        checks = check_runtimes(model, sample, (float32, int8))
     exported = Exported(
         fingerprint=model.fingerprint, checked_images=len(sample.pixels), checks=checks
     )
