@@ -73,7 +73,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(source, wheel, rep
     assert Path(found.strip()).is_relative_to(packages)
 
     settings = [f"--set={name}={value}" for name, value in TINY.items()]
-    demo = [python.with_name("cityguard"), "demo", "--people", "20", *settings, "--json"]
+    demo = [python.with_name("cityguard"), "demo", "--people", "40", *settings, "--json"]
     result = json.loads(run(*demo, cwd=tmp_path))
     assert result["records"] > 0
     assert result["example"]["reply"]["matches"]

@@ -73,7 +73,8 @@ def run_on_cluster(
     from cityguard_ray.training.rendezvous import torch_config
     from cityguard_ray.training.worker import work
 
-    events = Queue(actor_options={"num_cpus": 0})
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # A worker's may be lost.
+    events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
     filesystem, folder = storage.locate(run.path).filesystem()
     tries = 3 if cluster.private_folder() else _PLACEMENT_TRIES
     trainer = TorchTrainer(

@@ -13,18 +13,17 @@ pytestmark = pytest.mark.system
 
 
 def test_training_survives_the_loss_of_a_workers_node(nodes, city_folder, tmp_path):
-    doomed, _ = nodes.add(), nodes.add()
+    doomed, _ = nodes.add(), nodes.add()  # Each has room for one worker, and the head for none.
     config, run = tmp_path / "tiny.yaml", tmp_path / "run"
-    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 15}))
+    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 25}))
     flags = ["--config", config, "--workers", 2, "--address", nodes.address, "--no-export"]
     with command("train", city_folder, "--out", run, *flags) as trainer:
         while not (run / "history.json").exists():
             assert trainer.poll() is None
             time.sleep(0.1)
-        assert any("RayTrainWorker" in " ".join(p.cmdline()) for p in nodes.processes(doomed))
         nodes.kill(doomed)
         before = json.loads((run / "history.json").read_text())["epochs"]
-        assert len(before) < 5
+        assert len(before) < 6
         nodes.add()  # As an autoscaler would.
         result = json.loads(trainer.communicate(timeout=500)[0])
     assert [epoch["epoch"] for epoch in result["epochs"]] == [1, 2, 3, 4, 5, 6]

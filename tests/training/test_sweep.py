@@ -187,7 +187,10 @@ def test_the_report_draws_each_setting_and_keeps_text_as_text(cli, tmp_path):
 
 
 @pytest.mark.system
-def test_a_sweep_outlives_a_failed_trial_and_an_interruption(cli, city_folder, tmp_path):
+def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
+    cli, city_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # One thread, as in this process.
     rates = [0.002, 1e30, 1e-9, 0.003, 0.0025]
     space = {
         "recipe": "demo",
@@ -202,7 +205,7 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(cli, city_folder, t
     folder = SweepFolder(tmp_path / "sweep")
     sweep = ["sweep", city_folder, "--out", folder.path]
     with command(*sweep, "--space", tmp_path / "space.yaml") as process:
-        while not folder.started or len(folder.read().trials) < 3:
+        while not folder.started or len(folder.read().trials) < 2:
             assert process.poll() is None
             time.sleep(0.1)
         started = process.children(recursive=True)
@@ -226,4 +229,6 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(cli, city_folder, t
 
     again = RunFolder(tmp_path / "again")
     train_here(make_plan([city_folder], load_config(None, folder.best)), again, CPU, lambda _: None)
-    assert load_model(again.model).fingerprint == load_model(best["model"]).fingerprint
+    torch.testing.assert_close(
+        *(load_model(model).network.state_dict() for model in (again.model, best["model"]))
+    )

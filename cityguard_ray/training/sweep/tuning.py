@@ -60,7 +60,7 @@ def run_trials(
             callbacks=[_Failures(record, on_change)],
             num_samples=-1,
             max_concurrent_trials=parallel,
-            max_failures=0 if work.distributed else record.base.max_failures,
+            max_failures=record.base.max_failures,
             reuse_actors=not work.distributed,  # A Train run ends with the actor that began it.
             raise_on_failed_trial=False,
             storage_path=scratch,
@@ -73,7 +73,7 @@ def _trial(given: dict[str, Any], work: Work) -> dict[str, Any]:
         return [epoch["validation"][work.options.metric] for epoch in epochs]
 
     def on_history(epochs: list[dict[str, Any]]) -> None:
-        if 0 < len(epochs) < plan.config.epochs:  # After the last epoch there is nothing to save.
+        if 0 < len(epochs) < plan.config.epochs:  # Stopping after the last would gain nothing.
             tune.report({"scores": scores(epochs)})
 
     torch.set_num_threads(int(work.resources["CPU"]))
