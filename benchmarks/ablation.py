@@ -14,6 +14,8 @@ SCHEDULE = {
     "model.height": 64,
     "model.width": 32,
     "model.stripes": 4,
+    "model.fusion": False,
+    "loss": {"act.gamma0": 0.15, "transport.weight": 0, "contrastive_weight": 2},
     "validation": 0,
     "calibration": {"images": 1000, "release_dims": [], "per_camera": False},
 }

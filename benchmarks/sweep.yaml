@@ -1,7 +1,8 @@
 # The cpu recipe at a quarter of its pixels and a short schedule, so that one core is enough.
 recipe: cpu
 settings:
-  model: {height: 64, width: 32, stripes: 4}
+  model: {height: 64, width: 32, stripes: 4, fusion: false}
+  loss: {act.gamma0: 0.15, transport.weight: 0, contrastive_weight: 2} # The first trial.
   sampler: {steps: 24}
   calibration: {images: 1000, release_steps: 0}
   epochs: 9

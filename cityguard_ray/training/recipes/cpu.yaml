@@ -1,4 +1,5 @@
 # For a CPU: a ResNet-18 cut to three stages, at 128x64.
+# Fusion, gamma0 and the two loss weights are those of the best trial of benchmarks/sweep.py.
 model:
   backbone: {name: resnet18, drop_stages: 1}
   height: 128
@@ -6,12 +7,13 @@ model:
   stripes: 8
   pooling: mean+max
   dim: 512
+  fusion: true
 sampler: {identities: 32, images: 2, similar: 4}
 augment: {zoom: 0.1, jitter: 0.15, erase: 0.5}
 loss:
-  act: {gamma0: 0.15, scale: 20, mining: hard}
-  transport: {weight: 0}
-  contrastive_weight: 2
+  act: {gamma0: 0.13, scale: 20, mining: hard}
+  transport: {weight: 0.3}
+  contrastive_weight: 0.5
 optimizer:
   lr: 0.001
   head_lr: 0.002
