@@ -72,9 +72,15 @@ class Client:
         try:
             return Message(step=request.step, **self._fields(request, shared))
         except Exception as error:
-            known = isinstance(error, _ProblemError)
+            return Message(step=request.step, problem=self._logged(error))
+
+    def _logged(self, error: Exception) -> Problem:
+        known = isinstance(error, _ProblemError)
+        try:
             self.folder.note(str(error.__cause__ or error) if known else traceback.format_exc())
-            return Message(step=request.step, problem=error.args[0] if known else "failed")
+        except OSError:
+            return "cannot write"
+        return error.args[0] if known else "failed"
 
     def _fields(self, request: Request, shared: bytes | None) -> dict[str, Any]:
         if shared is None:
@@ -108,7 +114,7 @@ class Client:
 
     @cached_property
     def _train_rows(self) -> Manifest:
-        return with_cameras(self._data.train, self._styles, self.config.cameras, self.seed)
+        return with_cameras(self._data.train, lambda: self._styles, self.config.cameras, self.seed)
 
     @cached_property
     def _towers(self) -> Towers:
@@ -118,9 +124,8 @@ class Client:
 
     def _open(self, request: Request) -> dict[str, Any]:
         train = self._data.train
-        for data in self._paths:
-            if holds_any(load_data(data), request.target):
-                raise _ProblemError("holds target")
+        if request.target and any(holds_any(load_data(p), request.target) for p in self._paths):
+            raise _ProblemError("holds target")
         if request.tested:
             self._test_rows()
         if request.accepted:

@@ -22,6 +22,7 @@ Problem = Literal[
     "data changed",
     "no state",
     "no towers",
+    "cannot write",
     "non-finite",
     "failed",
     "timed out",

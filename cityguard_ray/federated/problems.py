@@ -14,6 +14,7 @@ _REFUSALS: dict[Problem, str] = {
     "no test people": "has no query and gallery images for protocol III. Add some.",
     "data changed": "has other data than when the run began. Restore it, or choose another --out.",
     "no state": "has lost its state. Resume with the same --pin and --site-state.",
+    "cannot write": "cannot write its state. Give --site-state a folder with room on its node.",
     "no towers": "cannot load the towers for its anchors. Point anchors.towers.weights at a local "
     "copy of CLIP, set anchors.towers.kind=stand-in, or choose a --method without anchors.",
 }

@@ -105,7 +105,7 @@ def map_images(
 
 
 def with_cameras(
-    manifest: Manifest, styles: np.ndarray, config: CameraConfig, seed: int
+    manifest: Manifest, styles: Callable[[], np.ndarray], config: CameraConfig, seed: int
 ) -> Manifest:
     """Give every row a camera: its own, a wrong one, or a k-means group of similar styles."""
     cameras, names = manifest.text("camera").copy(), manifest.distinct("camera")
@@ -119,8 +119,9 @@ def with_cameras(
     if missing.any():
         from sklearn.cluster import KMeans  # Slow to import, and most sites know their cameras.
 
-        groups = min(config.groups, len(np.unique(styles[missing], axis=0)))
-        found = KMeans(groups, n_init=4, random_state=seed).fit_predict(styles[missing])
+        points = styles()[missing]
+        groups = min(config.groups, len(np.unique(points, axis=0)))
+        found = KMeans(groups, n_init=4, random_state=seed).fit_predict(points)
         cameras[missing] = [f"pseudo-camera {group}" for group in found]
     return manifest.with_text("camera", cameras)
 
@@ -136,7 +137,7 @@ def samples_of(manifest: Manifest) -> Samples:
 def holds_any(manifest: Manifest, samples: Samples) -> bool:
     """Whether one of the sampled files is here too, under any name."""
     sizes = set(samples.values())
-    for file in dict.fromkeys(_files(manifest)) if samples else ():
+    for file in dict.fromkeys(_files(manifest)):
         with suppress(OSError):
             if file.stat().st_size in sizes and sha256_of(file) in samples:
                 return True

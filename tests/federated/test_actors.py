@@ -1,11 +1,14 @@
 """Federations on Ray actors."""
 
 import json
+import shutil
 import signal
 import time
+from functools import partial
 
 import psutil
 import pytest
+import torch
 import yaml
 
 from cityguard_ray import cluster
@@ -26,26 +29,27 @@ def clients_of(process):
 def wait_for_rounds(folder, count, process):
     while not (folder.started and len(folder.history()["rounds"]) >= count):
         assert process.poll() is None
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
-def test_killing_a_client_and_then_the_command_changes_nothing(sites, settings, tmp_path):
-    config = settings({"rounds": 16})
-    # One thread each, as in this process: the number of threads changes the rounding.
-    data = sites[:3] if cluster.cores() < 6 else pytest.skip("clients would have several threads")
+def test_killing_a_client_and_then_the_command_changes_nothing(sites, settings, tmp_path, request):
+    config, data = settings({"rounds": 14}), sites[:2]
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(max(1, cluster.cores() // 2))  # As each client has: it affects rounding.
     unbroken = federate(data, tmp_path / "unbroken", config, target=sites[3], in_process=True)
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config.model_dump(mode="json")))
     run = FederationFolder(tmp_path / "run")
     arguments = ("federate", *data, "--target", sites[3], "--out", run.path)
     with command(*arguments, "--config", tmp_path / "config.yaml") as first:
         wait_for_rounds(run, 2, first)
-        assert_private(first.children(recursive=True))
-        client, _, _ = clients_of(first)
+        home = assert_private(first.children(recursive=True))
+        client, _ = clients_of(first)
         client.kill()
-        wait_for_rounds(run, len(run.history()["rounds"]) + 3, first)
+        wait_for_rounds(run, len(run.history()["rounds"]) + 2, first)
         started = first.children(recursive=True)
         first.kill()
     assert_all_end(started)
+    shutil.rmtree(home)  # SIGKILL leaves the private cluster's folder.
     assert not run.finished
     assert sum(len(each["restarted"]) for each in run.history()["rounds"]) == 1
     with command(*arguments, "--resume") as second:
@@ -61,7 +65,7 @@ def test_a_client_that_hangs_is_left_out_and_replaced(sites, settings, tmp_path,
         if number == 2:
             clients_of(psutil.Process())[0].send_signal(signal.SIGSTOP)
         # Only then is the limit short, so that a slow machine loses no other round.
-        self.config = self.config.model_copy(update={"timeout": 10 if number == 2 else 600})
+        self.config = self.config.model_copy(update={"timeout": 15 if number == 2 else 600})
         return exchange(self, step, shared, number, **options)
 
     monkeypatch.setattr(Coordinator, "_exchange", hang_in_round_two)

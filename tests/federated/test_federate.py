@@ -238,6 +238,8 @@ def test_unusable_sites_are_refused_before_training_and_leave_the_folder_free(ru
         run(target=shutil.copytree(sites[1], tmp_path / "copy"))
     with pytest.raises(InputError, match="can be read"):
         run(target=broken)
+    with pytest.raises(InputError, match="cannot write its state"):
+        run(site_state=sites[0] / "manifest.csv")
     with pytest.raises(InputError, match="cannot load the towers"):
         run({"anchors.towers.clip": "no-such-model"})
     assert '"train"' not in (tmp_path / "run/messages.jsonl").read_text()

@@ -64,17 +64,19 @@ def test_private_templates_carry_the_calibrated_noise():
 def test_missing_cameras_are_grouped_by_style_and_known_ones_are_kept():
     manifest = manifest_of(camera=["gate", None, None, None, None])
     values = np.array([0.1, 0.1, 0.9, 0.12, 0.88])[:, None].repeat(6, axis=1)
-    gate, dark, light, *rest = with_cameras(manifest, values, CameraConfig(groups=2), 0).text(
+    gate, dark, light, *rest = with_cameras(
+        manifest, lambda: values, CameraConfig(groups=2), 0
+    ).text("camera")
+    assert gate == "gate" and rest == [dark, light] and len({gate, dark, light}) == 3
+    ignored = with_cameras(manifest, lambda: values, CameraConfig(groups=2, ignore=True), 0).text(
         "camera"
     )
-    assert gate == "gate" and rest == [dark, light] and len({gate, dark, light}) == 3
-    ignored = with_cameras(manifest, values, CameraConfig(groups=2, ignore=True), 0).text("camera")
     assert ignored[0] == ignored[1] != ignored[2]
 
 
 def test_camera_noise_makes_exactly_its_share_of_labels_wrong():
     manifest = manifest_of(camera=list("abcd") * 25)
-    noised = with_cameras(manifest, np.zeros((100, 6)), CameraConfig(noise=0.3), 0)
+    noised = with_cameras(manifest, pytest.fail, CameraConfig(noise=0.3), 0)
     assert (noised.text("camera") != manifest.text("camera")).sum() == 30
     assert noised.distinct("camera") == list("abcd")
 
