@@ -72,10 +72,10 @@ class Coordinator:
         sites = self._history.setdefault("sites", {})
         for site, message in opened.messages.items():
             sites[site] = message.model_dump(include={"images", "skipped", "layouts", "node"})
-            skipped = f"; {message.skipped} skipped, as listed in {self.folders[site].log}"
-            self._say(
-                f"Site {site!r}: {message.images} training images{skipped * bool(message.skipped)}."
-            )
+            line = f"Site {site!r} has {message.images} training images."
+            if message.skipped:
+                line += f" It skipped {message.skipped}, which {self.folders[site].log} lists."
+            self._say(line)
 
     def _prepare(self) -> bytes:
         if self.config.anchored:
