@@ -53,7 +53,6 @@ def rates(study: Study, peer: Peer, data: Path, rounds: int) -> None:
             ]
         return scores
 
-    scores = study.result("embedding accuracy", accuracy)
     found = study.result(
         "embedding rates",
         lambda: alternate(
@@ -61,6 +60,7 @@ def rates(study: Study, peer: Peer, data: Path, rounds: int) -> None:
             rounds,
         ),
     )
+    scores = study.result("embedding accuracy", accuracy)
     print_table(
         ["embedding", "images/s", "over torchreid", "mAP", "mAP on PyTorch's gallery"],
         (

@@ -17,12 +17,13 @@ from cityguard_ray.training.config import load_config
 from cityguard_ray.training.loop import Loop
 from cityguard_ray.training.plan import make_plan
 
-SIZES = (3000, 30_000)
+SIZES = (2000, 20_000)
 SMALL = {
     "model": {"backbone.drop_stages": 3, "height": 64, "width": 32, "stripes": 4, "dim": 64},
+    "model.fusion": False,
     "optimizer.freeze": ["conv1"],
     "epochs": 1,
-    "cache_mb": 64,  # Of the 176 that the larger set would fill.
+    "cache_mb": 64,  # Of the 117 that the larger set would fill.
 }
 
 

@@ -33,7 +33,7 @@ EVERY_PART = {
     "loss": {"act.enabled": True, "transport.weight": 0.1, "auxiliary_weight": 0.2},
     "sampler.clip": 2,
 }
-SHORT_SCHEDULE = {"epochs": 8}
+SHORT_SCHEDULE = {"epochs": 5, "calibration.images": 2000}
 
 
 def rates(study: Study, peer: Peer, data: Path, rounds: int) -> None:

@@ -83,7 +83,7 @@ def _vectors(path: Path, batches: Iterable[pa.RecordBatch], rows: int) -> np.nda
             row = start + bad.argmax() + 1
             raise InputError(f"{path}, row {row}: the embedding {problem}. Remove it.")
 
-    vectors, start = np.empty(0, np.float32), 0
+    vectors, start = np.empty((0, 0), np.float32), 0
     for batch in batches:
         try:
             lengths = pc.list_value_length(batch[0]).fill_null(0).to_numpy()
