@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cityguard_ray import capacity, cluster
-from cityguard_ray.errors import ConflictError, InputError
+from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.serving.placement import Arguments
 from cityguard_ray.serving.provision import open_encoder
@@ -59,10 +59,22 @@ def running(
             logging_config={"enable_access_log": False, "log_level": "WARNING"},
         )
         try:
-            serve.run(application, name=APPLICATION)
+            _deploy(application)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             serve.delete(APPLICATION)
+
+
+def _deploy(application: Any) -> None:
+    from ray import serve
+
+    try:
+        serve.run(application, name=APPLICATION)
+    except RuntimeError as error:
+        # The replicas' logs are deleted with a private cluster, so the cause must be shown here.
+        deployments = serve.status().applications[APPLICATION].deployments.values()
+        causes = [each.message for each in deployments if each.status == "DEPLOY_FAILED"]
+        raise CityGuardError("\n".join([f"The service cannot start. {error}", *causes])) from None
 
 
 def _require_room(arguments: Arguments, shards: int, address: str | None) -> None:

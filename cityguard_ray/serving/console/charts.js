@@ -53,8 +53,8 @@ export function drawMap(container, cameras, { matches = [], flows = [] }) {
   });
   const metres = 10 ** Math.floor(Math.log10(width / 3 / scale));
   const ruler = [
-    svg("rect", { class: "camera", x: 0, y: height - 6, width: metres * scale, height: 2 }),
-    svg("text", { x: metres * scale + 6, y: height - 1 }, `${metres} m; north is up`),
+    svg("rect", { class: "camera", x: 0, y: height - 9, width: metres * scale, height: 2 }),
+    svg("text", { x: metres * scale + 6, y: height - 4 }, `${metres} m; north is up`),
   ];
   const label = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Camera map" };
   const unplaced = matches.filter((match) => !places.has(match.camera)).length;

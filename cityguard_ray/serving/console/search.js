@@ -43,7 +43,7 @@ function body() {
 
 function verdict(reply) {
   const passing = matches.filter((match) => match.match).length;
-  let text = `${passing} of ${matches.length} pass the threshold. Strangers can pass it too: check each one in the video.`;
+  let text = `Above the threshold: ${passing} of ${matches.length}. Strangers can pass it too, so check each one in the video.`;
   if (!passing) text = "No match: nothing passes the threshold. These are only the nearest tracks.";
   if (reply.threshold === null) text = "These are the nearest tracks. This model has no threshold to judge them by.";
   if (!matches.length) text = "No track meets the filters, or the gallery is empty.";
