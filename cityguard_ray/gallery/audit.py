@@ -16,6 +16,9 @@ from cityguard_ray.gallery.store import Store
 MAX_PAGE = 1000
 OPERATOR, RETENTION = "(operator)", "(retention)"  # The actors that are not keys.
 _FIELDS = ("id", "time", "actor", "action", "purpose", "detail")
+# Every search runs these, and building a statement costs more than running it.
+_END = select(state.c.audit_length, state.c.audit_hash, state.c.audit_seal)
+_APPEND, _MOVE_END = audit.insert(), state.update()
 
 
 @dataclass(frozen=True)
@@ -29,17 +32,15 @@ def log(
     store: Store, db: Connection, actor: str, action: str, purpose: str = "", **detail: object
 ) -> None:
     """Append within the write transaction that does the deed."""
-    length, previous, seal = db.execute(
-        select(state.c.audit_length, state.c.audit_hash, state.c.audit_seal)
-    ).one()
+    length, previous, seal = db.execute(_END).one()
     if seal != store.keyed_hash("seal", length, previous):
         previous = "broken"  # Otherwise the next honest entry would cover up a truncation.
     given = json.dumps({name: value for name, value in detail.items() if value is not None})
     values = (length + 1, format_time(time.time()), actor, action, purpose, given)
     head = store.keyed_hash("audit", previous, *values)
-    db.execute(audit.insert(), {**dict(zip(_FIELDS, values, strict=True)), "hash": head})
+    db.execute(_APPEND, {**dict(zip(_FIELDS, values, strict=True)), "hash": head})
     seal = store.keyed_hash("seal", length + 1, head)
-    db.execute(state.update().values(audit_length=length + 1, audit_hash=head, audit_seal=seal))
+    db.execute(_MOVE_END, {"audit_length": length + 1, "audit_hash": head, "audit_seal": seal})
 
 
 def page(store: Store, after: int = 0, limit: int = 100) -> list[dict[str, Any]]:

@@ -45,7 +45,7 @@ class Holdings:
             dim, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
         )
         self._camera_codes = {camera: code for code, camera in enumerate(cameras)}
-        self._room = {name: np.empty(0, kind) for name, kind in _COLUMNS.items()}
+        self._room: Arrays = {name: np.empty(0, kind) for name, kind in _COLUMNS.items()}
 
     def __len__(self) -> int:
         return self._exact.ntotal - self.erased
@@ -92,11 +92,15 @@ class Holdings:
         live = self._column("live")
         allowed = self._passing(where) if where != Filter() else live if self.erased else None
         passing = len(self) if allowed is None else np.count_nonzero(allowed)
-        if self.index and (where == Filter() or passing > max(_SCAN_UP_TO, _NARROW * len(live))):
+        if (
+            self.index
+            and passing > _NARROW * len(live)
+            and (where == Filter() or passing > _SCAN_UP_TO)
+        ):
             # A few erased rows cost less to drop afterwards than to skip during the search.
             few = where == Filter() and self.erased <= _NARROW * len(live)
-            rows = self.index.candidates(query, k, None if few else allowed) if passing else []
-            rows = np.asarray(rows if allowed is None else np.extract(allowed[rows], rows), int)
+            rows = self.index.candidates(query, k, None if few else allowed)
+            rows = rows if allowed is None else rows[allowed[rows]]
             if len(rows) >= min(k, passing):
                 scores = self._vectors()[rows].astype(np.float32) @ query
                 return Hits(self._column("record")[rows], scores).best(k)

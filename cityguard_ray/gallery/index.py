@@ -48,7 +48,7 @@ class Index:
         size, dim = vectors.shape
         if kind == "gpu":
             flat = faiss.IndexFlatIP(dim)
-            index = cls(kind, faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, flat))  # type: ignore[attr-defined]
+            index = cls(kind, faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, flat))
         else:
             lists = min(256, math.isqrt(size) // 2)
             recipe = "HNSW32,SQ8" if kind == "hnsw" else f"IVF{lists},PQ{_subvectors(dim)}x4fs"
@@ -69,10 +69,10 @@ class Index:
             wanted = min(_GPU_MAX_K, wanted if allowed is None else _GPU_MAX_K)
         elif self.kind == "hnsw":
             beam = max(_GRAPH_BEAM, wanted) / (1 if allowed is None else allowed.mean())
-            parameters = faiss.SearchParametersHNSW(efSearch=round(beam), **options)  # type: ignore[call-arg]
+            parameters = faiss.SearchParametersHNSW(efSearch=round(beam), **options)  # type: ignore[attr-defined]
         else:
             lists = math.ceil(self.inner.nlist * (_PROBED_SHARE if allowed is None else 1))
-            parameters = faiss.SearchParametersIVF(nprobe=lists, **options)  # type: ignore[call-arg, assignment]
+            parameters = faiss.SearchParametersIVF(nprobe=lists, **options)  # type: ignore[call-arg]
         positions = self.inner.search(query[None], wanted, params=parameters)[1][0]
         return positions[positions >= 0]
 

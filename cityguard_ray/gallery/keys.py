@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, case, select
 
 from cityguard_ray.data.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError, NotFoundError
@@ -20,6 +20,15 @@ Role = Literal["search", "ingest", "aggregate", "audit", "admin"]
 DEFAULT_QUOTA = 10_000
 DEFAULT_RELEASES = 100
 _DAY = 86_400
+
+# Every request runs these, and building a statement costs more than running it.
+_BY_HASH = select(keys).where(keys.c.hash == bindparam("hash"), keys.c.revoked.is_(None))
+_USED_TODAY = case((keys.c.quota_day == bindparam("today"), keys.c.quota_used), else_=0)
+_COUNT_QUERY = (
+    keys.update()
+    .where(keys.c.name == bindparam("key"), keys.c.quota > _USED_TODAY)
+    .values(quota_day=bindparam("today"), quota_used=_USED_TODAY + 1)
+)
 
 
 class UnknownKeyError(CityGuardError):
@@ -102,9 +111,8 @@ def list_keys(gallery: Gallery) -> list[dict[str, Any]]:
 
 
 def authenticate(gallery: Gallery, token: str) -> Key:
-    query = select(keys).where(keys.c.hash == _hash(token), keys.c.revoked.is_(None))
     with gallery.store.read() as db:
-        if row := db.execute(query).first():
+        if row := db.execute(_BY_HASH, {"hash": _hash(token)}).first():
             return _key(row)
     raise UnknownKeyError(
         "The key is missing, unknown or revoked. Send `Authorization: Bearer KEY`."
@@ -114,7 +122,8 @@ def authenticate(gallery: Gallery, token: str) -> Key:
 def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
     with gallery.store.read() as db:
         (balance,) = ledger.balances(db, [key.account.name]).values()
-        used = _used_today(db, key, int(time.time() // _DAY))
+        own = select(_USED_TODAY).where(keys.c.name == key.name)
+        used = db.scalar(own, {"today": int(time.time() // _DAY)})
     spent = balance.epsilon(gallery.policy.delta)
     return {
         "budget": key.budget,
@@ -128,17 +137,9 @@ def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
 
 def count_query(db: Connection, key: Key) -> None:
     today, elapsed = divmod(int(time.time()), _DAY)
-    if (used := _used_today(db, key, today)) >= key.quota:
+    if not db.execute(_COUNT_QUERY, {"key": key.name, "today": today}).rowcount:
         message = f"Key {key.name!r} has made its {key.quota} queries. More come at midnight UTC."
         raise QuotaError(message, retry_after=_DAY - elapsed)
-    db.execute(
-        keys.update().where(keys.c.name == key.name).values(quota_day=today, quota_used=used + 1)
-    )
-
-
-def _used_today(db: Connection, key: Key, today: int) -> int:
-    query = select(keys.c.quota_used).where(keys.c.name == key.name, keys.c.quota_day == today)
-    return db.execute(query).scalar() or 0
 
 
 def _key(row: Any) -> Key:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, func, select, true
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, true
 
 from cityguard_ray.data.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
@@ -17,6 +17,9 @@ from cityguard_ray.gallery.schema import records
 from cityguard_ray.gallery.store import chunks, take_sequence
 
 _DAY = 86_400
+_DESCRIBE = select(records.c.sequence, records.c.track, records.c.camera, records.c.time).where(
+    records.c.sequence.in_(bindparam("numbers", expanding=True))
+)
 
 
 @dataclass(frozen=True)
@@ -143,13 +146,12 @@ def count(gallery: Gallery) -> int:
 
 def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Row]:
     """The track, camera and time of those records that are neither erased nor expired."""
-    query = select(records.c.sequence, records.c.track, records.c.camera, records.c.time)
-    query = query.where(unexpired(gallery))
+    query = _DESCRIBE.where(unexpired(gallery))
     with gallery.store.read() as db:
         return {
             row.sequence: row
             for chunk in chunks(numbers)
-            for row in db.execute(query.where(records.c.sequence.in_(chunk)))
+            for row in db.execute(query, {"numbers": chunk})
         }
 
 

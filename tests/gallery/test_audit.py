@@ -1,5 +1,6 @@
 import csv
 import io
+import time
 
 import pytest
 
@@ -61,6 +62,20 @@ def test_formulas_stay_text_in_csv(gallery):
     audit.write_csv(audit.entries(gallery.store, after=5), text := io.StringIO())
     (row,) = csv.DictReader(io.StringIO(text.getvalue()))
     assert row["purpose"] == '\'=HYPERLINK("x"),\nnext'
+
+
+def test_a_quota_starts_again_each_day(gallery, monkeypatch):
+    key = keys.authenticate(gallery, keys.create_key(gallery, "desk", "search", quota=2))
+    for day in (20_000, 20_001):
+        monkeypatch.setattr(time, "time", lambda day=day: day * 86_400 + 400.0)
+        assert keys.budget_of(gallery, key)["queries_today"] == 0
+        with gallery.store.write() as db:
+            keys.count_query(db, key)
+            keys.count_query(db, key)
+            with pytest.raises(keys.QuotaError) as refusal:
+                keys.count_query(db, key)
+        assert refusal.value.retry_after == 86_000
+        assert keys.budget_of(gallery, key)["queries_today"] == 2
 
 
 def test_keys_are_stored_as_hashes_and_their_names_are_never_reused(gallery):
