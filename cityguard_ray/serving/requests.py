@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from cityguard_ray.data.images import FORMATS
-from cityguard_ray.data.images import MAX_PIXELS, ImageError, Size, decode
+from cityguard_ray.data.images import FORMATS, MAX_PIXELS, ImageError, Size, decode
 from cityguard_ray.errors import InputError, TooLargeError
 from cityguard_ray.gallery.holdings import Filter
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
