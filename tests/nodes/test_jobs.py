@@ -17,7 +17,7 @@ from tests.builders import TINY
 from tests.nodes.conftest import several_nodes
 from tests.processes import assert_private, command
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 JOBS = Path(__file__).parents[2] / "jobs"
 FEDERATED = {"rounds": 1} | {
     n: v

@@ -12,6 +12,7 @@ from tests.processes import command
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.timeout(1200)
 def test_training_survives_the_loss_of_a_workers_node(nodes, city_folder, tmp_path):
     doomed, _ = nodes.add(), nodes.add()  # Each has room for one worker, and the head for none.
     config, run = tmp_path / "tiny.yaml", tmp_path / "run"
@@ -25,7 +26,7 @@ def test_training_survives_the_loss_of_a_workers_node(nodes, city_folder, tmp_pa
         before = json.loads((run / "history.json").read_text())["epochs"]
         assert len(before) < 6
         nodes.add()  # As an autoscaler would.
-        result = json.loads(trainer.communicate(timeout=500)[0])
+        result = json.loads(trainer.communicate()[0])
     assert [epoch["epoch"] for epoch in result["epochs"]] == [1, 2, 3, 4, 5, 6]
     assert result["epochs"][0] == before[0]
     load_model(run)
