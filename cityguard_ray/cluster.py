@@ -125,7 +125,7 @@ def private_environment() -> Iterator[Path]:
         tuning = {name: os.environ.get(name, value) for name, value in _LEAN.items()}
         stack.enter_context(environment(_PRIVATE | tuning | own | {_MARKER: str(folder)}))
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         # Ray reads both only once, which may have been before now.
         AuthenticationTokenLoader.instance().reset_cache()
@@ -168,7 +168,7 @@ def private(cpus: int = 0, jobs_api: bool = False) -> Iterator[str | None]:
                 _node_ip_address="127.0.0.1",
                 _temp_dir=str(folder),
             )
-        note_address(folder, context.address_info["gcs_address"])
+        note_address(folder, ray.get_runtime_context().gcs_address)
         yield f"http://{context.dashboard_url}" if jobs_api else None
 
 
