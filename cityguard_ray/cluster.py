@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import joblib
@@ -84,7 +85,7 @@ def connect(address: str | None = None, cpus: int = 0) -> Iterator[None]:
         yield
         return
     address = address_to_join(address)
-    with _joined(address) if address else private(cpus):
+    with _joined(address) if address else _private(cpus):
         yield
 
 
@@ -143,33 +144,67 @@ def starting_daemons(folder: Path) -> Iterator[None]:
         yield
 
 
-def note_address(folder: Path, address: str) -> None:
-    """Without this note, a job would join any of the clusters that run on this machine."""
-    (folder / "ray_current_cluster").write_text(address)
+def start_head(folder: Path, **options: Any) -> Any:
+    """A `ray.cluster_utils.Cluster` with a Jobs API, within `private_environment`.
+
+    `ray.init` would give its job agent a fixed port, which any other cluster here may hold.
+    """
+    from ray.cluster_utils import Cluster
+
+    (folder / "ray").mkdir()  # `Cluster` writes there.
+    nodes = Cluster()
+    with starting_daemons(folder):
+        head = nodes.add_node(
+            node_ip_address="127.0.0.1",
+            temp_dir=str(folder),
+            include_dashboard=True,
+            dashboard_port=0,
+            dashboard_agent_listen_port=0,
+            **options,
+        )
+    # Without this note, a job would join any of the clusters that run on this machine.
+    (folder / "ray_current_cluster").write_text(head.gcs_address)
+    return nodes
 
 
 @contextmanager
-def private(cpus: int = 0, jobs_api: bool = False) -> Iterator[str | None]:
-    """Run a private cluster, and yield the URL of its Jobs API if it has one."""
+def private_jobs_api() -> Iterator[str]:
+    """Run a private cluster for jobs, and yield its URL."""
+    import torch
+
+    with private_environment() as folder:
+        nodes = start_head(
+            folder,
+            num_cpus=logical_cpus(),
+            num_gpus=torch.cuda.device_count(),
+            object_store_memory=_OBJECT_STORE_BYTES,
+        )
+        try:
+            yield f"http://{nodes.head_node.webui_url}"
+        finally:
+            _stop(str(folder))  # While the workers can still be found as descendants.
+            nodes.shutdown()
+
+
+@contextmanager
+def _private(cpus: int) -> Iterator[None]:
     home = str(Path.home())
     with private_environment() as folder:
         import ray
 
         with starting_daemons(folder):
-            context = ray.init(
+            ray.init(
                 "local",
                 num_cpus=max(cpus, logical_cpus()),
                 object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=jobs_api,
-                dashboard_port=0,
+                include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": {"HOME": home}},
                 _node_ip_address="127.0.0.1",
                 _temp_dir=str(folder),
             )
-        note_address(folder, ray.get_runtime_context().gcs_address)
-        yield f"http://{context.dashboard_url}" if jobs_api else None
+        yield
 
 
 @contextmanager

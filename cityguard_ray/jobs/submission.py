@@ -79,7 +79,7 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
     with ExitStack() as stack:
         address = cluster.address_to_join(address)
         if address is None:
-            url = str(stack.enter_context(cluster.private(jobs_api=True)))
+            url = stack.enter_context(cluster.private_jobs_api())
             stack.enter_context(cluster.environment({"no_proxy": "127.0.0.1"}))
         else:
             url = address if "://" in address else f"http://{address}"

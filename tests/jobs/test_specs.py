@@ -1,3 +1,4 @@
+import json
 import shlex
 from pathlib import Path
 
@@ -13,7 +14,10 @@ from cityguard_ray.jobs.spec import read_job
 from cityguard_ray.jobs.submission import entrypoint
 from cityguard_ray.settings import parse_overrides
 from cityguard_ray.training.config import load_config
+from cityguard_ray.training.sweep.folder import SweepFolder
+from cityguard_ray.training.sweep.results import summarise
 from cityguard_ray.training.sweep.space import load_space, space_names
+from tests.processes import assert_all_end, assert_private, command, eventually
 from tests.servers import free_port
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -89,3 +93,22 @@ def test_submitting_needs_a_cluster_that_answers(cli):
     assert "--address" in cli("submit", spec, "--detach", status=2)["error"]
     with cluster.private_environment():  # For its token.
         assert "No Jobs API answers" in cli("submit", spec, "--address", address, status=2)["error"]
+
+
+@pytest.mark.system
+def test_without_an_address_a_job_gets_a_private_cluster(city_folder, run_folder, tmp_path):
+    """The job is a release sweep, which trains nothing."""
+    (tmp_path / "space.yaml").write_text("{settings: {epochs: 0}, release: {epsilon: [5, 100]}}")
+    step = f"sweep {city_folder} --from {run_folder} --space space.yaml --out {tmp_path}/sweep"
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump({"steps": [step]}))
+    folder = SweepFolder(tmp_path / "sweep")
+    with command("submit", tmp_path / "job.yaml") as process:
+        eventually(lambda: folder.started or process.poll() is not None, 400)
+        started = process.children(recursive=True)
+        home = assert_private(started)
+        assert json.loads(process.communicate()[0])["status"] == "SUCCEEDED"
+    assert_all_end(started)
+    assert not home.exists()
+    summary = summarise(folder.read())
+    assert summary["epochs"]["run"] == 0
+    assert [point["epsilon"] for point in summary["pareto"]] == [5, 100]

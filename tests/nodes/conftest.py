@@ -15,22 +15,10 @@ class Nodes:
     """A head without CPUs, which has the Jobs API, and the nodes that a test adds."""
 
     def __init__(self, folder):
-        from ray.cluster_utils import Cluster
-
-        (folder / "ray").mkdir()  # Where `Cluster` notes its address.
-        self.folder, self._cluster = folder, Cluster(shutdown_at_exit=True)
-        with cluster.starting_daemons(folder):
-            head = self._cluster.add_node(
-                num_cpus=0,
-                node_ip_address="127.0.0.1",
-                temp_dir=str(folder),
-                include_dashboard=True,
-                dashboard_port=0,
-                dashboard_agent_listen_port=0,
-                _system_config=_HEALTH,
-            )
+        self.folder = folder
+        self._cluster = cluster.start_head(folder, num_cpus=0, _system_config=_HEALTH)
+        head = self._cluster.head_node
         self.address, self.jobs_url = head.gcs_address, f"http://{head.webui_url}"
-        cluster.note_address(folder, self.address)
 
     def add(self, cpus=1, **options):
         with cluster.starting_daemons(self.folder):
