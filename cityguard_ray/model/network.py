@@ -39,6 +39,14 @@ class ModelConfig(Settings):
         return self.height, self.width
 
 
+def stripe_maxima(maps: Tensor, stripes: int) -> Tensor:
+    """Adaptive max pooling to (B, C, stripes, 1), which ONNX lacks for stripes that overlap."""
+    if (height := maps.shape[2]) % stripes == 0:
+        return F.adaptive_max_pool2d(maps, (stripes, 1))
+    edges = [(n * height // stripes, -(-(n + 1) * height // stripes)) for n in range(stripes)]
+    return torch.cat([maps[:, :, a:b].amax(dim=(2, 3), keepdim=True) for a, b in edges], dim=2)
+
+
 class ReidNetwork(nn.Module):
     """In evaluation mode an embedding depends on its own image and camera, and nothing else."""
 
@@ -107,7 +115,7 @@ class ReidNetwork(nn.Module):
         for scale in scales:
             values = F.adaptive_avg_pool2d(scale, bands)
             if self.config.pooling == "mean+max":
-                values = values + F.adaptive_max_pool2d(scale, bands)
+                values = values + stripe_maxima(scale, self.config.stripes)
             pooled.append(values.flatten(1))
         return torch.cat(pooled, dim=1)
 

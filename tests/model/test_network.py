@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.model.backbones import BackboneConfig, BackboneName, WeightsUnavailableError
 from cityguard_ray.model.camera_attention import CameraAttention, CameraAttentionConfig
-from cityguard_ray.model.network import ModelConfig, ReidNetwork
+from cityguard_ray.model.network import ModelConfig, ReidNetwork, stripe_maxima
 from cityguard_ray.model.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.model.transit import TransitPrior
 from tests.builders import manifest_of, moved
@@ -35,6 +35,12 @@ def test_every_backbone_keeps_the_contract(name):
         together, alone = network.eval()(images, bias), network(images[:1], bias[:1])
     assert together.shape == (3, 32)
     torch.testing.assert_close(F.normalize(together[:1]), F.normalize(alone), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("stripes", [2, 3, 8])
+def test_stripe_maxima_are_adaptive_max_pooling(stripes):
+    maps = torch.randn(2, 3, 4, 2)
+    assert torch.equal(stripe_maxima(maps, stripes), F.adaptive_max_pool2d(maps, (stripes, 1)))
 
 
 def test_missing_weights_are_an_error_with_a_remedy(tmp_path):
