@@ -9,13 +9,16 @@ from benchmarks.study import Study, gain, print_table, with_interval
 from cityguard_ray.settings import parse_overrides
 from cityguard_ray.training.config import load_config
 
-SCHEDULE = {
-    "epochs": 3,
+# The cpu recipe without what a sweep added to it, on small images.
+PLAIN = {
     "model.height": 64,
     "model.width": 32,
     "model.stripes": 4,
     "model.fusion": False,
     "loss": {"act.gamma0": 0.15, "transport.weight": 0, "contrastive_weight": 2},
+}
+SCHEDULE = PLAIN | {
+    "epochs": 3,
     "validation": 0,
     "calibration": {"images": 1000, "release_dims": [], "per_camera": False},
 }
@@ -40,8 +43,8 @@ def main(data: Path, out: Path, overrides: list[str] | None = None) -> None:
     configs, config = {}, short.updated(BASELINE)
     for name, change in PARTS.items():
         configs[name] = config = config.updated(change)
-    configs["cpu recipe"] = short
-    configs["cpu recipe, margins off"] = short.updated({"loss.act.enabled": False})
+    configs["plain recipe"] = short
+    configs["plain recipe, margins off"] = short.updated({"loss.act.enabled": False})
 
     def rows() -> Iterator[list[str]]:
         scores = []
@@ -61,7 +64,7 @@ def main(data: Path, out: Path, overrides: list[str] | None = None) -> None:
 
     print_table(
         ["model", "clean mAP", "FGSM", "PGD-20"],
-        (attacked(*row) for row in (("cpu recipe", 0), ("hardened", 0.5))),
+        (attacked(*row) for row in (("plain recipe", 0), ("hardened", 0.5))),
     )
 
 

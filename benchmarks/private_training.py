@@ -1,10 +1,11 @@
 """Private training against the frozen backbone, and membership inference."""
 
+from functools import partial
 from pathlib import Path
 
 import typer
 
-from benchmarks.ablation import SCHEDULE
+from benchmarks.ablation import PLAIN
 from benchmarks.study import Study, gain, print_table, with_interval
 from cityguard_ray.data.load import load_data
 from cityguard_ray.model.folder import Model, save_model
@@ -27,15 +28,13 @@ def main(data: Path, out: Path, people: int = 200) -> None:
             for name, s in (("frozen backbone", frozen), ("private, ε = 8", trained))
         ),
     )
-    small = {name: SCHEDULE[name] for name in ("model.height", "model.width", "model.stripes")}
+    small = {name: PLAIN[name] for name in ("model.height", "model.width", "model.stripes")}
+    configs = {"plain": load_config("cpu", overrides=PLAIN), "private": private.updated(small)}
     attacks = {
         name: study.result(
-            f"attack on {name}",
-            lambda name=name: membership_attack(
-                load_data(data), load_config(name, overrides=small), 1, people
-            ),  # type: ignore[misc]
+            f"attack on {name}", partial(membership_attack, load_data(data), config, 1, people)
         )
-        for name in ("cpu", "private")
+        for name, config in configs.items()
     }
     print_table(
         ["recipe", "attack's AUC", "members found at 1% false positives"],

@@ -26,9 +26,7 @@ LARGEST_GRAPH = PGVECTOR_SIZE = 100_000
 Search = Callable[[np.ndarray], Iterable[int]]
 
 
-def main(
-    out: Path, size: list[int] | None = None, pgvector: str | None = None, fill_only: bool = False
-) -> None:
+def main(out: Path, size: list[int] | None = None, pgvector: str | None = None) -> None:
     """PGVECTOR is the URL of an empty database."""
     study, rows, fills = Study(out), [], []
     for count in size or (10_000, 100_000, 1_000_000):
@@ -37,8 +35,6 @@ def main(
         config = GalleryConfig(policy=Policy(epsilon=EPSILON, shards=1), fingerprint="", dim=DIM)
         gallery = Gallery.open(path) if path.exists() else Gallery.create(path, config)
         crowd.fill(gallery)
-        if fill_only:
-            continue
         exact = Exact(gallery, queries)
         kinds = ["exact", *["hnsw"] * (count <= LARGEST_GRAPH), "ivf-pq"]
         ways = {kind: partial(measure_shard, gallery, kind, exact) for kind in kinds}
