@@ -66,8 +66,9 @@ class CameraAttention(nn.Module):
         if self.config.top_k is None or self.config.top_k >= len(keys):
             nearest = torch.arange(len(keys), device=bias.device).expand_as(bias)
             return nearest, (queries @ keys.T + bias).softmax(dim=1)
-        # A stable sort, since topk may break the ties at the floor differently in each batch.
-        nearest = bias.argsort(dim=1, descending=True, stable=True)[:, : self.config.top_k]
+        # Ties go to the earlier camera, since topk may break them differently in each batch.
+        order = torch.arange(len(keys), dtype=torch.float64, device=bias.device)
+        nearest = (bias.double() - 1e-14 * order).topk(self.config.top_k, dim=1).indices
         logits = torch.einsum("bw,bkw->bk", queries, keys[nearest]) + bias.gather(1, nearest)
         return nearest, logits.softmax(dim=1)
 
