@@ -40,7 +40,9 @@ def main(
     queries = cityguard.load_data(data).split("query")
     images = [queries.source(row)[0].read_bytes() for row in range(min(200, len(queries)))]
     with tempfile.TemporaryDirectory() as folder:
-        gallery = cityguard.create_gallery(Path(folder, "g"), model, cityguard.Policy(epsilon=50))
+        gallery = cityguard.create_gallery(
+            Path(folder, "g"), model, cityguard.Policy(epsilon=50, index="ivf-pq")
+        )
         Crowd(records, gallery.config.dim).fill(gallery)
         key = cityguard.create_key(gallery, "benchmark", "search", quota=10**9)
         loop = in_one_process(gallery, images)

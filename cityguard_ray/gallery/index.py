@@ -1,8 +1,7 @@
 """The FAISS indexes that propose candidates, which a shard then scores exactly.
 
-Noised vectors lie almost evenly over the sphere. A graph loses recall there as it grows, and
-inverted lists must mostly be probed, so IVF-PQ's speed comes from scanning short codes in SIMD
-registers, and less from skipping lists.
+Noised vectors lie almost evenly over the sphere, so most inverted lists must be probed: IVF-PQ's
+speed comes from scanning short codes in SIMD registers. A graph misses less, but is slow to build.
 """
 
 import math
@@ -15,7 +14,7 @@ import numpy as np
 from cityguard_ray.gallery.config import IndexSetting
 
 Kind = Literal["exact", "hnsw", "ivf-pq", "gpu"]
-HNSW_FROM, IVF_PQ_FROM = 10_000, 50_000  # Records in one shard.
+HNSW_FROM, IVF_PQ_FROM = 40_000, 100_000  # Records in one shard.
 _FEWEST_TO_TRAIN = 1000
 _MOST_TO_TRAIN = 40_000
 _PROBED_SHARE = 0.6
