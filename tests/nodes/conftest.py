@@ -1,6 +1,7 @@
 """Several Ray nodes on this machine, under a private cluster's protections."""
 
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import psutil
 import pytest
@@ -15,12 +16,14 @@ class Nodes:
     """A head without CPUs, which has the Jobs API, and the nodes that a test adds."""
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self._numbers = folder, count()
         self._cluster = cluster.start_head(folder, num_cpus=0, _system_config=_HEALTH)
         head = self._cluster.head_node
         self.address, self.jobs_url = head.gcs_address, f"http://{head.webui_url}"
 
     def add(self, cpus=1, **options):
+        # In a shared folder, each node would unpack a job's files anew, under its running driver.
+        options["runtime_env_dir_name"] = f"runtime_resources_{next(self._numbers)}"
         with cluster.starting_daemons(self.folder):
             return self._cluster.add_node(
                 num_cpus=cpus, node_ip_address="127.0.0.1", temp_dir=str(self.folder), **options
