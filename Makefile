@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SYSTEM_TESTS ?= $(shell $(BIN)/pytest -m system --collect-only -q | grep :: | cut -d: -f1 | uniq)
 
 .PHONY: demo console test test-system lint install
 
@@ -12,8 +13,10 @@ console: install
 test: install
 	$(BIN)/pytest -m "not system"
 
+# Ray keeps state from one cluster to the next, so each file gets a process of its own.
 test-system: install
-	$(BIN)/pytest -m system
+	@status=0; files="$(SYSTEM_TESTS)"; test -n "$$files" || exit 1; \
+	for file in $$files; do $(BIN)/pytest -m system $$file || status=1; done; exit $$status
 
 lint: install
 	$(BIN)/ruff check .
