@@ -70,7 +70,7 @@ def demo(
         key = create_key(gallery, "demo", "admin" if keep_running else "search")
         output.note("4/4 Searching it over HTTP, through Ray Serve")
         with server.running(gallery.path, port=0) as url, Client(url, key) as client:
-            result = _search_for_everyone(client, city) | {
+            result: dict[str, Any] = _search_for_everyone(client, city) | {
                 "folder": folder,
                 "records": added.added,
                 "epsilon": epsilon,

@@ -165,7 +165,8 @@ class Coordinator:
         answers = self.link.ask(requests, shared, None if everyone else self.config.timeout)
         found, entries = _Exchange(), []
         for site, answer in answers.items():
-            entry = {"step": step, "round": number, "site": site, "bytes_down": len(shared or b"")}
+            entry: dict[str, Any] = {"step": step, "round": number, "site": site}
+            entry["bytes_down"] = len(shared or b"")
             found.bytes_down += len(shared or b"")
             if isinstance(answer, bytes):
                 message = Message.decode(answer)

@@ -13,7 +13,8 @@ from cityguard_ray.federated.site import Site
 from cityguard_ray.federated.site_folder import SiteFolder
 from cityguard_ray.model.precision import default_device
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 Answers = dict[str, bytes | Problem]  # An encoded message, or why none came.
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from cityguard_ray.errors import InputError
@@ -34,7 +35,7 @@ def name_sites(data: Sequence[Path | str], pins: Sequence[str] = ()) -> list[Sit
         )
     sites: list[Site] = []
     taken: Counter[str] = Counter()
-    for each, pin in zip(data, pins or [None] * len(data), strict=True):
+    for each, pin in zip_longest(data, pins):
         location = locate(each, data=True)
         stem = name = _name(location.path)
         while name.casefold() in taken:

@@ -107,7 +107,8 @@ def round_filters(filters: np.ndarray) -> np.ndarray:
 
 def _heavy_nodes(graph: onnx.GraphProto) -> list[str]:
     """The backbone's products, and what lies between them. The head stays in float32."""
-    names, convolved = [], set()
+    names: list[str] = []
+    convolved: set[str] = set()
     for node in graph.node:
         if "appearance" in node.output:
             break

@@ -85,6 +85,7 @@ def stream_commits(
             num_cpus=each["CPU"],
             num_gpus=each["GPU"],
         )
+        batch: Any
         for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow"):
             for outcome in map(pickle.loads, batch["outcome"].to_pylist()):
                 if isinstance(outcome, CityGuardError):

@@ -86,7 +86,7 @@ class Api:
         from cityguard_ray.serving.service import Service
 
         cluster.keep_replica_on_loopback()
-        opened, recorder = Gallery.open(gallery), Recorder(caretaker.report.remote)  # type: ignore[arg-type]
+        opened, recorder = Gallery.open(gallery), Recorder(caretaker.report.remote)
         calls: list[Any] = [shard.answer.remote for shard in shards]
         encoder = open_encoder(opened)
         # Asking opens the runtime, which the first request would otherwise wait for.

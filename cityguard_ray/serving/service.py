@@ -97,7 +97,7 @@ class Service:
 
     async def health(self) -> tuple[bool, list[Status | None]]:
         """Whether the store answers, and the status of each shard that does."""
-        shards = [answer and answer.status for answer in await self.fanout.ask([], 0)]
+        shards = [answer.status if answer else None for answer in await self.fanout.ask([], 0)]
         try:
             await asyncio.to_thread(self.gallery.store.check)
         except CityGuardError:

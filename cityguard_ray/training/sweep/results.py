@@ -14,7 +14,8 @@ def summarise(record: SweepRecord) -> dict[str, Any]:
     """A setting counts once all of its seeds have finished, and by their mean."""
     metric, base = record.space.options.metric, record.base
     seeds = max(1, len(record.space.options.seeds))
-    points, released, private = [], [], []
+    points: list[Row] = []
+    released, private = [], []
     for runs in by_point(record.trials):
         if len(results := [run.result for run in runs if run.result]) < seeds:
             continue
