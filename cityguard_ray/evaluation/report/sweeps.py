@@ -37,7 +37,9 @@ def _front(summary: Summary, key: str, others: Sequence[Mapping[str, Any]]) -> F
     if others:
         axes.axhline(summary["best"][metric], color="grey", ls="--", lw=1, label="no noise")
     axes.set(xscale="log", xlabel="ε")
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    epsilons = sorted({row["epsilon"] for row in (*others, *summary[key])})
+    axes.set_xticks(epsilons, [f"{epsilon:g}" for epsilon in epsilons])
+    axes.minorticks_off()  # Their labels are mathtext, which these plots show as it is written.
     return _finished(figure, f"held-out {metric}")
 
 
