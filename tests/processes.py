@@ -1,5 +1,6 @@
 """Running the command as a user does, and checking what it started."""
 
+import json
 import os
 import subprocess
 import sys
@@ -66,3 +67,11 @@ def eventually(condition, seconds=180):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.2)
     return result
+
+
+def wait_for_checkpoint(run, trainer):
+    """Ray Train records a checkpoint some time after its epoch, but before the next is reported."""
+    history = run / "history.json"
+    while not history.exists() or len(json.loads(history.read_text())["epochs"]) < 2:
+        assert trainer.poll() is None
+        time.sleep(0.1)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,7 +20,7 @@ from cityguard_ray.serving.client import Client
 from cityguard_ray.serving.ingest import add_data
 from cityguard_ray.serving.provision import create_gallery
 from tests.builders import TINY, stored
-from tests.processes import assert_all_end, assert_private, command
+from tests.processes import assert_all_end, assert_private, command, wait_for_checkpoint
 
 
 def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
@@ -88,12 +87,10 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
     cli, city_folder, tmp_path, request
 ):
     config = tmp_path / "tiny.yaml"
-    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 12}))
+    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 9, "sampler.steps": 12}))
     train = ["train", city_folder, "--config", config, "--workers", 2, "--no-export", "--out"]
     with command(*train, tmp_path / "broken") as trainer:
-        while not (tmp_path / "broken/history.json").exists():
-            assert trainer.poll() is None
-            time.sleep(0.1)
+        wait_for_checkpoint(tmp_path / "broken", trainer)
         started = trainer.children(recursive=True)
         home = assert_private(started)
         trainer.kill()
@@ -101,7 +98,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
     shutil.rmtree(home)
     assert not (tmp_path / "broken/model").exists()
     before = json.loads((tmp_path / "broken/history.json").read_text())["epochs"]
-    assert len(before) < 6
+    assert len(before) < 9
 
     request.getfixturevalue("shared_cluster")
     resumed = cli("train", city_folder, "--out", tmp_path / "broken", "--resume", "--no-export")

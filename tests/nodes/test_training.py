@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 import yaml
@@ -7,7 +6,7 @@ import yaml
 from cityguard_ray import capacity, cluster
 from cityguard_ray.model.folder import load_model
 from tests.builders import TINY
-from tests.processes import command
+from tests.processes import command, wait_for_checkpoint
 
 pytestmark = pytest.mark.system
 
@@ -16,18 +15,16 @@ pytestmark = pytest.mark.system
 def test_training_survives_the_loss_of_a_workers_node(nodes, city_folder, tmp_path):
     doomed, _ = nodes.add(), nodes.add()  # Each has room for one worker, and the head for none.
     config, run = tmp_path / "tiny.yaml", tmp_path / "run"
-    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 6, "sampler.steps": 25}))
+    config.write_text(yaml.safe_dump({"recipe": "demo", **TINY, "epochs": 8, "sampler.steps": 25}))
     flags = ["--config", config, "--workers", 2, "--address", nodes.address, "--no-export"]
     with command("train", city_folder, "--out", run, *flags) as trainer:
-        while not (run / "history.json").exists():
-            assert trainer.poll() is None
-            time.sleep(0.1)
+        wait_for_checkpoint(run, trainer)
         nodes.kill(doomed)
         before = json.loads((run / "history.json").read_text())["epochs"]
-        assert len(before) < 6
+        assert len(before) < 8
         nodes.add()  # As an autoscaler would.
         result = json.loads(trainer.communicate()[0])
-    assert [epoch["epoch"] for epoch in result["epochs"]] == [1, 2, 3, 4, 5, 6]
+    assert [epoch["epoch"] for epoch in result["epochs"]] == list(range(1, 9))
     assert result["epochs"][0] == before[0]
     load_model(run)
 
