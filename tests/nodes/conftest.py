@@ -1,7 +1,10 @@
 """Several Ray nodes on this machine, under a private cluster's protections."""
 
+import os
+import sys
 from contextlib import contextmanager, suppress
 from itertools import count
+from pathlib import Path
 
 import psutil
 import pytest
@@ -53,7 +56,9 @@ class Nodes:
 @contextmanager
 def several_nodes():
     assert not cluster.is_connected(), "another test's cluster is still open"
-    with cluster.private_environment() as folder:
+    # A job runs its node's `python`, so nodes start as they would in an activated environment.
+    activated = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with cluster.environment(activated), cluster.private_environment() as folder:
         started = Nodes(folder)
         try:
             yield started
