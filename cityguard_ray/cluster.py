@@ -47,9 +47,6 @@ _LEAN = {
     "RAY_get_check_signal_interval_milliseconds": "2000",
     "RAY_enable_worker_prestart": "0",
     "RAY_worker_niceness": "0",  # By default any other busy process starves the workers.
-    # glibc otherwise returns each large tensor to the kernel, and faults it in again next step.
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
 }
 
 

@@ -16,9 +16,9 @@ from cityguard_ray.model.camera_attention import (
     camera_bias,
 )
 from cityguard_ray.model.channel_mix import ChannelMix
+from cityguard_ray.model.convolutions import use_fast_convolutions
 from cityguard_ray.model.fusion import Fusion
 from cityguard_ray.model.temporal import TemporalConfig, TemporalGraph
-from cityguard_ray.model.winograd import use_winograd
 from cityguard_ray.settings import Settings
 
 
@@ -63,7 +63,7 @@ class ReidNetwork(nn.Module):
         super().__init__()
         self.config, self.cameras, self.camera_map = config, tuple(cameras), camera_map
         self.backbone = Backbone(config.backbone, config.size, download)
-        use_winograd(self.backbone)
+        use_fast_convolutions(self.backbone)
         fine, coarse = self.backbone.channels
         self.fusion = Fusion(fine, coarse) if config.fusion else None
         pooled = config.stripes * (coarse + fine * config.fusion)

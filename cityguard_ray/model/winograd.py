@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 _MIN_TILES = 64  # With fewer in a batch, transforming the filters costs more than is saved.
 _CHANNELS_PER_COLUMN = 16  # With fewer, transforming the maps does.
@@ -32,29 +32,10 @@ _RESULT = torch.tensor(
 )
 
 
-class WinogradConv2d(nn.Conv2d):
-    """An ordinary convolution wherever the other way is not faster, and outside training."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if self.training and _pays(maps):
-            return _Convolution.apply(maps, self.weight)
-        return super().forward(maps)
-
-
-def use_winograd(network: nn.Module) -> None:
-    """In place. No parameter or name changes."""
-    for module in network.modules():
-        if type(module) is nn.Conv2d and module.bias is None and module.groups == 1:
-            shape = module.kernel_size, module.stride, module.padding, module.dilation
-            if shape == ((3, 3), (1, 1), (1, 1), (1, 1)) and module.padding_mode == "zeros":
-                module.__class__ = WinogradConv2d
-
-
-def _pays(maps: Tensor) -> bool:
+def pays(maps: Tensor) -> bool:
     count, channels, height, width = maps.shape
     return (
-        maps.is_cpu
-        and maps.dtype == torch.float32
+        maps.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and height % 4 == width % 4 == 0
         and channels >= _CHANNELS_PER_COLUMN * width
@@ -62,7 +43,7 @@ def _pays(maps: Tensor) -> bool:
     )
 
 
-class _Convolution(torch.autograd.Function):
+class Convolution(torch.autograd.Function):
     """Every transform is one matrix product over a band of tiles, for all images and channels."""
 
     @staticmethod

@@ -14,6 +14,7 @@ from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError, some_of
 from cityguard_ray.evaluation.robustness import attack
+from cityguard_ray.model.allocator import keep_freed_memory
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.model.precision import compute_dtype
 from cityguard_ray.progress import OnProgress, Progress, silent
@@ -39,6 +40,7 @@ class Loop:
         extension: Extension | None = None,
     ) -> None:
         self.config, self.device = config, device
+        keep_freed_memory()
         rank, workers = distributed.rank(), distributed.workers()
         self.sampler = IdentitySampler(manifest, config.sampler, config.seed, rank, workers)
         self.cache = ImageCache(manifest, config.model.size, config.cache_mb << 20)
@@ -86,7 +88,7 @@ class Loop:
             on_progress(Progress("Training", step + 1, config.epochs * steps))
         distributed.adopt_first_buffers(self.learner)
         # No loss has yet seen the last step's weights, and they are about to be checkpointed.
-        if not all(tensor.isfinite().all() for tensor in self.learner.state_dict().values()):
+        if not all(tensor.sum().isfinite() for tensor in self.learner.state_dict().values()):
             raise _diverged(epoch)
         return {name: total / steps for name, total in totals.items()}
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch import nn
 
-from cityguard_ray.model.winograd import use_winograd
+from cityguard_ray.model.convolutions import use_fast_convolutions
 
 
 def pair(*arguments, **options):
     torch.manual_seed(0)
     direct = nn.Conv2d(*arguments, bias=False, **options)
-    use_winograd(fast := copy.deepcopy(direct))
+    use_fast_convolutions(fast := copy.deepcopy(direct))
     return direct, fast
 
 
@@ -36,3 +36,22 @@ def test_other_convolutions_and_inference_are_untouched(options, height, trainin
     direct, fast = pair(64, 24, 3, padding=1, **options)
     maps = torch.randn(64, 64, height, 4)
     assert torch.equal(direct(maps), fast.train(training)(maps))
+
+
+@pytest.mark.parametrize(("size", "stride"), [((4, 2), 1), ((1, 1), 1), ((8, 4), 2), ((5, 3), 2)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_small_maps_in_bfloat16_give_the_direct_sum_to_its_precision(size, stride, layout):
+    direct, fast = (layer.to(memory_format=layout) for layer in pair(16, 256, 3, stride, 1))
+    maps = torch.randn(5, 16, *size).to(memory_format=layout).requires_grad_()
+    wanted = direct(maps)
+    with torch.autocast("cpu"):
+        found = fast(maps.bfloat16())
+    assert "unfolded" in found.grad_fn._forward_cls.__module__
+    upstream = torch.randn_like(wanted)
+    exact, rounded = (
+        (result, *torch.autograd.grad(result.relu_(), (maps, layer.weight), upstream * away))
+        for away in [wanted.detach().abs() > 0.05]  # Near zero, rounding may flip the ReLU.
+        for result, layer in ((wanted, direct), (found, fast))
+    )
+    for one, other in zip(exact, rounded, strict=True):
+        assert (one - other).abs().max() < 0.02 * one.abs().max()

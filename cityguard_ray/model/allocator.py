@@ -1,0 +1,13 @@
+"""The C allocator's settings for a process that runs networks on a CPU."""
+
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
+
+
+def keep_freed_memory() -> None:
+    """glibc otherwise returns each large tensor to the kernel, and faults it in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_TRIM_THRESHOLD, _MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 1 << 30)
