@@ -25,7 +25,7 @@ def main(
     cuhk03: Path,
     out: Path,
     only: Annotated[list[str] | None, typer.Option(help=", ".join(PARTS))] = None,
-    rounds: Annotated[int, typer.Option(min=1)] = 3,
+    rounds: Annotated[int, typer.Option(min=1)] = 11,
 ) -> None:
     """Needs an idle machine, and installs torchreid from PyPI into OUT/peer."""
     if unknown := set(only or ()) - set(PARTS):

@@ -55,7 +55,7 @@ def rates(study: Study, peer: Peer, data: Path, rounds: int) -> None:
             }
             np.savez(file.name, queries=query.vectors, gallery=gallery.vectors, **labels)
             runs = {"torchreid": lambda: peer("evaluate", file=file.name), "CityGuard": ours}
-            return alternate(runs, rounds)
+            return alternate(runs, min(rounds, 3))  # The peer takes minutes.
 
     found = study.result("evaluation rates", measure)
     seconds = {name: [run["seconds"] for run in runs] for name, runs in found.items()}

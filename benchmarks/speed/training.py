@@ -12,9 +12,11 @@ import torch.nn.functional as F
 from benchmarks.speed.measuring import Peer, alternate, ratio, seconds_of, spread
 from benchmarks.study import Study, print_table, with_interval
 from cityguard_ray.losses.triplet import cosine_distances, triplet_loss
+from cityguard_ray.model.convolutions import use_fast_convolutions
 from cityguard_ray.model.precision import autocast, compute_dtype
 from cityguard_ray.training.config import TrainConfig, load_config
 from cityguard_ray.training.loop import Loop
+from cityguard_ray.training.optimizer import OptimizerConfig, make_optimizer
 from cityguard_ray.training.plan import make_plan
 
 CPU = torch.device("cpu")
@@ -97,10 +99,11 @@ def _our_rate(data: Path, config: TrainConfig) -> Callable[[], float]:
 
 
 def _bare_rate() -> Callable[[], float]:
-    """The same backbone, losses and precision on one batch in memory, and nothing else."""
+    """Our network, losses and optimizer on one batch in memory, and nothing else."""
     backbone = timm.create_model("resnet18", num_classes=0).to(memory_format=torch.channels_last)
     classifier = torch.nn.Linear(backbone.num_features, 767)
-    optimizer = torch.optim.AdamW([*backbone.parameters(), *classifier.parameters()], fused=True)
+    use_fast_convolutions(backbone)
+    optimizer = make_optimizer(torch.nn.Sequential(backbone, classifier), OptimizerConfig())
     images = torch.rand(BATCH, 128, 64, 3).permute(0, 3, 1, 2)
     labels = torch.arange(BATCH) // 4
 

@@ -18,6 +18,7 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 
 MAX_TRACK_FRAMES = 128  # Longer tracks are thinned evenly.
 _BATCH = 32
+_DECODED = 128  # After each, PyTorch's idle threads spin for a while on the runtime's cores.
 
 
 class Encoder:
@@ -86,7 +87,7 @@ class Encoder:
         cameras = self.camera_names(manifest, zero_shot)
         failures: dict[int, str] = {}
         features = [np.empty((0, self.network.dim), np.float32)]
-        for rows, pixels in decode_batches(manifest, self.size, failures, _BATCH):
+        for rows, pixels in decode_batches(manifest, self.size, failures, _DECODED):
             features.append(self.features(pixels, [cameras[row] for row in rows]))
             on_progress(Progress("Embedding", int(rows[-1]) + 1, len(manifest)))
         readable = (

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 
 from cityguard_ray.data.augment import to_images
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.model.rounding import round_filters
 from cityguard_ray.model.runtimes import import_onnxruntime
 
 _CALIBRATION_BATCH = 8
-_WEIGHT_LEVELS = 64  # Each side of zero, under `reduce_range`.
+_ROUNDING_IMAGES = 16  # All their maps are held at once.
 
 
 class _Graph(nn.Module):
@@ -54,6 +55,12 @@ def write_float32(network: ReidNetwork, file: Path) -> None:
     graph = program.model_proto
     for node in graph.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+    for tensor in graph.graph.initializer:
+        # ONNX Runtime repeats three colours over an image as slowly as it runs a convolution.
+        if tensor.name in ("network.backbone.mean", "network.backbone.std"):
+            whole = np.broadcast_to(to_array(tensor), (1, 3, *network.config.size))
+            tensor.CopyFrom(from_array(whole, tensor.name))
+    del graph.graph.value_info[:]  # It has their old shape.
     onnx.save(graph, file)
 
 
@@ -72,10 +79,7 @@ def write_int8(float32: Path, file: Path, pixels: np.ndarray) -> None:
             return {"pixels": batch, "cameras": np.full(len(batch), -1)}
 
     model = onnx.load(float32)
-    filters = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
-    for tensor in model.graph.initializer:
-        if tensor.name in filters:
-            tensor.CopyFrom(from_array(round_filters(to_array(tensor)), tensor.name))
+    round_filters(model, pixels[:: -(-len(pixels) // _ROUNDING_IMAGES)])
     with _quiet():
         quantization.quantize_static(
             model,
@@ -84,25 +88,9 @@ def write_int8(float32: Path, file: Path, pixels: np.ndarray) -> None:
             nodes_to_quantize=_heavy_nodes(model.graph),
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
-            reduce_range=True,  # With eight-bit weights, sums saturate on a CPU without VNNI.
+            reduce_range=True,  # The grid of `round_filters`.
             extra_options={"CalibMovingAverage": True},
         )
-
-
-def round_filters(filters: np.ndarray) -> np.ndarray:
-    """Onto the quantiser's grid, so that each kernel's errors cancel (after SQuant, Guo et al.).
-
-    Neighbouring pixels are alike, so errors that cancel within a kernel hardly reach its result.
-    """
-    step = np.abs(filters).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-20) / _WEIGHT_LEVELS
-    taps = filters[0, 0].size if filters[0, 0].size > 1 else filters.shape[1]
-    exact = (filters / step).reshape(len(filters), -1, taps)
-    errors = exact.round() - exact
-    excess = errors.sum(axis=2, keepdims=True).round()
-    # Those that were rounded furthest the wrong way are rounded the other way instead.
-    ranks = (-errors * np.sign(excess)).argsort(axis=2).argsort(axis=2)
-    levels = exact.round() - np.sign(excess) * (ranks < np.abs(excess))
-    return (levels.reshape(filters.shape) * step).astype(np.float32)
 
 
 def _heavy_nodes(graph: onnx.GraphProto) -> list[str]:

@@ -13,7 +13,7 @@ from cityguard_ray.model import runtimes
 from cityguard_ray.model.card import TrainingPrivacy
 from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.model.onnx_graph import round_filters
+from cityguard_ray.model.rounding import round_rows
 from cityguard_ray.serving.provision import open_encoder
 from cityguard_ray.training import export
 
@@ -141,16 +141,19 @@ def test_int8_is_refused(limits, has_data, refusal, exported_once, city, monkeyp
     assert refusal in int8.refusal
 
 
-@pytest.mark.parametrize(("shape", "axes"), [((8, 6, 3, 3), (2, 3)), ((8, 40, 1, 1), (1, 2, 3))])
-def test_rounding_errors_cancel_within_a_kernel(shape, axes):
-    filters = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    step = np.abs(filters).max(axis=(1, 2, 3), keepdims=True) / 64
-    levels = round_filters(filters) / step
-    assert levels == pytest.approx(levels.round(), abs=1e-4)
-    assert np.abs(levels).max(axis=(1, 2, 3)) == pytest.approx(64)
-    errors = levels - filters / step
-    assert np.abs(errors).max() < 1
-    assert np.abs(errors.sum(axis=axes)).max() < 0.501
+def test_rounding_stays_on_the_grid_and_spares_the_result():
+    torch.manual_seed(0)
+    weights, inputs = torch.randn(8, 300), torch.randn(300, 10) @ torch.randn(10, 500)
+    weights[0] = 0
+    rounded = round_rows(weights, inputs @ inputs.T)
+    steps = weights[1:].abs().amax(dim=1, keepdim=True) / 64
+    levels = (rounded[1:] / steps).numpy()
+    assert levels == pytest.approx(levels.round(), abs=1e-3)
+    assert np.abs(levels).max(axis=1) == pytest.approx(64)
+    assert not rounded[0].any()
+    nearest = (weights[1:] / steps).round() * steps
+    ours, plain = (((each - weights[1:]) @ inputs).norm() for each in (rounded[1:], nearest))
+    assert ours < plain / 2
 
 
 def test_a_private_model_is_not_calibrated_on_its_training_data(model_folder, city_folder):
