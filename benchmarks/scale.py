@@ -14,6 +14,7 @@ import psutil
 import typer
 
 from benchmarks.crowd import Crowd
+from benchmarks.speed.measuring import seconds_of
 from benchmarks.study import Study, print_table
 from cityguard_ray.gallery import export, snapshots, vectors
 from cityguard_ray.gallery.config import GalleryConfig, Policy
@@ -63,8 +64,10 @@ class Exact:
         faiss.omp_set_num_threads(1)
         found, own, flat = [], [], []
         for block in np.split(self.queries, QUERIES // 10):
-            flat.append(timed(lambda b=block: [self.index.search(q[None], K) for q in b[:3]]) / 3)
-            own.append(timed(lambda b=block: found.extend(search(q) for q in b)) / len(block))
+            flat.append(
+                seconds_of(lambda b=block: [self.index.search(q[None], K) for q in b[:3]]) / 3
+            )
+            own.append(seconds_of(lambda b=block: found.extend(search(q) for q in b)) / len(block))
         faiss.omp_set_num_threads(psutil.cpu_count())
         hits = [len(set(one) & set(true)) for one, true in zip(found, self.truth, strict=True)]
         return {
@@ -78,10 +81,10 @@ def measure_shard(gallery: Gallery, kind: str, exact: Exact) -> list[dict[str, A
     gallery = gallery.configured(index=kind)
     snapshots.discard_all(gallery.path)
     shard = Shard(gallery, 0, 1)
-    result: dict[str, Any] = {"index": kind, "build": timed(shard.maintain)}
+    result: dict[str, Any] = {"index": kind, "build": seconds_of(shard.maintain)}
     result |= exact.against(lambda query: shard.search(query, K, Filter()).records.tolist())
     narrow = Filter(("cam1", "cam2"), until=len(shard) / 2)
-    seconds = timed(lambda: [shard.search(query, K, narrow) for query in exact.queries])
+    seconds = seconds_of(lambda: [shard.search(query, K, narrow) for query in exact.queries])
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         result |= fresh.submit(restart, gallery.path).result()
     return [result | {"filtered": 1000 * seconds / QUERIES}]
@@ -117,7 +120,7 @@ def measure_pgvector(gallery: Gallery, url: str, exact: Exact) -> list[dict[str,
         db.execute("VACUUM ANALYZE crowd")
         results = [measured("pgvector, scan")]
         db.execute("SET maintenance_work_mem = '1GB'")
-        build = timed(
+        build = seconds_of(
             lambda: db.execute("CREATE INDEX ON crowd USING hnsw (embedding vector_ip_ops)")
         )
         db.execute("SET enable_seqscan = off")
@@ -126,12 +129,6 @@ def measure_pgvector(gallery: Gallery, url: str, exact: Exact) -> list[dict[str,
             results.append(measured(f"pgvector, HNSW, ef_search {beam}", build=build))
         db.execute("DROP TABLE crowd")
     return results
-
-
-def timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def row(count: int, result: dict[str, Any]) -> list[str]:

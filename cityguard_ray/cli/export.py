@@ -3,15 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import READS_DATA, WRITES, Json
 
-app = Typer()
 
-
-@app.command()
 def export(
     model: Annotated[
         Path, Argument(help="A model folder, a run or a gallery.", metavar="MODEL", **WRITES)

@@ -4,17 +4,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import WRITES, Address, Config, Json, Overrides, Seed
 
-app = typer.Typer()
 _PEOPLE = {"unseen": "unseen target", "test": "its test people", "held-out": "its held-out people"}
 
 
-@app.command()
 def federate(
     data: Annotated[list[str], Argument(help="One data set for each site.", metavar="DATA...")],
     out: Annotated[Path, Option(help="The run's folder. The model goes to OUT/model.", **WRITES)],

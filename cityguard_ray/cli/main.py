@@ -14,11 +14,12 @@ from cityguard_ray.cli import (
     export,
     federation,
     gallery,
-    jobs,
     keys,
     output,
     privacy,
     service,
+    submit,
+    sweep,
     training,
 )
 from cityguard_ray.errors import CityGuardError
@@ -33,6 +34,10 @@ app = typer.Typer(
 for command in (
     demo.demo,
     training.train,
+    sweep.sweep,
+    federation.federate,
+    submit.submit,
+    export.export,
     evaluation.embed,
     evaluation.evaluate,
     evaluation.compare,
@@ -41,8 +46,6 @@ for command in (
     service.search,
 ):
     app.command()(command)
-for module in (federation, jobs, export):
-    app.add_typer(module.app)
 app.add_typer(data.app, name="data")
 app.add_typer(gallery.app, name="gallery")
 app.add_typer(keys.app, name="keys")

@@ -51,7 +51,6 @@ Data = Annotated[
 DataSets = Annotated[
     list[Path], Argument(help="One or more data sets.", metavar="DATA...", **READS_DATA)
 ]
-Out = Annotated[Path, Option(help="A new folder.", **WRITES)]
 StartFrom = Annotated[Path | None, Option("--from", help="A model to adapt.", **READS)]
 GalleryPath = Annotated[
     Path, Argument(help="The gallery's folder.", metavar="GALLERY", parser=path, callback=_local)

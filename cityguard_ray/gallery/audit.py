@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, select
 
 from cityguard_ray.data.times import format_time
 from cityguard_ray.gallery.schema import audit, state
@@ -45,14 +45,16 @@ def log(
 
 def page(store: Store, after: int = 0, limit: int = 100) -> list[dict[str, Any]]:
     """Entries with an id above `after`, oldest first."""
-    query = select(audit).where(audit.c.id > after).order_by(audit.c.id).limit(limit)
-    with store.read() as db:
-        return [dict(row) for row in db.execute(query).mappings()]
+    return _rows(store, select(audit).where(audit.c.id > after).order_by(audit.c.id).limit(limit))
 
 
 def latest(store: Store, before: int, limit: int) -> list[dict[str, Any]]:
     """Entries with an id below `before`, newest first."""
     query = select(audit).where(audit.c.id < before).order_by(audit.c.id.desc()).limit(limit)
+    return _rows(store, query)
+
+
+def _rows(store: Store, query: Select[Any]) -> list[dict[str, Any]]:
     with store.read() as db:
         return [dict(row) for row in db.execute(query).mappings()]
 

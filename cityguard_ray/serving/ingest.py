@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cityguard_ray.data.embeddings import Embeddings, read_embeddings, unit
+from cityguard_ray.data.embeddings import Embeddings, read_embeddings
 from cityguard_ray.data.images import Box
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import SPLITS, Manifest
@@ -130,8 +130,9 @@ def add_embeddings(
     contents = [content_of(frame_digest(vectors[row].tobytes()) for row in rows) for rows in groups]
     tracks, done = _tracks(manifest, groups, contents), 0
     new = _new_tracks(gallery, tracks, result, skip_refused)
+    means = embeddings.mean_of_tracks().vectors
     for some in chunks(new):
-        clean = unit(np.stack([vectors[groups[number]].mean(axis=0) for number in some]))
+        clean = means[some]
         if clean.shape[1] != gallery.config.dim:
             clean = model.project(clean, gallery.config.dim)
         result.count(records.add(gallery, [tracks[number] for number in some], clean))

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from cityguard_ray import cluster
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.databases import Sqlite
 from cityguard_ray.gallery.folder import Gallery
@@ -37,9 +38,9 @@ class Arguments(Settings):
 
 def require_shared_store(gallery: Gallery) -> None:
     """SQLite's locks do not hold between machines, even on a shared file system."""
-    import ray
+    if isinstance(gallery.store.database, Sqlite) and cluster.is_connected():
+        import ray
 
-    if isinstance(gallery.store.database, Sqlite) and ray.is_initialized():
         hosts = {node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}
         if len(hosts) > 1:
             raise InputError(

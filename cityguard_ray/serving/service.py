@@ -16,6 +16,7 @@ from cityguard_ray.gallery.holdings import Hits
 from cityguard_ray.gallery.keys import Key, RoleError
 from cityguard_ray.gallery.shard import Query, Status, merge
 from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.model.transit import TransitPrior
 from cityguard_ray.serving.accountant import Accountant, Grant, Order, Use
 from cityguard_ray.serving.fanout import Fanout, ShardCall
 from cityguard_ray.serving.metrics import Recorder
@@ -137,8 +138,12 @@ class Service:
 
     def _query(self, lookup: _Lookup) -> Query:
         k, where = lookup.search.k, lookup.search.where
-        timed = lookup.search.sighting.time is not None and self.encoder.model.card.transit
+        timed = self._prior_for(lookup.search.sighting)
         return Query(lookup.grant.vector, max(k, _TRANSIT_CANDIDATES) if timed else k, where)
+
+    def _prior_for(self, seen: Sighting) -> TransitPrior | None:
+        usable = seen.camera and seen.time is not None and self.gallery.config.search_scores
+        return self.encoder.model.card.transit if usable else None
 
     def _matches(
         self, lookup: _Lookup, hits: Hits, found: Mapping[int, Row]
@@ -147,8 +152,9 @@ class Service:
         rows = [found[number] for number in hits.records[live].tolist()]
         scores = similarities = hits.scores[live].astype(float)
         seen, threshold = lookup.search.sighting, lookup.threshold
-        calibration, prior = self.gallery.config.search_scores, self.encoder.model.card.transit
-        if seen.camera and seen.time is not None and prior and calibration:
+        calibration = self.gallery.config.search_scores
+        if prior := self._prior_for(seen):
+            assert seen.camera and seen.time is not None and calibration
             times = np.array([row.time for row in rows], float)
             odds = prior.log_odds(seen.camera, seen.time, [row.camera for row in rows], times)
             scores = similarities + odds / calibration.slope
