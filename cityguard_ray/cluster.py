@@ -33,10 +33,13 @@ _PRIVATE = {
     "GLOO_SOCKET_IFNAME": LOOPBACK,
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "no_grpc_proxy": "127.0.0.1",  # Serve's calls between replicas would follow `http_proxy`.
 }
 _LEAN = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",  # Cheaper per call than an actor task.
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(64 << 20),
     # On few cores, each wake-up of an idle daemon stalls all of a worker's threads.
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_timeline": "0",

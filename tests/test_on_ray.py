@@ -1,8 +1,10 @@
 """Tests that start Ray. Each start takes most of a minute, so each one checks several things."""
 
 import json
+import select
 import shutil
 import signal
+import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -23,8 +25,17 @@ from tests.builders import TINY, stored
 from tests.processes import assert_all_end, assert_private, command, wait_for_checkpoint
 
 
+@pytest.fixture
+def unused_proxy(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        yield
+        assert not select.select([proxy], [], [], 0)[0], "a call between replicas went to a proxy"
+
+
 def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
-    cli, model_folder, encoder, city, tmp_path
+    cli, model_folder, encoder, city, tmp_path, unused_proxy
 ):
     gallery = create_gallery(tmp_path / "gallery", model_folder, Policy(epsilon=50), dim=32)
     admin = keys.create_key(gallery, "admin", "admin")
@@ -50,6 +61,9 @@ def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
             [scores[n] for n in best], abs=1e-4
         )
         cli("search", image, "--url", url, "--key", "wrong", "--purpose", "test", status=2)
+        (large := tmp_path / "large.jpg").write_bytes(image.read_bytes() + bytes(15 << 20))
+        again = cli("search", large, "--url", url, "--key", admin, "--purpose", "test", "-k", 15)
+        assert [match["track"] for match in again["matches"]] == best
 
         def spend(number):
             own, outcomes = [queries.source(number)[0]], []
