@@ -12,6 +12,6 @@ vary:
   loss.transport.weight: {low: 0.1, high: 4, log: true}
   loss.contrastive_weight: {low: 0, high: 4}
   model.fusion: [false, true]
-trials: 10
+trials: 20
 parallel: 1
 release: {mechanism: [privunit], epsilon: [20, 50, 100], dim: [16, 48], draws: 1}
