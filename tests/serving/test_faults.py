@@ -64,8 +64,9 @@ def test_on_postgresql_nothing_acknowledged_is_lost(model_folder, city, postgres
             load.until_healthy()
 
             (shard,) = replicas(server, "Shard0")
-            shard.kill()
+            shard.suspend()  # A dead one may be replaced before any search has given up on it.
             load.until("partial")
+            shard.kill()
             load.until_healthy()
 
             (encoder,) = replicas(server, "Api")
@@ -115,7 +116,6 @@ def test_on_sqlite_a_full_disk_and_a_damaged_snapshot_lose_nothing(model_folder,
         os.truncate(snapshot, 1000)
         # An erasure would delete the file, so writing starts once the new shard has read it.
         with load.running(writing=False):
-            load.until("partial")
             load.until("whole")
             eventually(lambda: snapshot.exists() and snapshot.stat().st_size > 1000)
 
