@@ -81,7 +81,7 @@ def test_the_pareto_front_keeps_only_what_nothing_dominates():
 
 def test_early_stopping_remembers_the_trials_from_before_an_interruption():
     def status(earlier, score):
-        space = Space.parse({"vary": {GAMMA: {"low": 0, "high": 1}}})
+        space = Space.parse({"vary": {GAMMA: {"low": 0, "high": 1}}, "grace": 1, "reduction": 3})
         trials = [Trial(n, n, {}, 0, "stopped", [s]) for n, s in enumerate(earlier, 1)]
         trials.append(Trial(len(trials) + 1, 9, {}, 0))
         record = SweepRecord({"config": tiny_config({"epochs": 9}).model_dump()}, 9, space, trials)

@@ -59,8 +59,8 @@ class SearchConfig(Settings):
     seeds: tuple[int, ...] = Field((), description="Each setting is run with each")
     metric: Literal["mAP", "rank1", "mINP"] = "mAP"
     early_stopping: bool | None = Field(None, description="Default: with Optuna and one seed")
-    grace: int = Field(1, ge=1, description="Epochs before a trial may be stopped")
-    reduction: float = Field(3.0, gt=1, description="One in this many passes each check")
+    grace: int = Field(3, ge=1, description="Epochs before a trial may be stopped")
+    reduction: float = Field(6.0, gt=1, description="One in this many passes each check")
     parallel: int | None = Field(None, ge=1, description="Trials at once; default up to 4")
     release: ReleaseGrid = ReleaseGrid()
 
