@@ -13,7 +13,5 @@ vary:
   loss.contrastive_weight: {low: 0, high: 4}
   model.fusion: [false, true]
 trials: 20
-grace: 3 # Ranks after the first two epochs say nothing about the last.
-reduction: 6
 parallel: 1
 release: {mechanism: [privunit], epsilon: [20, 50, 100], dim: [16, 48], draws: 1}
