@@ -11,8 +11,8 @@ import typer
 import cityguard_ray as cityguard
 from benchmarks.study import Study, print_table
 from cityguard_ray.evaluation import privacy_curve
-from cityguard_ray.evaluation.report import plots
 from cityguard_ray.evaluation.retrieval import scored_rows
+from cityguard_ray.reports import plots
 
 EPSILONS = (5, 10, 20, 50, 100, 200, 500, 1000, 2000)
 

@@ -8,10 +8,11 @@ import typer
 from benchmarks.ablation import PLAIN
 from benchmarks.study import Study, gain, print_table, with_interval
 from cityguard_ray.data.load import load_data
+from cityguard_ray.evaluation.membership import membership_attack
 from cityguard_ray.model.folder import Model, save_model
 from cityguard_ray.training.config import load_config
-from cityguard_ray.training.membership import membership_attack
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.shadows import ShadowRecipe
 
 
 def main(data: Path, out: Path, people: int = 200) -> None:
@@ -32,7 +33,8 @@ def main(data: Path, out: Path, people: int = 200) -> None:
     configs = {"plain": load_config("cpu", overrides=PLAIN), "private": private.updated(small)}
     attacks = {
         name: study.result(
-            f"attack on {name}", partial(membership_attack, load_data(data), config, 1, people)
+            f"attack on {name}",
+            partial(membership_attack, load_data(data), ShadowRecipe(config), 1, people),
         )
         for name, config in configs.items()
     }

@@ -16,11 +16,13 @@ import typer
 from benchmarks.crowd import Crowd
 from benchmarks.speed.measuring import seconds_of
 from benchmarks.study import Study, print_table
-from cityguard_ray.gallery import export, snapshots, vectors
+from cityguard_ray.gallery import export
 from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.holdings import Filter
-from cityguard_ray.gallery.shard import Shard
+from cityguard_ray.gallery.search import snapshots
+from cityguard_ray.gallery.search.memory import Filter
+from cityguard_ray.gallery.search.shard import Shard
+from cityguard_ray.gallery.store import vectors
 
 DIM, EPSILON, K, QUERIES = 128, 50, 10, 300
 LARGEST_GRAPH = PGVECTOR_SIZE = 100_000

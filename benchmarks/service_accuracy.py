@@ -11,11 +11,11 @@ import typer
 
 import cityguard_ray as cityguard
 from benchmarks.study import Study, print_table, with_interval
-from cityguard_ray import cluster
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.evaluation.intervals import IdentityTotals
 from cityguard_ray.gallery import records
+from cityguard_ray.runtime import cluster
 
 
 def main(data: Path, model: Path, out: Path, epsilon: list[float] | None = None) -> None:

@@ -18,8 +18,8 @@ import typer
 import cityguard_ray as cityguard
 from benchmarks.crowd import Crowd
 from benchmarks.study import print_table
-from cityguard_ray.gallery.holdings import Filter
-from cityguard_ray.gallery.shard import Shard, merge
+from cityguard_ray.gallery.search.memory import Filter
+from cityguard_ray.gallery.search.shard import Shard, merge
 from cityguard_ray.serving.accountant import Accountant
 from cityguard_ray.serving.requests import Sighting
 

@@ -8,7 +8,7 @@ from typing import Any
 from cityguard_ray.evaluation.assessment import Options, assess_model, load_test_data
 from cityguard_ray.evaluation.intervals import IdentityTotals, compare
 from cityguard_ray.files import write_json
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.model.precision import default_device
 from cityguard_ray.training.config import TrainConfig

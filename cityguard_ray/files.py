@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cityguard_ray import storage
 from cityguard_ray.errors import ConflictError, InputError
+from cityguard_ray.runtime import storage
 
 
 def read_text(path: Path) -> str:

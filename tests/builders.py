@@ -9,9 +9,10 @@ from PIL import Image
 from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.data.embeddings import Embeddings, unit
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.gallery import ledger, schema
+from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.records import Track, track_account
-from cityguard_ray.gallery.vectors import unpack, with_vectors
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.vectors import unpack, with_vectors
 from cityguard_ray.training.config import load_config
 
 TINY = {

@@ -14,7 +14,7 @@ from cityguard_ray.data.load import load_data
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from pyarrow import fs
 
-from cityguard_ray import cluster
+from cityguard_ray.runtime import cluster
 from tests.servers import free_port, program
 
 _PORTS = [

@@ -11,13 +11,13 @@ import pytest
 import uvicorn
 from fastapi.testclient import TestClient
 
-from cityguard_ray.gallery import keys
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.shard import Shard
-from cityguard_ray.serving.api import create_app
-from cityguard_ray.serving.ingest import add_data
-from cityguard_ray.serving.provision import create_gallery
+from cityguard_ray.gallery.governance import keys
+from cityguard_ray.gallery.search.shard import Shard
+from cityguard_ray.ingest.add import add_data
+from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.serving.http.api import create_app
 from cityguard_ray.serving.service import Service
 from tests.processes import eventually
 

@@ -13,14 +13,14 @@ import httpx
 import pytest
 import yaml
 
-from cityguard_ray import cluster
 from cityguard_ray.errors import BudgetError
-from cityguard_ray.gallery import audit, keys
 from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.governance import audit, keys
+from cityguard_ray.ingest.add import add_data
+from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.runtime import cluster
 from cityguard_ray.serving.client import Client
-from cityguard_ray.serving.ingest import add_data
-from cityguard_ray.serving.provision import create_gallery
 from tests.builders import TINY, stored
 from tests.processes import assert_all_end, assert_private, command, wait_for_checkpoint
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cityguard_ray import cluster
 from cityguard_ray.data.embeddings import read_embeddings
 from cityguard_ray.data.load import load_data
+from cityguard_ray.runtime import cluster
 from tests.builders import stored, write_images
 
 PEOPLE = [f"{person}/{n}.jpg" for person in ("Ann Lee", "Zoë", "张伟") for n in (1, 2)]

@@ -12,10 +12,10 @@ from benchmarks.study import Study, print_table
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.load import load_data
 from cityguard_ray.evaluation.retrieval import evaluate, scored_rows
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.inference.export import export_model
+from cityguard_ray.inference.runtimes import read_exported
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.model.runtimes import read_exported
-from cityguard_ray.training.export import export_model
 
 IMAGES = 1024
 PEER_SETTINGS = {"batch": 32, "workers": 1}

@@ -9,8 +9,8 @@ import torch
 from benchmarks.speed.measuring import Peer, in_new_process
 from benchmarks.study import Study, print_table
 from cityguard_ray.data.load import load_data
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard
-from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.config import load_config

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from benchmarks.speed.measuring import Peer, alternate, ratio, seconds_of, spread
 from benchmarks.study import Study, print_table, with_interval
 from cityguard_ray.losses.triplet import cosine_distances, triplet_loss
-from cityguard_ray.model.convolutions import use_fast_convolutions
+from cityguard_ray.model.cpu.convolutions import use_fast_convolutions
 from cityguard_ray.model.precision import autocast, compute_dtype
 from cityguard_ray.training.config import TrainConfig, load_config
 from cityguard_ray.training.loop import Loop

@@ -35,14 +35,16 @@ def demo(
 ) -> None:
     """Draw a city, train, fill a private gallery, serve it and search it."""
     started = time.monotonic()
-    from cityguard_ray import cluster
     from cityguard_ray.data.load import load_data
     from cityguard_ray.data.synth.city import CityConfig, synthesize
     from cityguard_ray.evaluation.retrieval import evaluate, scored_rows
     from cityguard_ray.files import require_free
     from cityguard_ray.gallery.config import Policy
-    from cityguard_ray.gallery.keys import create_key
-    from cityguard_ray.serving import ingest, provision, server
+    from cityguard_ray.gallery.governance.keys import create_key
+    from cityguard_ray.ingest import add as ingest
+    from cityguard_ray.ingest import provision
+    from cityguard_ray.runtime import cluster
+    from cityguard_ray.serving import server
     from cityguard_ray.serving.client import Client
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training.config import load_config
@@ -95,7 +97,7 @@ def _keep_running(console: str, picture: Path, browser: bool) -> None:
 
 
 def _with_available_weights(config: "TrainConfig") -> "TrainConfig":
-    from cityguard_ray.model.backbones import Backbone, WeightsUnavailableError
+    from cityguard_ray.model.backbones.backbone import Backbone, WeightsUnavailableError
 
     try:
         Backbone(config.model.backbone, config.model.size, config.model.backbone.pretrained)

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from cityguard_ray import storage
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import (
     READS,
@@ -22,6 +21,7 @@ from cityguard_ray.cli.options import (
 from cityguard_ray.cli.output import METRICS
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import require_output_file, write_json
+from cityguard_ray.runtime import storage
 
 Tracks = Annotated[bool, Option("--tracks", help="Pool each track's frames into one vector.")]
 ZeroShot = Annotated[bool, Option("--zero-shot", help="No camera is one that the model knows.")]
@@ -51,7 +51,7 @@ def embed(
     manifest = load_data(data, cameras)
 
     from cityguard_ray.evaluation.assessment import is_foreign
-    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.inference.encoder import Encoder
     from cityguard_ray.model.folder import load_model
 
     encoder = Encoder(load_model(model))
@@ -97,7 +97,7 @@ def evaluate(
         require_output_file(out, overwrite)
     from cityguard_ray.data.embeddings import read_embeddings
     from cityguard_ray.evaluation import assessment
-    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.inference.encoder import Encoder
     from cityguard_ray.model.folder import load_model
 
     options = assessment.Options(
@@ -182,14 +182,13 @@ def report(
     """Write one self-contained page that says whether a model is fit to deploy."""
     require_output_file(out, overwrite)
     from cityguard_ray.evaluation.assessment import Options
-    from cityguard_ray.evaluation.report.page import write_report
-    from cityguard_ray.training.run_folder import RunFolder
-    from cityguard_ray.training.sweep.folder import SweepFolder
-    from cityguard_ray.training.sweep.results import summarise
+    from cityguard_ray.reports.page import Subject, write_report
+    from cityguard_ray.sweep.folder import SweepFolder
+    from cityguard_ray.sweep.results import summarise
 
     sweeps = [folder for folder in map(SweepFolder, runs) if folder.started]
     searches = {storage.named(str(folder.path)): summarise(folder.read()) for folder in sweeps}
-    subjects = [RunFolder(path).subject(data) for path in runs if SweepFolder(path) not in sweeps]
+    subjects = [Subject.read(path, data) for path in runs if SweepFolder(path) not in sweeps]
     groups = tuple(dict.fromkeys(["camera", *(group_by or ())]))
     options = Options(tracks=tracks, group_by=groups, conditions=tuple(conditions or ()))
     with output.progress() as on_progress:

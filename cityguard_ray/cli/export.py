@@ -23,9 +23,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write ONNX in float32 and int8. Later commands use the fastest that is accurate."""
+    from cityguard_ray.inference.export import export_model
+    from cityguard_ray.inference.runtimes import onnx_file, read_exported
     from cityguard_ray.model.folder import load_model
-    from cityguard_ray.model.runtimes import onnx_file, read_exported
-    from cityguard_ray.training.export import export_model
 
     loaded = load_model(model)
     assert loaded.folder is not None

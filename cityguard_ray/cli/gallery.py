@@ -67,7 +67,7 @@ def create(
         index=index,
         video_url=video_url,
     )
-    from cityguard_ray.serving.provision import create_gallery
+    from cityguard_ray.ingest.provision import create_gallery
 
     made = create_gallery(gallery, model, policy, dim=dim, store_url=store, cameras=cameras)
     _show_info(gallery_info(made), as_json)
@@ -101,8 +101,8 @@ def add(
     opened = Gallery.open(gallery)
 
     from cityguard_ray.data.embeddings import Embeddings
-    from cityguard_ray.serving import ingest
-    from cityguard_ray.serving.provision import open_encoder
+    from cityguard_ray.ingest import add as ingest
+    from cityguard_ray.ingest.provision import open_encoder
 
     source, encoder = ingest.load_source(data, cameras), open_encoder(opened, model)
     everything = source.manifest if isinstance(source, Embeddings) else source
@@ -136,7 +136,7 @@ def erase(
     as_json: Json = False,
 ) -> None:
     """Erase the records that meet all the given conditions."""
-    from cityguard_ray.data.times import parse_time
+    from cityguard_ray.data.parsing.times import parse_time
     from cityguard_ray.gallery import records
     from cityguard_ray.gallery.folder import Gallery
 
@@ -168,7 +168,7 @@ def flows(
     as_json: Json = False,
 ) -> None:
     """Count, privately, how many people went from camera to camera."""
-    from cityguard_ray.data.times import parse_time
+    from cityguard_ray.data.parsing.times import parse_time
     from cityguard_ray.gallery.flows import FlowQuery, private_flows
     from cityguard_ray.gallery.folder import Gallery
 
@@ -196,8 +196,8 @@ def audit(
 ) -> None:
     """Page through the audit log, or export it."""
     from cityguard_ray.files import atomic, require_output_file
-    from cityguard_ray.gallery import audit as log
     from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.governance import audit as log
 
     store = Gallery.open(gallery).store
     if csv:
@@ -219,8 +219,8 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check the audit log's hash chain. Keep the head that it prints somewhere else."""
-    from cityguard_ray.gallery import audit as log
     from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.governance import audit as log
 
     result = log.verify(Gallery.open(gallery).store, head)
     if result.problem:

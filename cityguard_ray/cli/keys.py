@@ -22,7 +22,7 @@ def create(
 ) -> None:
     """Make a key. It is shown once."""
     from cityguard_ray.gallery.folder import Gallery
-    from cityguard_ray.gallery.keys import create_key
+    from cityguard_ray.gallery.governance.keys import create_key
 
     key = create_key(Gallery.open(gallery), name, role, budget, quota)
     output.note("Keep this key now: the gallery stores only its hash.")
@@ -33,7 +33,7 @@ def create(
 def list_all(gallery: GalleryPath, as_json: Json = False) -> None:
     """Show each key's role, spending and quota."""
     from cityguard_ray.gallery.folder import Gallery
-    from cityguard_ray.gallery.keys import list_keys
+    from cityguard_ray.gallery.governance.keys import list_keys
 
     keys = list_keys(Gallery.open(gallery))
     if as_json:
@@ -46,7 +46,7 @@ def list_all(gallery: GalleryPath, as_json: Json = False) -> None:
 def revoke(gallery: GalleryPath, name: Name, as_json: Json = False) -> None:
     """Refuse a key from its next request on."""
     from cityguard_ray.gallery.folder import Gallery
-    from cityguard_ray.gallery.keys import revoke_key
+    from cityguard_ray.gallery.governance.keys import revoke_key
 
     revoke_key(Gallery.open(gallery), name)
     output.finish({"revoked": name}, as_json, f"Revoked {name}.")

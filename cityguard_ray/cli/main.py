@@ -15,12 +15,14 @@ from cityguard_ray.cli import (
     federation,
     gallery,
     keys,
+    model,
     output,
     privacy,
     service,
     submit,
     sweep,
     training,
+    video,
 )
 from cityguard_ray.errors import CityGuardError
 
@@ -46,6 +48,8 @@ for command in (
     service.search,
 ):
     app.command()(command)
+app.add_typer(video.app)
+app.add_typer(model.app, name="model")
 app.add_typer(data.app, name="data")
 app.add_typer(gallery.app, name="gallery")
 app.add_typer(keys.app, name="keys")

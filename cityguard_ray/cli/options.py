@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from cityguard_ray import storage
 from cityguard_ray.errors import InputError
+from cityguard_ray.runtime import storage
 
 
 class Outputs(list[str]):

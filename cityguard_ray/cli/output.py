@@ -8,8 +8,8 @@ from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from typing import Any, TextIO
 
-from cityguard_ray import storage
 from cityguard_ray.progress import OnProgress, Progress
+from cityguard_ray.runtime import storage
 
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "mAP": "mAP", "mINP": "mINP"}
 _SECONDS_BETWEEN_LINES = 20

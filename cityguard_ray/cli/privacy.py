@@ -46,9 +46,9 @@ def curve(
     """Accuracy against ε, and the smallest ε for the accuracy that you want."""
     from cityguard_ray.evaluation import privacy_curve
     from cityguard_ray.evaluation.assessment import is_foreign, load_test_data
-    from cityguard_ray.evaluation.report import plots
-    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.inference.encoder import Encoder
     from cityguard_ray.model.folder import load_model
+    from cityguard_ray.reports import plots
 
     epsilons = privacy_curve.checked_grid(epsilon)
     if plot:
@@ -107,13 +107,14 @@ def audit(
     """Attack the noise by linkage, and the model's recipe by membership inference."""
     from cityguard_ray.data.load import load_data
     from cityguard_ray.errors import CityGuardError
+    from cityguard_ray.evaluation.membership import membership_attack
     from cityguard_ray.evaluation.privacy_curve import audit_release
-    from cityguard_ray.model.encoder import Encoder
+    from cityguard_ray.inference.encoder import Encoder
     from cityguard_ray.model.folder import load_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training.config import load_config
-    from cityguard_ray.training.membership import membership_attack
     from cityguard_ray.training.run_folder import config_of_model
+    from cityguard_ray.training.shadows import ShadowRecipe
 
     encoder, manifest = Encoder(load_model(model)), load_data(data)
     config = None
@@ -126,7 +127,9 @@ def audit(
             f"The mechanism is broken: its ε is at least {linkage['lower_bound']:.2f}."
         )
     with output.progress() as on_progress:
-        membership = config and membership_attack(manifest, config, shadows, people, on_progress)
+        membership = config and membership_attack(
+            manifest, ShadowRecipe(config), shadows, people, on_progress
+        )
     lines = [
         "Linkage: with {confidence:.0%} confidence ε is at least {lower_bound:.2f}, against the "
         "{epsilon:g} claimed. This audit can show up to {detectable:.1f}.".format(**linkage)

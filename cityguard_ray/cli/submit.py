@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from cityguard_ray import storage
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import Config, Json, Outputs, Overrides, Seed
 from cityguard_ray.errors import InputError
+from cityguard_ray.runtime import storage
 
 if TYPE_CHECKING:
     from cityguard_ray.jobs.spec import Job
@@ -40,9 +40,9 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Run a job spec on a Ray cluster, show its log, and exit with its status."""
-    from cityguard_ray import cluster
     from cityguard_ray.jobs.spec import read_job
     from cityguard_ray.jobs.submission import jobs_api
+    from cityguard_ray.runtime import cluster
     from cityguard_ray.settings import parse_overrides, read_yaml
 
     if detach and not cluster.address_to_join(address):

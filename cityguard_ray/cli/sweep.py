@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from cityguard_ray import storage
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import (
     WRITES,
@@ -19,6 +18,7 @@ from cityguard_ray.cli.options import (
     Seed,
     StartFrom,
 )
+from cityguard_ray.runtime import storage
 
 
 def sweep(
@@ -49,11 +49,11 @@ def sweep(
 ) -> None:
     """Search settings on held-out training people, and trace accuracy against ε."""
     from cityguard_ray.settings import parse_overrides
+    from cityguard_ray.sweep import job
+    from cityguard_ray.sweep.folder import SweepFolder
+    from cityguard_ray.sweep.space import Space, load_space
     from cityguard_ray.training.config import load_config
     from cityguard_ray.training.run_folder import config_of_model
-    from cityguard_ray.training.sweep import job
-    from cityguard_ray.training.sweep.folder import SweepFolder
-    from cityguard_ray.training.sweep.space import Space, load_space
 
     folder = SweepFolder(out)
     record = folder.read() if resume and folder.started else None

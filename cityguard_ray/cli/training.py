@@ -38,11 +38,11 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a matcher on labelled crops."""
-    from cityguard_ray.model import runtimes
+    from cityguard_ray.inference import runtimes
+    from cityguard_ray.inference.export import export_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training import job
     from cityguard_ray.training.config import load_config
-    from cityguard_ray.training.export import export_model
     from cityguard_ray.training.run_folder import RunFolder
 
     changes = parse_overrides(overrides or [], workers=workers, seed=seed)

@@ -45,8 +45,8 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Copy a gallery as it is at one moment. Safe while the service runs."""
-    from cityguard_ray.gallery.backup import back_up
     from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.store.backup import back_up
 
     result = back_up(Gallery.open(gallery), out)
     output.finish(result, as_json, f"Wrote {out}. Restoring it will need {gallery / 'journal'}.")
@@ -70,7 +70,7 @@ def restore(
             "`journal` file as --journal. If that is lost, give --without-journal instead: erased "
             "tracks then come back, all keys are revoked, and the gallery's budgets count as spent."
         )
-    from cityguard_ray.gallery import backup as backups
+    from cityguard_ray.gallery.store import backup as backups
 
     result = backups.restore(backup, gallery, journal, store)
     since = (

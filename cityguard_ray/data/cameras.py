@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from cityguard_ray.data.tables import Row, read_rows
+from cityguard_ray.data.parsing.tables import Row, read_rows
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.settings import Settings
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cityguard_ray.data.manifest import Manifest, parse_record
+from cityguard_ray.data.parsing.tables import arrow_rows, column_name, open_parquet, read_parquet
 from cityguard_ray.data.splits import with_seeded_split
-from cityguard_ray.data.tables import arrow_rows, column_name, open_parquet, read_parquet
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from cityguard_ray.data import published
 from cityguard_ray.data.cameras import read_camera_map
-from cityguard_ray.data.folders import file_named, subfolders, walk_images
 from cityguard_ray.data.images import SUFFIXES
-from cityguard_ray.data.layouts import read_folders, read_market, read_split_folders
 from cityguard_ray.data.manifest import Manifest, Skipped, parse_record
+from cityguard_ray.data.parsing.tables import Row, read_rows
+from cityguard_ray.data.readers import published
+from cityguard_ray.data.readers.folders import file_named, subfolders, walk_images
+from cityguard_ray.data.readers.layouts import read_folders, read_market, read_split_folders
 from cityguard_ray.data.splits import with_seeded_split
-from cityguard_ray.data.tables import Row, read_rows
 from cityguard_ray.errors import InputError, some_of
 
 _MANIFEST_NAMES = ("manifest.csv", "manifest.parquet")

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.images import Box
+from cityguard_ray.data.parsing.tables import Row
 from cityguard_ray.data.protocol import Protocol
-from cityguard_ray.data.tables import Row
 from cityguard_ray.errors import InputError, some_of
 
+JUNK = "-1"  # The identity of a crop that shows nobody.
 SPLITS = ("train", "query", "gallery")
 TEXT_COLUMNS = ("path", "identity", "camera", "split", "track")
 BOX_COLUMNS = ("x", "y", "w", "h")

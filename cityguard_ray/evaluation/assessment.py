@@ -15,8 +15,8 @@ from cityguard_ray.evaluation.disparities import disparities
 from cityguard_ray.evaluation.intervals import IdentityTotals
 from cityguard_ray.evaluation.robustness import require_conditions, under_conditions
 from cityguard_ray.files import read_text
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard
-from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.privacy.scores import ScoreCalibration
 from cityguard_ray.progress import OnProgress, silent
 
@@ -59,6 +59,9 @@ def read_totals(path: Path) -> IdentityTotals:
 
 def is_foreign(manifest: Manifest, card: ModelCard) -> bool:
     """Public sets all number their cameras from 1, so a shared name is not a shared camera."""
+    if card.adaptations:
+        layouts = {manifest.layout, card.adaptations[-1].layout}
+        return len(layouts - set(_OWN_LAYOUTS)) > 1
     trained = {source.layout for source in card.sources}
     return manifest.layout not in (*_OWN_LAYOUTS, *trained)
 

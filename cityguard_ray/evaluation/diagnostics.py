@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.evaluation.metrics import cosine_rows
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 
 
 def compactness(embeddings: Embeddings) -> float | None:

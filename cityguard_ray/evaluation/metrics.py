@@ -6,11 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.manifest import JUNK, Manifest
 from cityguard_ray.data.protocol import Protocol
 
 RANKS = (1, 5, 10)
-JUNK = "-1"
 _CHUNK_VALUES = 1 << 24
 
 

@@ -12,7 +12,7 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.metrics import Judge, QueryScores, cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import require_matches, trial_sets
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.privacy.accounting import rank1_ceiling
 from cityguard_ray.privacy.checks import require_epsilon

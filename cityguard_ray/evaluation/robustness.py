@@ -17,7 +17,7 @@ from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.metrics import Judge, QueryScores, cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import trial_sets
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 RADIUS = 4 / 255

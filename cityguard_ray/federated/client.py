@@ -20,11 +20,11 @@ from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.evaluation.assessment import load_test_data
 from cityguard_ray.evaluation.retrieval import evaluate
-from cityguard_ray.federated import styles
-from cityguard_ray.federated.anchors import first_prompts, learn_prompts
 from cityguard_ray.federated.config import FederationConfig
-from cityguard_ray.federated.messages import Broadcast, Message, Problem, Request, Tensors
-from cityguard_ray.federated.methods import BASELINES, CoEvo, FedPav
+from cityguard_ray.federated.methods import styles
+from cityguard_ray.federated.methods.anchors import first_prompts, learn_prompts
+from cityguard_ray.federated.methods.local import BASELINES, CoEvo, FedPav
+from cityguard_ray.federated.methods.towers import Towers, load_towers
 from cityguard_ray.federated.site import (
     Site,
     SiteData,
@@ -34,9 +34,9 @@ from cityguard_ray.federated.site import (
     with_cameras,
 )
 from cityguard_ray.federated.site_folder import SiteFolder
-from cityguard_ray.federated.towers import Towers, load_towers
+from cityguard_ray.federated.transport.messages import Broadcast, Message, Problem, Request, Tensors
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard, Source
-from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.calibration import raw_features, score_histograms, validate

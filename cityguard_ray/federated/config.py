@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cityguard_ray.federated.anchors import AnchorConfig
+from cityguard_ray.federated.methods.anchors import AnchorConfig
+from cityguard_ray.federated.methods.styles import StyleConfig
 from cityguard_ray.federated.site import CameraConfig, CapConfig
-from cityguard_ray.federated.styles import StyleConfig
 from cityguard_ray.settings import Settings
 from cityguard_ray.training.config import TrainConfig, recipe_layers
 

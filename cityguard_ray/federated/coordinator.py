@@ -10,13 +10,13 @@ import torch
 
 from cityguard_ray.federated import problems
 from cityguard_ray.federated.config import FederationConfig
-from cityguard_ray.federated.links import Link
-from cityguard_ray.federated.messages import Broadcast, Message, Problem, Request, Step
 from cityguard_ray.federated.protocols import Split
 from cityguard_ray.federated.run_folder import FederationFolder
 from cityguard_ray.federated.server import Server
 from cityguard_ray.federated.site import Samples
 from cityguard_ray.federated.site_folder import SiteFolder
+from cityguard_ray.federated.transport.links import Link
+from cityguard_ray.federated.transport.messages import Broadcast, Message, Problem, Request, Step
 from cityguard_ray.model.card import ModelCard, ScoreHistogram, Source
 from cityguard_ray.model.folder import Model, save_model
 from cityguard_ray.model.network import ReidNetwork

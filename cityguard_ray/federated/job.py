@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from cityguard_ray import capacity, cluster, storage
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.errors import InputError
@@ -18,17 +17,18 @@ from cityguard_ray.evaluation import assessment
 from cityguard_ray.evaluation.retrieval import scored_rows
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.coordinator import Coordinator
-from cityguard_ray.federated.links import InProcess, Link
-from cityguard_ray.federated.placement import client_needs
 from cityguard_ray.federated.protocols import Split, make_splits, name_sites
 from cityguard_ray.federated.run_folder import SITES, FederationFolder, require_only
 from cityguard_ray.federated.site import Samples, Site, sample_rows, samples_of
 from cityguard_ray.federated.site_folder import SiteFolder
+from cityguard_ray.federated.transport.links import InProcess, Link
+from cityguard_ray.federated.transport.placement import client_needs
 from cityguard_ray.files import read_versioned, write_json
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.runtime import capacity, cluster, storage
 from cityguard_ray.training.loop import freeze
 from cityguard_ray.training.plan import check_parts
 from cityguard_ray.training.run_folder import locked
@@ -115,7 +115,7 @@ def _actors(
     folders: Mapping[str, SiteFolder],
     needs: Mapping[str, capacity.Resources],
 ) -> Link:
-    from cityguard_ray.federated.actors import Actors  # Ray is imported only once it is set up.
+    from cityguard_ray.federated.transport.actors import Actors
 
     return Actors(split.sites, config, folders, needs)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from cityguard_ray import cluster
 from cityguard_ray.errors import CityGuardError, InputError
-from cityguard_ray.federated.messages import Problem
 from cityguard_ray.federated.site_folder import SiteFolder
+from cityguard_ray.federated.transport.messages import Problem
+from cityguard_ray.runtime import cluster
 
 _REFUSALS: dict[Problem, str] = {
     "no data": "has no usable training images. It needs readable crops of two or more people.",

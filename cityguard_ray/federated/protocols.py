@@ -10,7 +10,7 @@ from pathlib import Path
 from cityguard_ray.errors import InputError
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.site import Site
-from cityguard_ray.storage import Location, locate
+from cityguard_ray.runtime.storage import Location, locate
 
 MAX_SITES = 256
 

@@ -7,18 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cityguard_ray import storage
 from cityguard_ray.errors import InputError
-from cityguard_ray.evaluation.report.rounds import FORMAT_VERSION
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.protocols import Split
 from cityguard_ray.files import atomic, read_versioned, write_json
+from cityguard_ray.runtime import storage
 from cityguard_ray.training.run_folder import (
     changed_settings,
     require_new_or_resumed,
     require_unchanged,
 )
 
+FORMAT_VERSION = 1
 SITES = "sites"
 _MAY_CHANGE = ("quorum", "timeout")
 # What a run that was refused leaves behind, and which does not keep the next from starting.
@@ -40,10 +40,13 @@ class FederationFolder:
     @cached_property
     def id(self) -> str:
         """Names this run's state at the sites."""
-        return self._read("federation.json")["id"] if self.started else secrets.token_hex(6)
+        return self.description()["id"] if self.started else secrets.token_hex(6)
+
+    def description(self) -> dict[str, Any]:
+        return self._read("federation.json")
 
     def config(self) -> FederationConfig:
-        return FederationConfig.checked(**self._read("federation.json")["config"])
+        return FederationConfig.checked(**self.description()["config"])
 
     def history(self) -> dict[str, Any]:
         return self._read("rounds.json")
@@ -53,7 +56,7 @@ class FederationFolder:
             return require_only(self.path, _BEFORE_START)
         require_new_or_resumed(self.path, True, resume)
         changed = [n for n in changed_settings(self.config(), config) if n not in _MAY_CHANGE]
-        stored = self._read("federation.json")
+        stored = self.description()
         changed += [name for name, who in _parties(split).items() if stored[name] != who]
         return require_unchanged(self.path, changed)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cityguard_ray.federated.config import FederationConfig
-from cityguard_ray.federated.messages import Broadcast, Message, Tensors
+from cityguard_ray.federated.transport.messages import Broadcast, Message, Tensors
 
 
 class Server:

@@ -19,10 +19,10 @@ from cityguard_ray.data.load import combine
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.splits import hold_out, shuffled
-from cityguard_ray.federated.styles import styles_of
+from cityguard_ray.federated.methods.styles import styles_of
 from cityguard_ray.files import sha256_of
+from cityguard_ray.runtime.storage import Location
 from cityguard_ray.settings import Settings
-from cityguard_ray.storage import Location
 
 Samples = Mapping[str, int]  # The SHA-256 of a few files, and their sizes.
 _SAMPLES = 32

@@ -12,9 +12,11 @@ from sqlalchemy import Row
 from cityguard_ray.data.embeddings import FORMAT_VERSION
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.files import atomic
-from cityguard_ray.gallery import audit, databases, records, vectors
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.names import checked_text
+from cityguard_ray.gallery.store import databases, vectors
 
 _MAX_IDENTIFIER = 63
 

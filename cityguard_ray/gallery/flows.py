@@ -16,15 +16,15 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from cityguard_ray.data.cameras import CameraMap
-from cityguard_ray.data.times import format_time
+from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
-from cityguard_ray.gallery import audit, ledger
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.keys import Key
+from cityguard_ray.gallery.governance import audit, ledger
+from cityguard_ray.gallery.governance.keys import Key
+from cityguard_ray.gallery.governance.releases import Release
 from cityguard_ray.gallery.records import retention_cutoff
-from cityguard_ray.gallery.releases import Release
-from cityguard_ray.gallery.schema import records
-from cityguard_ray.gallery.vectors import unpack, with_vectors
+from cityguard_ray.gallery.store.schema import records
+from cityguard_ray.gallery.store.vectors import unpack, with_vectors
 from cityguard_ray.privacy.accounting import Spend
 from cityguard_ray.privacy.checks import require_epsilon
 from cityguard_ray.privacy.counts import error_bar, noisy_counts

@@ -13,9 +13,11 @@ from sqlalchemy import URL
 
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.files import atomic, read_text, read_versioned, require_free, write_json
-from cityguard_ray.gallery import audit, databases, recovery, snapshots
 from cityguard_ray.gallery.config import CHANGEABLE, GalleryConfig, Policy
-from cityguard_ray.gallery.store import Store
+from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.search import snapshots
+from cityguard_ray.gallery.store import databases, recovery
+from cityguard_ray.gallery.store.sql import Store
 from cityguard_ray.privacy.mechanisms import Mechanism
 
 FORMAT_VERSION = 2

@@ -5,11 +5,13 @@ from typing import Any
 
 from sqlalchemy import select
 
-from cityguard_ray.gallery import ledger, records, schema
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.releases import vector_account
+from cityguard_ray.gallery.governance import ledger
+from cityguard_ray.gallery.governance.releases import vector_account
+from cityguard_ray.gallery.store import schema
 
 WEAK_EPSILON = 10.0
 

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-from cityguard_ray.data.times import format_time
+from cityguard_ray.data.parsing.times import format_time
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _NAMES = ("track", "camera", "time", "epoch")

@@ -8,13 +8,15 @@ from typing import Literal
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, true
 
-from cityguard_ray.data.times import format_time
+from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
-from cityguard_ray.gallery import audit, erasure, ledger, snapshots, vectors
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import audit, erasure, ledger
 from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.schema import records
-from cityguard_ray.gallery.store import chunks, take_sequence
+from cityguard_ray.gallery.search import snapshots
+from cityguard_ray.gallery.store import vectors
+from cityguard_ray.gallery.store.schema import records
+from cityguard_ray.gallery.store.sql import chunks, take_sequence
 
 _DAY = 86_400
 _DESCRIBE = select(records.c.sequence, records.c.track, records.c.camera, records.c.time).where(
@@ -37,27 +39,27 @@ class Track:
             checked_text(self.camera, "camera")
 
 
-Verdict = Literal["new", "duplicate"] | CityGuardError
+Outcome = Literal["new", "duplicate"] | CityGuardError
 
 
-def review(gallery: Gallery, tracks: Sequence[Track]) -> list[Verdict]:
+def review(gallery: Gallery, tracks: Sequence[Track]) -> list[Outcome]:
     """What `add` would do, so that nothing is computed for a duplicate or a refusal."""
     with gallery.store.read() as db:
-        return _verdicts(gallery, db, tracks)
+        return _outcomes(gallery, db, tracks)
 
 
 def add(
     gallery: Gallery, tracks: Sequence[Track], clean: np.ndarray, actor: str = audit.OPERATOR
-) -> list[Verdict]:
+) -> list[Outcome]:
     """Noise and store the new tracks. The records and their charges commit together."""
     # A draw that is never committed is never seen, so it may be made outside the lock.
     noised = gallery.mechanism.release(clean)
     now = time.time()
     with gallery.store.write() as db:
-        verdicts = _verdicts(gallery, db, tracks)
-        new = [row for row, verdict in enumerate(verdicts) if verdict == "new"]
+        outcomes = _outcomes(gallery, db, tracks)
+        new = [row for row, outcome in enumerate(outcomes) if outcome == "new"]
         if not new:
-            return verdicts
+            return outcomes
         accounts = [track_account(gallery, tracks[row].name) for row in new]
         ledger.charge(db, accounts, gallery.mechanism.cost, gallery.policy.delta)
         numbers = take_sequence(db, len(new))
@@ -79,7 +81,7 @@ def add(
             ],
         )
         audit.log(gallery.store, db, actor, "add", records=len(new), first_sequence=numbers[0])
-    return verdicts
+    return outcomes
 
 
 def erase(
@@ -169,7 +171,7 @@ def _digest(gallery: Gallery, track: Track) -> str:
     return gallery.store.keyed_hash("content", track.name, track.camera, track.time, track.content)
 
 
-def _verdicts(gallery: Gallery, db: Connection, tracks: Sequence[Track]) -> list[Verdict]:
+def _outcomes(gallery: Gallery, db: Connection, tracks: Sequence[Track]) -> list[Outcome]:
     query = select(records.c.track, records.c.digest)
     stored = {
         row.track: row.digest
@@ -179,20 +181,20 @@ def _verdicts(gallery: Gallery, db: Connection, tracks: Sequence[Track]) -> list
     accounts = [track_account(gallery, track.name) for track in tracks]
     spent = ledger.balances(db, [account.name for account in accounts])
     cutoff, cost = retention_cutoff(gallery), gallery.mechanism.cost
-    verdicts: list[Verdict] = []
+    outcomes: list[Outcome] = []
     for track, account in zip(tracks, accounts, strict=True):
         digest = _digest(gallery, track)
         if stored.get(track.name) == digest:
-            verdicts.append("duplicate")
+            outcomes.append("duplicate")
         elif refused := ledger.refusal(account, spent[account.name], cost, gallery.policy.delta):
-            verdicts.append(refused)
+            outcomes.append(refused)
         elif track.name in stored:
             problem = "is stored with other images or details. Erase it first, or rename this one."
-            verdicts.append(ConflictError(f"Track {track.name!r} {problem}"))
+            outcomes.append(ConflictError(f"Track {track.name!r} {problem}"))
         elif cutoff is not None and track.time is not None and track.time < cutoff:
             problem = "is older than the retention period. Check its time."
-            verdicts.append(InputError(f"Track {track.name!r} {problem}"))
+            outcomes.append(InputError(f"Track {track.name!r} {problem}"))
         else:
-            verdicts.append("new")
+            outcomes.append("new")
             stored[track.name] = digest
-    return verdicts
+    return outcomes

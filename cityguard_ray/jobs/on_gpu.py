@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from cityguard_ray import capacity
 from cityguard_ray.errors import CityGuardError
+from cityguard_ray.runtime import capacity
 
 
 def main(arguments: list[str]) -> int:

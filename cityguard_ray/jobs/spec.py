@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from cityguard_ray import storage
 from cityguard_ray.errors import InputError, some_of
+from cityguard_ray.runtime import storage
 from cityguard_ray.settings import Settings, read_yaml
 
 _PLACEHOLDER = re.compile(r"\{([\w-]+)\}(?:/(.+))?")

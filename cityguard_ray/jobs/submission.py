@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import cityguard_ray
-from cityguard_ray import cluster, storage
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.jobs.spec import Job
+from cityguard_ray.runtime import cluster, storage
 
 _SENT_ALONG = ("--config", "--space")
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.model.network import ModelConfig
+from cityguard_ray.model.site import Adaptation
 from cityguard_ray.model.transit import TransitPrior
 from cityguard_ray.settings import Settings
 
@@ -39,6 +40,7 @@ class ModelCard(Settings):
     cameras: tuple[str, ...] = ()
     camera_map: CameraMap | None = None
     sources: tuple[Source, ...] = ()
+    adaptations: tuple[Adaptation, ...] = ()  # The last is the site that it is now fitted to.
     transit: TransitPrior | None = None
     scores: dict[int, ScoreHistogram] = Field(default_factory=dict)  # By dimension.
     privacy: TrainingPrivacy | None = None  # None: training gave no formal guarantee.

@@ -16,7 +16,7 @@ from cityguard_ray.files import atomic, read_versioned, require_free, write_json
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.network import ReidNetwork
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CARD, _WEIGHTS, _RELEASE = "model.json", "weights.safetensors", "release."
 
 
@@ -79,6 +79,7 @@ def load_model(path: Path | str) -> Model:
         if name.startswith(_RELEASE)
     }
     network = ReidNetwork(card.model, card.cameras, card.camera_map)
+    network.whitening = tensors.get("whitening")
     network.load_state_dict(tensors)
     return Model(network.eval(), card, heads, fingerprint, folder.absolute())
 

@@ -9,16 +9,16 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from cityguard_ray.data.cameras import CameraMap
-from cityguard_ray.model.backbones import Backbone, BackboneConfig
-from cityguard_ray.model.camera_attention import (
+from cityguard_ray.model.backbones.backbone import Backbone, BackboneConfig
+from cityguard_ray.model.cpu.convolutions import use_fast_convolutions
+from cityguard_ray.model.layers.camera_attention import (
     CameraAttention,
     CameraAttentionConfig,
     camera_bias,
 )
-from cityguard_ray.model.channel_mix import ChannelMix
-from cityguard_ray.model.convolutions import use_fast_convolutions
-from cityguard_ray.model.fusion import Fusion
-from cityguard_ray.model.temporal import TemporalConfig, TemporalGraph
+from cityguard_ray.model.layers.channel_mix import ChannelMix
+from cityguard_ray.model.layers.fusion import Fusion
+from cityguard_ray.model.layers.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.settings import Settings
 
 
@@ -51,6 +51,7 @@ class ReidNetwork(nn.Module):
     """In evaluation mode an embedding depends on its own image and camera, and nothing else."""
 
     centres: Tensor
+    whitening: Tensor | None  # (dim, dim), which adaptation fits to a site.
 
     def __init__(
         self,
@@ -87,6 +88,7 @@ class ReidNetwork(nn.Module):
             TemporalGraph(self.dim, config.temporal) if config.temporal.enabled else None
         )
         self.register_buffer("centres", torch.zeros(len(self.cameras) + 1, self.dim))
+        self.register_buffer("whitening", None)
 
     def bias(self, cameras: Sequence[str]) -> Tensor:
         return camera_bias(cameras, self.cameras, self.camera_map, self.config.camera_attention)
@@ -96,13 +98,13 @@ class ReidNetwork(nn.Module):
         return self.head(self.backbone(images), bias)
 
     def head(self, maps: Sequence[Tensor], bias: Tensor) -> Tensor:
-        return self.situate(self.projection(self.pool(maps)), bias)
+        return self.with_camera(self.projection(self.pool(maps)), bias)
 
     def appearance(self, images: Tensor) -> Tensor:
         """The part of `forward` that needs no camera, and nearly all of its work."""
         return self.projection(self.pool(self.backbone(images)))
 
-    def situate(self, features: Tensor, bias: Tensor) -> Tensor:
+    def with_camera(self, features: Tensor, bias: Tensor) -> Tensor:
         """The rest of `forward`."""
         if self.camera_attention is not None:
             features = self.camera_attention(features, bias)
@@ -132,4 +134,5 @@ class ReidNetwork(nn.Module):
         return self.centred(features, rows)
 
     def centred(self, features: Tensor, rows: Tensor | list[int]) -> Tensor:
-        return F.normalize(F.normalize(features) - self.centres[rows])
+        centred = F.normalize(features) - self.centres[rows]
+        return F.normalize(centred if self.whitening is None else centred @ self.whitening)

@@ -1,1 +1,1 @@
-"""Where a model meets a gallery: ingestion, the HTTP service on Ray Serve, and its client."""
+"""The HTTP service on Ray Serve, its client and its console."""

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.gallery import audit, keys, releases, store
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.keys import Key
-from cityguard_ray.gallery.vectors import VECTOR_TYPE
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.gallery.governance import audit, keys, releases
+from cityguard_ray.gallery.governance.keys import Key
+from cityguard_ray.gallery.store import sql
+from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.privacy.mechanisms import Mechanism
 from cityguard_ray.serving.requests import Sighting
 
@@ -100,7 +101,7 @@ class Accountant:
         done: Outcomes,
     ) -> int:
         with self.gallery.store.write() as db:
-            sequence = store.sequence(db)
+            sequence = sql.sequence(db)
             for number, use in uses.items():
                 with _failing_alone(done, number):
                     kept = to_charge[number][0].kept(db) if number in to_charge else None

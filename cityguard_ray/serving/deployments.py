@@ -12,13 +12,15 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
-from cityguard_ray import cluster
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.gallery import records, releases
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.shard import Answer, Query, Shard
+from cityguard_ray.gallery.governance import releases
+from cityguard_ray.gallery.search.shard import Answer, Query, Shard
+from cityguard_ray.gallery.store.sharing import require_shared_store
+from cityguard_ray.runtime import cluster
 from cityguard_ray.serving.metrics import Event, Recorder, Totals
-from cityguard_ray.serving.placement import Arguments, require_shared_store
+from cityguard_ray.serving.placement import Arguments
 
 _BATCH = 16
 _FOLLOW_SECONDS = _REPORT_SECONDS = 1.0
@@ -81,8 +83,8 @@ class Api:
         self, gallery: str, caretaker: DeploymentHandle, *shards: DeploymentHandle
     ) -> None:
         # Imported here so that the other deployments and the Serve controller never load torch.
-        from cityguard_ray.serving.api import create_app
-        from cityguard_ray.serving.provision import open_encoder
+        from cityguard_ray.ingest.provision import open_encoder
+        from cityguard_ray.serving.http.api import create_app
         from cityguard_ray.serving.service import Service
 
         cluster.keep_replica_on_loopback()

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
-from cityguard_ray.gallery.shard import Answer, Query
+from cityguard_ray.gallery.search.shard import Answer, Query
 
 ShardCall = Callable[[list[Query], int], Awaitable[Answer]]
 _PATIENCE_SECONDS = 5.0

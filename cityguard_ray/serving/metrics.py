@@ -9,7 +9,7 @@ from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from cityguard_ray.gallery.shard import Status
+from cityguard_ray.gallery.search.shard import Status
 
 Kind = Literal["request", "batch", "partial"]
 Event = tuple[Kind, float, tuple[str, ...]]

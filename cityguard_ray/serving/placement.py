@@ -5,10 +5,6 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from cityguard_ray import cluster
-from cityguard_ray.errors import InputError
-from cityguard_ray.gallery.databases import Sqlite
-from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.settings import Settings
 
 
@@ -34,16 +30,3 @@ class Arguments(Settings):
     def cpus(self, shards: int) -> int:
         held = shards * self.shard_replicas * self.shard_cpus
         return math.ceil(held + self.max_replicas * self.encoder_cpus)
-
-
-def require_shared_store(gallery: Gallery) -> None:
-    """SQLite's locks do not hold between machines, even on a shared file system."""
-    if isinstance(gallery.store.database, Sqlite) and cluster.is_connected():
-        import ray
-
-        hosts = {node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}
-        if len(hosts) > 1:
-            raise InputError(
-                f"{gallery.path} keeps its store in SQLite, which {len(hosts)} machines cannot "
-                "share. Move it to PostgreSQL with `gallery backup` and `gallery restore --store`."
-            )

@@ -10,9 +10,9 @@ from PIL import Image
 
 from cityguard_ray.data.images import FORMATS, MAX_PIXELS, ImageError, Size, decode
 from cityguard_ray.errors import InputError, TooLargeError
-from cityguard_ray.gallery.holdings import Filter
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
-from cityguard_ray.serving.contents import content_of, frame_digest
+from cityguard_ray.gallery.search.memory import Filter
+from cityguard_ray.ingest.contents import content_of, frame_digest
 
 MAX_FRAMES = 64
 MAX_K = 1000

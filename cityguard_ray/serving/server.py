@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cityguard_ray import capacity, cluster
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.ingest.provision import open_encoder
+from cityguard_ray.runtime import capacity, cluster
 from cityguard_ray.serving.placement import Arguments
-from cityguard_ray.serving.provision import open_encoder
 
 APPLICATION = "cityguard"
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Row
 
-from cityguard_ray.data.times import format_time
+from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import links, records
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.holdings import Hits
-from cityguard_ray.gallery.keys import Key, RoleError
-from cityguard_ray.gallery.shard import Query, Status, merge
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.gallery.governance.keys import Key, RoleError
+from cityguard_ray.gallery.search.memory import Hits
+from cityguard_ray.gallery.search.shard import Query, Status, merge
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.transit import TransitPrior
 from cityguard_ray.serving.accountant import Accountant, Grant, Order, Use
 from cityguard_ray.serving.fanout import Fanout, ShardCall
@@ -77,13 +77,13 @@ class Service:
 
     async def add(self, key: Key, name: str, seen: Sighting) -> dict[str, Any]:
         gallery, tracks = self.gallery, [records.Track(name, seen.camera, seen.time, seen.content)]
-        (verdict,) = await asyncio.to_thread(records.review, gallery, tracks)
-        if verdict == "new":
+        (outcome,) = await asyncio.to_thread(records.review, gallery, tracks)
+        if outcome == "new":
             clean = _unless_refused(await self._fulfil(Order(seen, None))).vector
-            (verdict,) = await asyncio.to_thread(
+            (outcome,) = await asyncio.to_thread(
                 records.add, gallery, tracks, clean[None], key.name
             )
-        duplicate = _unless_refused(verdict) == "duplicate"
+        duplicate = _unless_refused(outcome) == "duplicate"
         return {"track": name, "epsilon": gallery.policy.epsilon, "duplicate": duplicate}
 
     async def embed(self, key: Key, seen: Sighting, purpose: str) -> dict[str, Any]:

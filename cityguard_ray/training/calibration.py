@@ -11,8 +11,8 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.splits import shuffled
 from cityguard_ray.evaluation.metrics import cosine_rows, pair_histograms, score_queries
 from cityguard_ray.evaluation.retrieval import leave_one_out
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ScoreHistogram
-from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.transit import TransitPrior
 from cityguard_ray.progress import OnProgress, silent

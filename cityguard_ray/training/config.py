@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import Field
 
-from cityguard_ray.capacity import Device
 from cityguard_ray.data.augment import AugmentConfig
 from cityguard_ray.data.sampler import SamplerConfig
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.network import ModelConfig
 from cityguard_ray.model.precision import Precision
+from cityguard_ray.runtime.capacity import Device
 from cityguard_ray.settings import Settings, read_yaml
 from cityguard_ray.training.calibration import CalibrationConfig
 from cityguard_ray.training.objective import LossConfig

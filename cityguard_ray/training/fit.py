@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.calibration import calibrate, raw_features, validate

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cityguard_ray import capacity, cluster, storage
 from cityguard_ray.data.manifest import Skipped
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.files import atomic
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.runtime import capacity, cluster, storage
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan, make_plan
 from cityguard_ray.training.run_folder import RunFolder
@@ -70,7 +70,7 @@ def run_on_cluster(
     from ray.train.torch import TorchTrainer
     from ray.util.queue import Queue
 
-    from cityguard_ray.training.rendezvous import torch_config
+    from cityguard_ray.runtime.rendezvous import torch_config
     from cityguard_ray.training.worker import work
 
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # A worker's may be lost.

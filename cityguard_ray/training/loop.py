@@ -14,7 +14,7 @@ from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError, some_of
 from cityguard_ray.evaluation.robustness import attack
-from cityguard_ray.model.allocator import keep_freed_memory
+from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.model.precision import compute_dtype
 from cityguard_ray.progress import OnProgress, Progress, silent

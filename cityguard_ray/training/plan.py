@@ -7,23 +7,22 @@ from pathlib import Path
 
 import torch
 
-from cityguard_ray import storage
 from cityguard_ray.data.load import combine, load_data
-from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.manifest import JUNK, Manifest
 from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.data.splits import hold_out
 from cityguard_ray.errors import InputError
-from cityguard_ray.evaluation.metrics import JUNK
 from cityguard_ray.model.card import ModelCard, Source
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.runtime import storage
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.loop import freeze
 from cityguard_ray.training.private import check_private
 
-_SITE_SPECIFIC = ("camera_attention.graph", "centres")
+_SITE_SPECIFIC = ("camera_attention.graph", "centres", "whitening")
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from torch import Tensor
 
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.errors import InputError
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.losses.act import cosface_loss
 from cityguard_ray.model.card import TrainingPrivacy
-from cityguard_ray.model.channel_mix import ChannelMix
-from cityguard_ray.model.encoder import Encoder
 from cityguard_ray.model.folder import Model
+from cityguard_ray.model.layers.channel_mix import ChannelMix
 from cityguard_ray.model.network import ModelConfig
 from cityguard_ray.privacy.checks import require_delta, require_epsilon
 from cityguard_ray.privacy.randomness import SYSTEM

@@ -5,19 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cityguard_ray import storage
 from cityguard_ray.errors import ConflictError, InputError, some_of
 from cityguard_ray.files import read_text, read_versioned, require_free, write_json
+from cityguard_ray.runtime import storage
 from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan
-
-if TYPE_CHECKING:
-    from cityguard_ray.evaluation.report.page import Subject
 
 FORMAT_VERSION = 1
 _MAY_CHANGE = ("cache_mb", "device", "max_failures", "precision", "validate_every")
@@ -51,21 +48,6 @@ class RunFolder:
 
     def save_history(self, epochs: list[dict[str, Any]], margins: Sequence[float] = ()) -> None:
         write_json(self.path / "history.json", {"epochs": epochs, "margins": list(margins)})
-
-    def subject(self, data: Path | None) -> "Subject":
-        """What a report needs, of a run, a federation or a bare model folder."""
-        from cityguard_ray.evaluation.report.page import Subject
-        from cityguard_ray.evaluation.report.rounds import read_rounds
-
-        rounds = read_rounds(self.path)
-        if (self.started or rounds) and not self.finished:
-            raise InputError(f"{self.path} has no model yet. Finish it with --resume.")
-        own = self.description()["data"][0] if self.started else rounds and rounds.data
-        if not data and not own:
-            raise InputError(f"{self.path} names no data to score its model on. Give --data.")
-        data = data or storage.fetch(str(own), data=True)
-        name = storage.named(str(self.path))
-        return Subject(name, self.path, data, rounds=rounds, **self.history())
 
     def require_usable(self, resume: bool) -> None:
         require_new_or_resumed(self.path, self.started, resume)

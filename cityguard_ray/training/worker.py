@@ -11,10 +11,10 @@ import ray.train.torch
 import torch
 from ray import train
 
-from cityguard_ray import cluster
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.progress import Progress
+from cityguard_ray.runtime import cluster
 from cityguard_ray.training.fit import State, fit
 
 _STATE = "state.pt"

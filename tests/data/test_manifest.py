@@ -5,8 +5,8 @@ import pytest
 from cityguard_ray.data import embeddings
 from cityguard_ray.data.embeddings import read_embeddings, write_embeddings
 from cityguard_ray.data.load import load_data
+from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.data.splits import hold_out, with_seeded_split
-from cityguard_ray.data.times import parse_time
 from cityguard_ray.errors import InputError
 from tests.builders import at_angles, manifest_of
 

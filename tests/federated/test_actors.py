@@ -11,11 +11,11 @@ import pytest
 import torch
 import yaml
 
-from cityguard_ray import cluster
 from cityguard_ray.federated.coordinator import Coordinator
 from cityguard_ray.federated.job import federate
 from cityguard_ray.federated.run_folder import FederationFolder
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.runtime import cluster
 from tests.processes import assert_all_end, assert_private, command
 
 pytestmark = pytest.mark.system

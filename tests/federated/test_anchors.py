@@ -5,9 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cityguard_ray.federated import anchors
-from cityguard_ray.federated.towers import TowerConfig, load_towers
-from cityguard_ray.model.backbones import WeightsUnavailableError
+from cityguard_ray.federated.methods import anchors
+from cityguard_ray.federated.methods.towers import TowerConfig, load_towers
+from cityguard_ray.model.backbones.backbone import WeightsUnavailableError
 from tests.builders import manifest_of
 from tests.federated.conftest import TINY_CLIP
 

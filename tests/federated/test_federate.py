@@ -9,14 +9,14 @@ import torch
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
-from cityguard_ray.evaluation.report.rounds import read_rounds
 from cityguard_ray.federated.client import Client
-from cityguard_ray.federated.links import InProcess
-from cityguard_ray.federated.messages import Message
 from cityguard_ray.federated.run_folder import FederationFolder
+from cityguard_ray.federated.transport.links import InProcess
+from cityguard_ray.federated.transport.messages import Message
 from cityguard_ray.gallery.config import Policy
+from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.serving.provision import create_gallery
+from cityguard_ray.reports.rounds import read_rounds
 
 
 def fingerprint(result):

@@ -4,11 +4,11 @@ import math
 import pytest
 import torch
 
-from cityguard_ray.federated import methods
 from cityguard_ray.federated.config import RECIPES, load_federation_config
-from cityguard_ray.federated.messages import Broadcast, Message
+from cityguard_ray.federated.methods import local as methods
+from cityguard_ray.federated.methods.styles import styles_of
 from cityguard_ray.federated.server import Server
-from cityguard_ray.federated.styles import styles_of
+from cityguard_ray.federated.transport.messages import Broadcast, Message
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.objective import Batch, Learner
 from cityguard_ray.training.optimizer import make_optimizer, set_rate

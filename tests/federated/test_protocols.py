@@ -1,10 +1,10 @@
 import pytest
 
-from cityguard_ray.capacity import Nodes
 from cityguard_ray.errors import InputError
 from cityguard_ray.federated.config import load_federation_config
-from cityguard_ray.federated.placement import client_needs
 from cityguard_ray.federated.protocols import make_splits, name_sites
+from cityguard_ray.federated.transport.placement import client_needs
+from cityguard_ray.runtime.capacity import Nodes
 
 PAPER = ["/data/MS", "/data/C2", "/data/C3", "/data/M"]
 

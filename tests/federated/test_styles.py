@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cityguard_ray.federated import styles
+from cityguard_ray.federated.methods import styles
 from cityguard_ray.federated.site import CameraConfig, CapConfig, capped, with_cameras
 from cityguard_ray.privacy.accounting import calibrate_sigma
 from tests.builders import manifest_of

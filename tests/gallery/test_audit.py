@@ -5,7 +5,7 @@ import time
 import pytest
 
 from cityguard_ray.errors import ConflictError
-from cityguard_ray.gallery import audit, keys
+from cityguard_ray.gallery.governance import audit, keys
 from tests.builders import all_bytes, sqlite_only
 
 

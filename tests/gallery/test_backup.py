@@ -7,12 +7,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from cityguard_ray.errors import BudgetError
-from cityguard_ray.gallery import audit, keys, records
-from cityguard_ray.gallery.databases import StoreUnavailableError
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.info import gallery_info
-from cityguard_ray.gallery.shard import Shard
+from cityguard_ray.gallery.search.shard import Shard
+from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from tests.builders import all_bytes, spent, sqlite_only, stored, tracks, unit_vectors
 from tests.servers import missing
 

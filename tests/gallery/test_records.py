@@ -9,10 +9,12 @@ import pytest
 from sqlalchemy import event, select
 
 from cityguard_ray.errors import BudgetError, ConflictError, InputError
-from cityguard_ray.gallery import audit, keys, records, releases, schema
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.shard import Filter, Shard, merge
+from cityguard_ray.gallery.governance import audit, keys, releases
+from cityguard_ray.gallery.search.shard import Filter, Shard, merge
+from cityguard_ray.gallery.store import schema
 from tests.builders import all_bytes, spent, sqlite_only, stored, tracks, unit_vectors
 
 

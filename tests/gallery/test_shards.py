@@ -4,9 +4,10 @@ import faiss
 import numpy as np
 import pytest
 
-from cityguard_ray.gallery import index, records, shard
-from cityguard_ray.gallery.holdings import Filter, Holdings
-from cityguard_ray.gallery.shard import Shard
+from cityguard_ray.gallery import records
+from cityguard_ray.gallery.search import index, shard
+from cityguard_ray.gallery.search.memory import Filter, ShardMemory
+from cityguard_ray.gallery.search.shard import Shard
 from tests.builders import all_bytes, sqlite_only, stored, tracks, unit_vectors
 
 SIZE = 30_000
@@ -23,7 +24,7 @@ needs_gpu = pytest.mark.skipif(not faiss.get_num_gpus(), reason="FAISS finds no 
 @pytest.mark.parametrize("kind", ["exact", "hnsw", "ivf-pq", pytest.param("gpu", marks=needs_gpu)])
 def test_every_index_gives_k_matches_under_any_filter_and_none_that_is_erased(kind):
     vectors, numbers = unit_vectors(SIZE).astype(np.float16), np.arange(SIZE)
-    held, live = Holdings(16), np.ones(SIZE, bool)
+    held, live = ShardMemory(16), np.ones(SIZE, bool)
     cameras = (numbers % 8).astype(str)
     for rows in np.split(numbers, [SIZE - 2000]):
         held.append(rows, cameras[rows].tolist(), rows.tolist(), vectors[rows])
@@ -56,7 +57,7 @@ def test_a_growing_shard_changes_its_index_and_answers_throughout(bare_gallery, 
     monkeypatch.setattr(index, "HNSW_FROM", 500)
     monkeypatch.setattr(index, "IVF_PQ_FROM", 1200)
     gallery, everyone, kinds = bare_gallery(epsilon=50), iter(tracks(2000)), []
-    growing, build = Shard(gallery, 0, 1), Holdings.build_index
+    growing, build = Shard(gallery, 0, 1), ShardMemory.build_index
 
     def add(count):
         new = [next(everyone) for _ in range(count)]
@@ -71,7 +72,7 @@ def test_a_growing_shard_changes_its_index_and_answers_throughout(bare_gallery, 
         records.erase(gallery, track=last)
         build(held, kind)
 
-    monkeypatch.setattr(Holdings, "build_index", build_while_in_use)
+    monkeypatch.setattr(ShardMemory, "build_index", build_while_in_use)
     meanwhile = []
     for count in (300, 300, 700):
         last = add(count)

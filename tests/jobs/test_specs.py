@@ -6,17 +6,17 @@ import pytest
 import typer
 import yaml
 
-from cityguard_ray import cluster
 from cityguard_ray.cli.main import app
 from cityguard_ray.cli.submit import parse, with_options
 from cityguard_ray.federated.config import load_federation_config
 from cityguard_ray.jobs.spec import read_job
 from cityguard_ray.jobs.submission import entrypoint
+from cityguard_ray.runtime import cluster
 from cityguard_ray.settings import parse_overrides
+from cityguard_ray.sweep.folder import SweepFolder
+from cityguard_ray.sweep.results import summarise
+from cityguard_ray.sweep.space import load_space, space_names
 from cityguard_ray.training.config import load_config
-from cityguard_ray.training.sweep.folder import SweepFolder
-from cityguard_ray.training.sweep.results import summarise
-from cityguard_ray.training.sweep.space import load_space, space_names
 from tests.processes import assert_all_end, assert_private, command, eventually
 from tests.servers import free_port
 

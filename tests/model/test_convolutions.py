@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from cityguard_ray.model.convolutions import use_fast_convolutions
+from cityguard_ray.model.cpu.convolutions import use_fast_convolutions
 
 
 def pair(*arguments, **options):

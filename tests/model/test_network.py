@@ -7,10 +7,14 @@ import torch
 import torch.nn.functional as F
 
 from cityguard_ray.data.cameras import Camera, CameraMap
-from cityguard_ray.model.backbones import BackboneConfig, BackboneName, WeightsUnavailableError
-from cityguard_ray.model.camera_attention import CameraAttention, CameraAttentionConfig
+from cityguard_ray.model.backbones.backbone import (
+    BackboneConfig,
+    BackboneName,
+    WeightsUnavailableError,
+)
+from cityguard_ray.model.layers.camera_attention import CameraAttention, CameraAttentionConfig
+from cityguard_ray.model.layers.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.model.network import ModelConfig, ReidNetwork, stripe_maxima
-from cityguard_ray.model.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.model.transit import TransitPrior
 from tests.builders import manifest_of, moved
 

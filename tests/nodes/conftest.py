@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cityguard_ray import cluster
+from cityguard_ray.runtime import cluster
 
 # A lost node is noticed in about ten seconds, and a busy one is not taken for lost.
 _HEALTH = {"health_check_period_ms": 2000, "health_check_timeout_ms": 30_000}

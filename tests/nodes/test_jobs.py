@@ -8,10 +8,10 @@ import psutil
 import pytest
 import yaml
 
-from cityguard_ray import storage
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.jobs.submission import jobs_api
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.runtime import storage
 from tests import s3
 from tests.builders import TINY
 from tests.nodes.conftest import several_nodes

@@ -7,8 +7,8 @@ import torch
 import yaml
 
 from cityguard_ray.gallery.config import Policy
+from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.serving import deployments, server
-from cityguard_ray.serving.provision import create_gallery
 from tests.builders import sqlite_only
 from tests.processes import eventually
 from tests.servers import free_port

@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from cityguard_ray import capacity, cluster
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.runtime import capacity, cluster
 from tests.builders import TINY
 from tests.processes import command, wait_for_checkpoint
 

@@ -9,8 +9,9 @@ from itertools import count
 
 import httpx
 
-from cityguard_ray.gallery import audit, keys, records
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import audit, keys
 from tests.builders import spent, stored, tracks, unit_vectors
 from tests.processes import eventually
 

@@ -11,10 +11,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cityguard_ray.data.images import ImageError
 from cityguard_ray.errors import BudgetError
-from cityguard_ray.gallery import keys, records
-from cityguard_ray.serving import fanout, gate
+from cityguard_ray.gallery import records
+from cityguard_ray.gallery.governance import keys
+from cityguard_ray.ingest.add import add_data
+from cityguard_ray.serving import fanout
 from cityguard_ray.serving.accountant import Grant, Order, Use
-from cityguard_ray.serving.ingest import add_data
+from cityguard_ray.serving.http import gate
 from cityguard_ray.serving.requests import Sighting
 from tests.builders import stored
 from tests.processes import eventually

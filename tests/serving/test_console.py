@@ -6,7 +6,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cityguard_ray.data.cameras import Camera
-from cityguard_ray.gallery import audit, keys, records
+from cityguard_ray.gallery import records
+from cityguard_ray.gallery.governance import audit, keys
 from tests.builders import sqlite_only, unit_vectors
 from tests.servers import program
 

@@ -14,9 +14,9 @@ import httpx
 import psutil
 import pytest
 
-from cityguard_ray.gallery import keys
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.serving.provision import create_gallery
+from cityguard_ray.gallery.governance import keys
+from cityguard_ray.ingest.provision import create_gallery
 from tests.builders import all_bytes, stored
 from tests.processes import assert_all_end, assert_private, command, eventually
 from tests.servers import free_port

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cityguard_ray.gallery import audit, keys
+from cityguard_ray.gallery.governance import audit, keys
 
 # Most uploads get a real picture and only one of their generated fields. Otherwise they would
 # all stop at the first check.

@@ -6,12 +6,12 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from cityguard_ray import cluster
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.evaluation.retrieval import evaluate, scored_rows
-from cityguard_ray.model.encoder import Encoder
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model, load_model
+from cityguard_ray.runtime import cluster
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.loop import DivergedError, Loop
 from cityguard_ray.training.plan import make_plan, plan_for

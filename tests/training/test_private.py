@@ -3,12 +3,13 @@ import torch
 from opacus.accountants import PRVAccountant
 
 from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation.membership import membership_attack
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.training import private
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.fit import fit
-from cityguard_ray.training.membership import membership_attack
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.shadows import ShadowRecipe
 from tests.builders import manifest_of, tiny_config
 
 SMALL = {
@@ -75,7 +76,9 @@ def test_a_recipe_that_would_void_the_guarantee_is_refused(city_folder):
 def test_membership_inference_succeeds_on_an_overfitted_model_and_not_on_an_untrained_one(city):
     memorise = {"augment.erase": 0, "augment.shift": 0, "augment.flip": 0, "augment.jitter": 0}
     overfitted, untrained = (
-        membership_attack(city, tiny_config(memorise | {"epochs": epochs}), shadows=1)["auc"]
+        membership_attack(
+            city, ShadowRecipe(tiny_config(memorise | {"epochs": epochs})), shadows=1
+        )["auc"]
         for epochs in (20, 0)
     )
     assert untrained < 0.7 < 0.85 < overfitted

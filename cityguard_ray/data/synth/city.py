@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 from scipy.spatial.distance import cdist
 
+from cityguard_ray.data.parsing.times import format_time, parse_time
 from cityguard_ray.data.synth.people import Person, look_alike, random_person
 from cityguard_ray.data.synth.scenes import film_track, make_scene
-from cityguard_ray.data.times import format_time, parse_time
 from cityguard_ray.files import atomic, require_free
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.settings import Settings

@@ -1,0 +1,1 @@
+"""Fitting a model to a site that has no identity labels."""

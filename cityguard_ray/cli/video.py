@@ -1,0 +1,5 @@
+"""`cityguard track`."""
+
+from typer import Typer
+
+app = Typer()

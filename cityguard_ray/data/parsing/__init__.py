@@ -1,0 +1,1 @@
+"""Tables, numbers and times, as people really save them."""

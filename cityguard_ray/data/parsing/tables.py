@@ -1,0 +1,162 @@
+"""CSV and Parquet tables, read as spreadsheets and people really save them."""
+
+import csv
+import io
+import math
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cityguard_ray.data.parsing.numbers import decimal_mark, parse_number
+from cityguard_ray.data.parsing.times import parse_time
+from cityguard_ray.errors import InputError
+from cityguard_ray.files import read_text
+
+_HEADER_SEARCH_ROWS = 20
+_LENGTHS = ("x", "y", "z", "w", "h")
+_KEPT_AS_SPELLED = ("path", "track")  # A disk and a gallery's ledger compare these byte by byte.
+
+
+@dataclass(frozen=True)
+class Row:
+    """Cells stay text, so `007` is not `7` and `NA` is a name. Empty cells are None."""
+
+    file: Path
+    number: int
+    cells: dict[str, str | None]
+    decimal_mark: str | None = None
+
+    def text(self, column: str) -> str | None:
+        return self.cells.get(column)
+
+    def real(self, column: str) -> float | None:
+        return self._parsed(column, lambda text: parse_number(text, self.decimal_mark))
+
+    def degrees(self, column: str) -> float | None:
+        """They never reach a thousand, so a comma is a decimal mark."""
+        return self._parsed(column, lambda text: parse_number(text.rstrip("°").replace(",", ".")))
+
+    def time(self, column: str) -> float | None:
+        return self._parsed(column, parse_time)
+
+    def _parsed(self, column: str, parse: Callable[[str], float]) -> float | None:
+        if (text := self.text(column)) is None:
+            return None
+        try:
+            return parse(text)
+        except InputError as error:
+            self.fail(column, str(error))
+
+    def fail(self, column: str, problem: str) -> NoReturn:
+        raise InputError(f"{self.file}, row {self.number}, column {column}: {problem}")
+
+
+def column_name(header: str) -> str:
+    return unicodedata.normalize("NFC", header).strip().lstrip("\ufeff").lower()
+
+
+def read_rows(path: Path, key_column: str) -> list[Row]:
+    """Read a table whose header holds `key_column`."""
+    if path.suffix.lower() not in (".parquet", ".pq"):
+        rows = list(_csv_rows(path, key_column))
+        if rows and (rows[-1].text(key_column) or "").lower().rstrip(":") in ("total", "sum"):
+            rows[-1].fail(key_column, "this is a row of totals. Delete it.")
+        mark = decimal_mark(text for row in rows for name in _LENGTHS if (text := row.text(name)))
+        return [replace(row, decimal_mark=mark) for row in rows] if mark else rows
+    table = read_parquet(path)
+    if key_column not in table.column_names:
+        raise InputError(f"{path} has no {key_column!r} column. Add one.")
+    return arrow_rows(path, table)
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    """Reads as it is asked to, so that a column of gigabytes is never held twice."""
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+
+
+def read_parquet(path: Path, without: str | None = None) -> pa.Table:
+    with open_parquet(path) as file:
+        table = file.read([n for n in file.schema_arrow.names if column_name(n) != without])
+    names = [column_name(name) for name in table.column_names]
+    _require_distinct(path, names)
+    return table.rename_columns(names) if names else table
+
+
+def arrow_rows(path: Path, table: pa.Table) -> list[Row]:
+    records = table.to_pylist() if table.num_columns else [{}] * table.num_rows
+    return [
+        Row(path, number, {name: _cell(name, value) for name, value in record.items()})
+        for number, record in enumerate(records, start=1)
+    ]
+
+
+def _cell(column: str, value: object) -> str | None:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # pandas turns whole numbers with gaps into floats.
+    text = str(value).strip()
+    # macOS and Windows spell one accented name with different code points.
+    return (text if column in _KEPT_AS_SPELLED else unicodedata.normalize("NFC", text)) or None
+
+
+def _csv_rows(path: Path, key_column: str) -> Iterator[Row]:
+    if not (text := read_text(path)).strip():
+        raise InputError(f"{path} is empty. Save or export it again.")
+    try:
+        delimiter, header_number, header = _find_header(path, text, key_column)
+        for number, cells in _records(text, delimiter):
+            if number <= header_number or not any(cell.strip() for cell in cells):
+                continue
+            if [column_name(cell) for cell in cells] == header:
+                continue  # Files that were joined end to end repeat their header.
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise InputError(
+                    f"{path}, row {number} has more cells than the header. "
+                    f"Put quotes around values that hold {delimiter!r}."
+                )
+            padded = cells + [""] * len(header)
+            named = {
+                name: _cell(name, cell) for name, cell in zip(header, padded, strict=False) if name
+            }
+            yield Row(path, number, named)
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV: {error}. Check its quotes.") from None
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    stream = io.StringIO(text, newline="")
+    return enumerate(csv.reader(stream, delimiter=delimiter, skipinitialspace=True), start=1)
+
+
+def _find_header(path: Path, text: str, key_column: str) -> tuple[str, int, list[str]]:
+    candidates = []
+    for delimiter in ",;\t|":
+        for number, cells in _records(text, delimiter):
+            if number > _HEADER_SEARCH_ROWS:
+                break
+            if key_column in (header := [column_name(cell) for cell in cells]):
+                candidates.append((delimiter, number, header))
+    if not candidates:
+        raise InputError(f"{path} has no header row with a {key_column!r} column. Add one.")
+    best = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
+    _require_distinct(path, best[2])
+    return best
+
+
+def _require_distinct(path: Path, header: list[str]) -> None:
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")

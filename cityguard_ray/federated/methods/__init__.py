@@ -1,0 +1,1 @@
+"""What a federated method changes in a site's training."""

@@ -1,0 +1,187 @@
+"""Federated methods. Each is a small change to the step of the one training loop."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cityguard_ray.federated.config import FederationConfig
+from cityguard_ray.federated.methods.anchors import alignment_loss
+from cityguard_ray.federated.methods.styles import restyle
+from cityguard_ray.federated.transport.messages import Broadcast, Tensors
+from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.objective import Batch, Extension
+
+
+class FedPav(Extension):
+    """Zhuang et al., 2020: the network is averaged, and each site keeps its own classifier.
+
+    A method's parameters and buffers are checkpointed with the loop's.
+    """
+
+    def __init__(self, network: ReidNetwork, config: FederationConfig) -> None:
+        super().__init__()
+        self.config = config
+        self._network = (network,)  # Not a submodule: the learner already holds it.
+
+    @property
+    def network(self) -> ReidNetwork:
+        return self._network[0]
+
+    def trained(self) -> Tensors:
+        return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+
+    def begin(self, shared: Broadcast) -> None:
+        self.network.load_state_dict(shared.weights)
+
+    def finish(self) -> dict[str, Any]:
+        """The fields of this round's message."""
+        statistics = {name: b for name, b in self.network.named_buffers() if ".running_" in name}
+        return {"weights": self.trained() | statistics}
+
+
+class CoEvo(FedPav):
+    """Eq. 10. Without `anchors` or without a bank, it is one of the paper's ablations."""
+
+    prompts: Tensor
+    anchors: Tensor | None
+    bank: Tensor | None
+
+    def __init__(
+        self, network: ReidNetwork, config: FederationConfig, prepared: Tensors, bank: Tensor | None
+    ) -> None:
+        super().__init__(network, config)
+        self.register_buffer("bank", bank, persistent=False)
+        for name in ("prompts", "anchors"):
+            self.register_buffer(name, prepared[name].clone() if name in prepared else None)
+        if self.anchors is not None:
+            self.projection = nn.Parameter(torch.zeros(self.anchors.shape[1], network.dim))
+
+    def begin(self, shared: Broadcast) -> None:
+        super().begin(shared)
+        if shared.projection is not None:
+            self.projection.detach().copy_(shared.projection)
+
+    def views(self, images: Tensor) -> list[Tensor]:
+        if self.bank is None:
+            return [images]
+        return [images, restyle(images, self.bank[torch.randint(len(self.bank), (len(images),))])]
+
+    def terms(self, features: Tensor, batch: Batch) -> Tensors:
+        if self.anchors is None:
+            return {}
+        config, projected = self.config.anchors, features @ self.projection.T
+        loss = alignment_loss(projected, self.anchors, batch.labels, config.temperature)
+        return {"alignment": config.weight * loss}
+
+    def finish(self) -> dict[str, Any]:
+        return super().finish() | ({} if self.anchors is None else {"projection": self.projection})
+
+
+class FedProx(FedPav):
+    """Li et al., 2020: adds μ/2 times the squared distance from the shared weights."""
+
+    def begin(self, shared: Broadcast) -> None:
+        super().begin(shared)
+        self._origin = {name: p.detach().clone() for name, p in self.trained().items()}
+
+    def correct_gradients(self) -> None:
+        mu = self.config.baselines.fedprox_mu
+        for name, parameter in self.trained().items():
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach() - self._origin[name], alpha=mu)
+
+
+class Scaffold(FedPav):
+    """Karimireddy et al., 2020: swaps the site's mean gradient for the federation's.
+
+    The control variate is the mean of the round's own gradients. Under plain SGD that is the
+    paper's option II, and unlike its formula it stays right under momentum and AdamW.
+    """
+
+    control: Tensor
+
+    def __init__(self, network: ReidNetwork, config: FederationConfig) -> None:
+        super().__init__(network, config)
+        self.register_buffer("control", torch.zeros(sum(map(torch.numel, self.trained().values()))))
+
+    def begin(self, shared: Broadcast) -> None:
+        super().begin(shared)
+        own = self._by_name(self.control)
+        self._correction = {
+            name: mean.to(self.control.device) - own[name] for name, mean in shared.control.items()
+        }
+        self._total, self._steps = torch.zeros_like(self.control), 0
+
+    def correct_gradients(self) -> None:
+        gradients = {name: p.grad for name, p in self.trained().items() if p.grad is not None}
+        if not all(gradient.isfinite().all() for gradient in gradients.values()):
+            return  # An overflow in float16, and the step is skipped.
+        totals = self._by_name(self._total)
+        self._steps += 1
+        for name, gradient in gradients.items():
+            totals[name] += gradient
+            gradient += self._correction.get(name, 0)
+
+    def finish(self) -> dict[str, Any]:
+        change = self._total / max(self._steps, 1) - self.control
+        self.control += change
+        return super().finish() | {"control": self._by_name(change)}
+
+    def _by_name(self, flat: Tensor) -> Tensors:
+        trained = self.trained()
+        parts = flat.split([parameter.numel() for parameter in trained.values()])
+        return {n: part.view(p.shape) for (n, p), part in zip(trained.items(), parts, strict=True)}
+
+
+class Moon(FedPav):
+    """Li et al., 2021: features are drawn to the shared model's, and from the site's last."""
+
+    def begin(self, shared: Broadcast) -> None:
+        previous = copy.deepcopy(self.network)
+        super().begin(shared)
+        self._references = (copy.deepcopy(self.network).eval(), previous.eval())
+
+    def terms(self, features: Tensor, batch: Batch) -> Tensors:
+        config = self.config.baselines
+        with torch.no_grad():
+            others = torch.stack([each(batch.images, batch.bias) for each in self._references], 1)
+        logits = F.cosine_similarity(features[:, None], others, dim=2) / config.moon_temperature
+        return {"moon": -config.moon_mu * logits.log_softmax(dim=1)[:, 0].mean()}
+
+
+class MixStyle(FedPav):
+    """Zhou et al., 2021: the early stages mix the feature statistics of random pairs of images."""
+
+    def __init__(self, network: ReidNetwork, config: FederationConfig) -> None:
+        super().__init__(network, config)
+        stages, self._axes = network.backbone.early_stages()
+        for stage in stages:
+            stage.register_forward_hook(self._mix)
+
+    def _mix(self, stage: nn.Module, _: object, maps: Tensor) -> Tensor:
+        config = self.config.baselines
+        if not stage.training or torch.rand(()) >= config.mixstyle_probability:
+            return maps
+        variance, mean = torch.var_mean(maps.detach().float(), self._axes, keepdim=True)
+        std = (variance + 1e-6).sqrt()
+        shares = torch.distributions.Beta(config.mixstyle_alpha, config.mixstyle_alpha)
+        other_share = shares.sample([len(maps)] + [1] * (maps.ndim - 1)).to(maps.device)
+        others = torch.randperm(len(maps))
+        mixed_mean, mixed_std = (own.lerp(own[others], other_share) for own in (mean, std))
+        return ((maps - mean) * (mixed_std / std) + mixed_mean).to(maps.dtype)
+
+
+# The two references are FedPav over other arrangements of the sites.
+BASELINES: dict[str, Callable[[ReidNetwork, FederationConfig], FedPav]] = {
+    "fedpav": FedPav,
+    "fedprox": FedProx,
+    "scaffold": Scaffold,
+    "moon": Moon,
+    "mixstyle": MixStyle,
+    "alone": FedPav,
+    "pooled": FedPav,
+}

@@ -1,0 +1,1 @@
+"""Keys, the privacy ledger, the audit log and erasure."""

@@ -1,0 +1,1 @@
+"""Shards and their indexes: caches of the store that answer searches."""

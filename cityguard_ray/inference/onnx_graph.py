@@ -1,0 +1,119 @@
+"""A network as an ONNX graph, in float32 and in int8."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx.numpy_helper import from_array, to_array
+from torch import Tensor, nn
+
+from cityguard_ray.data.augment import to_images
+from cityguard_ray.inference.rounding import round_filters
+from cityguard_ray.inference.runtimes import import_onnxruntime
+from cityguard_ray.model.network import ReidNetwork
+
+_CALIBRATION_BATCH = 8
+_ROUNDING_IMAGES = 16  # All their maps are held at once.
+
+
+class _Graph(nn.Module):
+    """uint8 pixels (B, H, W, 3) and positions in the model's cameras, or -1, to both outputs."""
+
+    bias: Tensor
+
+    def __init__(self, network: ReidNetwork) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("bias", network.bias([*network.cameras, ""]))
+
+    def forward(self, pixels: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
+        appearance = self.network.appearance(to_images(pixels))
+        features = self.network.with_camera(appearance, self.bias[cameras])
+        return self.network.centred(features, cameras), appearance
+
+
+def write_float32(network: ReidNetwork, file: Path) -> None:
+    import_onnxruntime()  # Before the exporter can.
+    pixels = torch.zeros(2, *network.config.size, 3, dtype=torch.uint8)
+    batch = {0: torch.export.Dim("batch")}
+    with _quiet():
+        program = torch.onnx.export(
+            _Graph(network).eval(),
+            (pixels, torch.full((2,), -1)),
+            input_names=["pixels", "cameras"],
+            output_names=["embedding", "appearance"],
+            dynamic_shapes=(batch, batch),
+            verbose=False,
+        )
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+    for tensor in graph.graph.initializer:
+        # ONNX Runtime repeats three colours over an image as slowly as it runs a convolution.
+        if tensor.name in ("network.backbone.mean", "network.backbone.std"):
+            whole = np.broadcast_to(to_array(tensor), (1, 3, *network.config.size))
+            tensor.CopyFrom(from_array(whole, tensor.name))
+    del graph.graph.value_info[:]  # It has their old shape.
+    onnx.save(graph, file)
+
+
+def write_int8(float32: Path, file: Path, pixels: np.ndarray) -> None:
+    """Ranges are fixed here, from `pixels`, so that no later input changes another's result."""
+    import_onnxruntime()
+    from onnxruntime import quantization
+
+    class Batches(quantization.CalibrationDataReader):
+        starts = iter(range(0, len(pixels), _CALIBRATION_BATCH))
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            if (start := next(self.starts, None)) is None:
+                return None
+            batch = pixels[start : start + _CALIBRATION_BATCH]
+            return {"pixels": batch, "cameras": np.full(len(batch), -1)}
+
+    model = onnx.load(float32)
+    round_filters(model, pixels[:: -(-len(pixels) // _ROUNDING_IMAGES)])
+    with _quiet():
+        quantization.quantize_static(
+            model,
+            file,
+            Batches(),
+            nodes_to_quantize=_heavy_nodes(model.graph),
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,  # The grid of `round_filters`.
+            extra_options={"CalibMovingAverage": True},
+        )
+
+
+def _heavy_nodes(graph: onnx.GraphProto) -> list[str]:
+    """The backbone's products, and what lies between them. The head stays in float32."""
+    names: list[str] = []
+    convolved: set[str] = set()
+    for node in graph.node:
+        if "appearance" in node.output:
+            break
+        is_shortcut = node.op_type == "Add" and convolved.intersection(node.input)
+        if is_shortcut or node.op_type in ("Conv", "MatMul", "MaxPool", "Relu"):
+            names.append(node.name)
+        if node.op_type == "Conv":
+            convolved.update(node.output)
+    return names
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter and the quantiser give advice that is meant for their own developers."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

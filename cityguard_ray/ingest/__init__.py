@@ -1,0 +1,1 @@
+"""From recordings and manifests to a gallery's records."""

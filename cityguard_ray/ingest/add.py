@@ -1,0 +1,187 @@
+"""`gallery add`: from crops on disk, or their embeddings, to noised records."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cityguard_ray.data.embeddings import Embeddings, read_embeddings
+from cityguard_ray.data.images import Box
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.manifest import SPLITS, Manifest
+from cityguard_ray.errors import CityGuardError, InputError
+from cityguard_ray.gallery import records
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.records import Track
+from cityguard_ray.gallery.store.sql import chunks
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.ingest.commits import Commit, Ingested, add_commit, stream_commits
+from cityguard_ray.ingest.contents import content_of, frame_digest
+from cityguard_ray.model.folder import Model
+from cityguard_ray.progress import OnProgress, Progress, silent
+
+RAY_FROM_FRAMES = 5000  # Fewer are done before a cluster would have paid for its start.
+_FRAMES_PER_COMMIT = 512
+
+
+def load_source(path: Path, cameras: Path | None = None) -> Manifest | Embeddings:
+    """A Parquet file with an `embedding` column holds embeddings. Anything else is DATA."""
+    try:
+        embedded = path.is_file() and "embedding" in pq.read_schema(path).names
+    except (pa.ArrowException, OSError):
+        embedded = False
+    return read_embeddings(path) if embedded else load_data(path, cameras)
+
+
+def chosen_rows(manifest: Manifest, split: str | None = None) -> np.ndarray:
+    """By default, the `gallery` split of data that has one of its own, and otherwise everything."""
+    if split is None:
+        has_own = not manifest.seeded_split and "gallery" in manifest.distinct("split")
+        split = "gallery" if has_own else "all"
+    if split not in (*SPLITS, "all"):
+        raise InputError(f"Unknown split {split!r}. Use train, query, gallery or all.")
+    if not len(rows := np.flatnonzero((manifest.text("split") == split) | (split == "all"))):
+        raise InputError(f"The data has no {split} split. Use --split all.")
+    return rows
+
+
+def with_track_names(manifest: Manifest) -> Manifest:
+    """Give every track a name of its own. A lone image is named after its file."""
+    given, cameras, paths = (manifest.text(column) for column in ("track", "camera", "path"))
+    tracks = manifest.tracks()
+    uses = Counter(given[rows[0]] for rows in tracks)
+    names = given.copy()
+    for rows in tracks:
+        first = rows[0]
+        if not given[first]:
+            if not (path := paths[first]):
+                raise InputError("A row has neither a `track` nor a `path`. Name every track.")
+            box = manifest.source(first)[1]
+            name = path if "/" in path else f"{manifest.root.name}/{path}"
+            names[rows] = name + ("#xywh={:g},{:g},{:g},{:g}".format(*box) if box else "")
+        elif uses[given[first]] > 1:
+            names[rows] = f"{cameras[first]}/{given[first]}"
+    return manifest.with_text("track", names)
+
+
+def add_data(
+    gallery: Gallery,
+    encoder: Encoder,
+    manifest: Manifest,
+    *,
+    skip_refused: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    on_progress: OnProgress = silent,
+) -> Ingested:
+    """Commits in batches, so running it again after an interruption adds only what is missing.
+
+    Unless `skip_refused`, one track that is over budget or in conflict stops it before any work.
+    Large inputs, and any with `workers` or an `address`, stream through Ray Data.
+    """
+    manifest, result = with_track_names(manifest), Ingested(skipped=list(manifest.skipped))
+    manifest, groups, contents = replace(manifest, skipped=()), manifest.tracks(), []
+    for some in chunks(groups, _FRAMES_PER_COMMIT):
+        contents += [content_of(_file_digest(*manifest.source(r)) for r in rows) for rows in some]
+        on_progress(Progress("Looking for duplicates", len(contents), len(groups)))
+    tracks = _tracks(manifest, groups, contents)
+    new = _new_tracks(gallery, tracks, result, skip_refused)
+    commits = [
+        Commit(manifest.take(np.concatenate([groups[n] for n in some])), [tracks[n] for n in some])
+        for some in _batches(new, groups)
+    ]
+    large = sum(len(groups[number]) for number in new) >= RAY_FROM_FRAMES
+    if commits and (large or workers or address):
+        outcomes = stream_commits(gallery, commits, workers, address)
+    else:
+        outcomes = (add_commit(gallery, encoder, commit) for commit in commits)
+    for done, outcome in enumerate(outcomes, start=1):
+        result += outcome
+        on_progress(Progress("Adding tracks", done, len(commits)))
+    if new and not (result.added or result.duplicates or result.refused):
+        last = result.skipped[-1]
+        raise InputError(f"No image can be read. For one, {last.path}: {last.reason}.")
+    return result
+
+
+def add_embeddings(
+    gallery: Gallery,
+    model: Model,
+    embeddings: Embeddings,
+    *,
+    skip_refused: bool = False,
+    on_progress: OnProgress = silent,
+) -> Ingested:
+    """As `add_data`, for clean vectors of the gallery's model. A track is the mean of its rows."""
+    vectors, sizes = embeddings.vectors, sorted({model.network.dim, gallery.config.dim})
+    if embeddings.fingerprint not in (None, gallery.config.fingerprint):
+        raise InputError(
+            "These embeddings are not the clean output of the gallery's model. "
+            f"Make them with `cityguard embed --model {gallery.path / 'model'}`."
+        )
+    if vectors.shape[1] not in sizes:
+        raise InputError(f"The embeddings have {vectors.shape[1]} values. Give one of {sizes}.")
+    manifest, result = with_track_names(embeddings.manifest), Ingested()
+    groups = manifest.tracks()
+    contents = [content_of(frame_digest(vectors[row].tobytes()) for row in rows) for rows in groups]
+    tracks, done = _tracks(manifest, groups, contents), 0
+    new = _new_tracks(gallery, tracks, result, skip_refused)
+    means = embeddings.mean_of_tracks().vectors
+    for some in chunks(new):
+        clean = means[some]
+        if clean.shape[1] != gallery.config.dim:
+            clean = model.project(clean, gallery.config.dim)
+        result.count(records.add(gallery, [tracks[number] for number in some], clean))
+        done += len(some)
+        on_progress(Progress("Adding tracks", done, len(new)))
+    return result
+
+
+def _new_tracks(
+    gallery: Gallery, tracks: list[Track], result: Ingested, skip_refused: bool
+) -> list[int]:
+    """Positions of the tracks that need adding. The others are counted in `result`."""
+    outcomes = [outcome for some in chunks(tracks) for outcome in records.review(gallery, some)]
+    refusals = [outcome for outcome in outcomes if isinstance(outcome, CityGuardError)]
+    if refusals and not skip_refused:
+        raise type(refusals[0])(
+            f"{refusals[0]} Nothing was added; --skip-refused leaves out the {len(refusals)} "
+            "refused track(s) and adds the rest."
+        )
+    result.count(outcome for outcome in outcomes if outcome != "new")
+    return [number for number, outcome in enumerate(outcomes) if outcome == "new"]
+
+
+def _tracks(manifest: Manifest, groups: list[np.ndarray], contents: list[str]) -> list[Track]:
+    names, cameras, paths = (manifest.text(column) for column in ("track", "camera", "path"))
+    tracks = []
+    for (row, *_), content in zip(groups, contents, strict=True):
+        time = None if np.isnan(manifest.times[row]) else float(manifest.times[row])
+        try:
+            tracks.append(Track(names[row], cameras[row] or None, time, content))
+        except InputError as error:
+            raise InputError(f"{paths[row] or repr(names[row][:60])}: its {error}") from None
+    return tracks
+
+
+def _file_digest(path: Path, box: Box | None) -> str:
+    try:
+        return frame_digest(path.read_bytes(), box)
+    except OSError:
+        return ""  # The decoder reports it.
+
+
+def _batches(numbers: Sequence[int], groups: list[np.ndarray]) -> Iterator[list[int]]:
+    batch, frames = [], 0
+    for number in numbers:
+        batch.append(number)
+        frames += len(groups[number])
+        if frames >= _FRAMES_PER_COMMIT:
+            yield batch
+            batch, frames = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,117 @@
+"""Encoding and storing one batch of tracks, in this process or in a Ray Data worker.
+
+A worker stores its own batch and returns only counts, so no pixel and no vector passes through
+Ray's object store, which may spill to disk. A batch that Ray retries finds duplicates.
+"""
+
+import logging
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from cityguard_ray.data.manifest import Manifest, Skipped
+from cityguard_ray.errors import CityGuardError
+from cityguard_ray.gallery import records
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.records import Outcome, Track
+from cityguard_ray.gallery.store.sharing import require_shared_store
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.ingest.provision import open_encoder
+from cityguard_ray.runtime import capacity, cluster, storage
+
+
+@dataclass(frozen=True)
+class Commit:
+    frames: Manifest
+    tracks: list[Track]
+
+
+@dataclass
+class Ingested:
+    added: int = 0
+    duplicates: int = 0
+    refused: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def __iadd__(self, other: Self) -> Self:
+        self.added += other.added
+        self.duplicates += other.duplicates
+        self.refused += other.refused
+        self.skipped += other.skipped
+        return self
+
+    def count(self, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            self.added += outcome == "new"
+            self.duplicates += outcome == "duplicate"
+            if isinstance(outcome, CityGuardError):
+                self.refused.append(str(outcome))
+
+
+def add_commit(gallery: Gallery, encoder: Encoder, commit: Commit) -> Ingested:
+    readable, features = encoder.raw(commit.frames, allow_none=True)
+    result = Ingested(skipped=list(readable.skipped))
+    if len(readable):
+        pooled = encoder.from_raw(readable, features, tracks=True)
+        by_name = {(track.camera or "", track.name): track for track in commit.tracks}
+        names = zip(pooled.manifest.text("camera"), pooled.manifest.text("track"), strict=True)
+        clean = encoder.model.project(pooled.vectors, gallery.config.dim)
+        result.count(records.add(gallery, [by_name[name] for name in names], clean))
+    return result
+
+
+def stream_commits(
+    gallery: Gallery, commits: Sequence[Commit], workers: int | None, address: str | None
+) -> Iterator[Ingested]:
+    with cluster.connect(address, cpus=workers or 0):
+        import ray.data
+
+        require_shared_store(gallery)
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        count, each = _pool(workers, address)
+        most = min(count, len(commits))
+        # A row is a whole commit, so that Ray never splits a track.
+        rows = ray.data.from_items([{"commit": pickle.dumps(commit)} for commit in commits])
+        outcomes = rows.map(
+            _Worker,
+            fn_constructor_args=(
+                str(gallery.path),
+                storage.locate(commits[0].frames.root, data=True),
+            ),
+            compute=ray.data.ActorPoolStrategy(min_size=min(workers or 1, most), max_size=most),
+            num_cpus=each["CPU"],
+            num_gpus=each["GPU"],
+        )
+        batch: Any
+        for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow"):
+            for outcome in map(pickle.loads, batch["outcome"].to_pylist()):
+                if isinstance(outcome, CityGuardError):
+                    raise outcome
+                yield outcome
+
+
+class _Worker:
+    def __init__(self, gallery: str, images: storage.Location) -> None:
+        images.fetch()
+        self.gallery = Gallery.open(gallery)
+        self.encoder = open_encoder(self.gallery)
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
+        outcome: Ingested | CityGuardError
+        try:
+            outcome = add_commit(self.gallery, self.encoder, pickle.loads(row["commit"]))
+        except CityGuardError as error:
+            outcome = error
+        return {"outcome": pickle.dumps(outcome)}
+
+
+def _pool(workers: int | None, address: str | None) -> tuple[int, dict[str, float]]:
+    """By default, one worker for each GPU that the cluster can have, or else for each core."""
+    with capacity.survey(address) as nodes:
+        gpus = nodes.room_for({"GPU": 1})
+        need = {"CPU": 1.0, "GPU": 1.0 if gpus else 0.0}
+        capacity.require(nodes, need, workers or 1)
+        return workers or gpus or nodes.cores or nodes.room_for(need), need

@@ -1,0 +1,75 @@
+"""Making a gallery for a model, and finding the model of a gallery."""
+
+from pathlib import Path
+
+from cityguard_ray.data.cameras import read_camera_map
+from cityguard_ray.errors import InputError
+from cityguard_ray.files import require_free
+from cityguard_ray.gallery.config import GalleryConfig, Policy
+from cityguard_ray.gallery.folder import Gallery, absolute_store_url
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.folder import Model, find_model, load_model
+from cityguard_ray.privacy.mechanisms import Mechanism
+from cityguard_ray.privacy.scores import ScoreCalibration
+
+
+def create_gallery(
+    path: Path,
+    model_folder: Path,
+    policy: Policy,
+    *,
+    dim: int | None = None,
+    store_url: str | None = None,
+    cameras: Path | None = None,
+) -> Gallery:
+    require_free(path)
+    store_url = store_url and absolute_store_url(store_url)
+    model = load_model(model_folder)
+    if dim is not None and dim not in model.dims:
+        raise InputError(f"The model has no dimension {dim}. Choose one of {model.dims}.")
+    dim = dim or best_dim(model, policy)
+    config = GalleryConfig(
+        policy=policy,
+        fingerprint=str(model.fingerprint),
+        dim=dim,
+        store_url=store_url,
+        camera_map=read_camera_map(cameras) if cameras else model.card.camera_map,
+        search_scores=_search_scores(model, policy, dim),
+        record_scores=_scores(model, dim, *[policy.record_mechanism(dim)] * 2),
+    )
+    return Gallery.create(path, config, find_model(model_folder))
+
+
+def best_dim(model: Model, policy: Policy) -> int:
+    """The size at which most held-out true pairs still pass, under this policy's noise."""
+    if policy.epsilon is None:
+        return model.network.dim
+    found = {dim: _search_scores(model, policy, dim) for dim in model.dims}
+    if recalls := {dim: scores.recall for dim, scores in found.items() if scores}:
+        return max(recalls, key=recalls.__getitem__)
+    epsilon = policy.epsilon
+    return min(model.dims, key=lambda dim: max(dim / epsilon, epsilon / dim))
+
+
+def open_encoder(gallery: Gallery, model_folder: Path | None = None) -> Encoder:
+    folder = model_folder or gallery.path / "model"
+    model = load_model(folder)
+    if model.fingerprint != gallery.config.fingerprint:
+        raise InputError(
+            f"{folder} is not the model that {gallery.path} was made with, so their vectors "
+            f"cannot be compared. Use model {gallery.config.fingerprint[:12]}, "
+            "or create a new gallery."
+        )
+    encoder = Encoder(model)
+    encoder.adopt_map(gallery.config.camera_map)
+    return encoder
+
+
+def _search_scores(model: Model, policy: Policy, dim: int) -> ScoreCalibration | None:
+    return _scores(model, dim, policy.record_mechanism(dim), policy.query_mechanism(dim))
+
+
+def _scores(model: Model, dim: int, *noises: Mechanism | None) -> ScoreCalibration | None:
+    if (histogram := model.card.scores.get(dim)) is None:
+        return None
+    return ScoreCalibration.simulate(histogram.same, histogram.different, [n for n in noises if n])

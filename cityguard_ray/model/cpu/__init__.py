@@ -1,0 +1,1 @@
+"""Ways to train faster on a CPU."""

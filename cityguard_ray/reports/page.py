@@ -1,0 +1,180 @@
+"""Gathering a report's contents, and writing its page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.pixels import ImageCache
+from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation.assessment import Options, assess_model, load_test_data
+from cityguard_ray.evaluation.diagnostics import mean_attention
+from cityguard_ray.files import atomic
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.card import ModelCard
+from cityguard_ray.model.folder import load_model
+from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.reports import plots, sweeps
+from cityguard_ray.reports.examples import ranked_examples
+from cityguard_ray.reports.rounds import Rounds, read_rounds
+from cityguard_ray.runtime import storage
+from cityguard_ray.training.run_folder import RunFolder
+
+_FEW_PEOPLE = 100
+_WIDE_GAP = 0.1
+_MIN_GROUP_QUERIES = 20
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: Path
+    data: Path
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    margins: list[float] = field(default_factory=list)
+    rounds: Rounds | None = None
+
+    @classmethod
+    def read(cls, path: Path, data: Path | None) -> Self:
+        """Of a run, a federation or a bare model folder."""
+        run, rounds = RunFolder(path), read_rounds(path)
+        if (run.started or rounds) and not run.finished:
+            raise InputError(f"{path} has no model yet. Finish it with --resume.")
+        own = run.description()["data"][0] if run.started else rounds and rounds.data
+        if not data and not own:
+            raise InputError(f"{path} names no data to score its model on. Give --data.")
+        data = data or storage.fetch(str(own), data=True)
+        return cls(storage.named(str(path)), path, data, rounds=rounds, **run.history())
+
+
+def write_report(
+    subjects: Sequence[Subject],
+    out: Path,
+    options: Options,
+    cameras: Path | None = None,
+    show_people: bool = False,
+    on_progress: OnProgress = silent,
+    searches: Mapping[str, sweeps.Summary] | None = None,
+) -> None:
+    """`searches` holds the summaries of sweeps, by name."""
+    sections = [
+        _section(subject, options, cameras, show_people, on_progress) for subject in subjects
+    ]
+    curves = {section["name"]: section["summary"]["cmc"] for section in sections}
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters["percent"] = "{:.1%}".format
+    page = templates.get_template("report.html").render(
+        sections=sections,
+        cmc=curves and plots.data_url(plots.cmc(curves)),
+        show_people=show_people,
+        sweeps=[
+            {"name": name, **summary, "figures": _embedded(sweeps.figures(summary))}
+            for name, summary in (searches or {}).items()
+        ],
+    )
+    with atomic(out) as scratch:
+        scratch.write_text(page, "utf-8")
+
+
+def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
+    """What somebody who decides on deployment should know, in sentences."""
+    alone = summary["appearance_only"] or summary
+    notes = [
+        f"By appearance and without privacy noise, the first result is wrong for "
+        f"{1 - alone['rank1']:.0%} of queries whose person is among {summary['gallery']:,} gallery "
+        "items. Noise and larger galleries make that worse, so a person must check every match."
+    ]
+    if (people := len(summary["by_identity"]["identities"])) < _FEW_PEOPLE:
+        notes.append(f"Only {people} people were scored, so the intervals are wide.")
+    if not summary["camera_filter"]:
+        notes.append(
+            "The data has one camera or none: this says nothing about matching across cameras."
+        )
+    for column, found in summary["disparities"].items():
+        maps = {
+            n: g["mAP"] for n, g in found["groups"].items() if g["queries"] >= _MIN_GROUP_QUERIES
+        }
+        if maps and max(maps.values()) - min(maps.values()) > _WIDE_GAP:
+            worst, best = min(maps, key=maps.__getitem__), max(maps, key=maps.__getitem__)
+            notes.append(
+                f"By {column}, mAP runs from {maps[worst]:.0%} for {worst} to {maps[best]:.0%} for "
+                f"{best}. Try training with sampler.balance={column}."
+            )
+    for name, scores in summary.get("conditions", {}).items():
+        if scores["mAP"] < summary["conditions"]["clean"]["mAP"] / 2:
+            notes.append(f"Under {name}, mAP falls by more than half, to {scores['mAP']:.0%}.")
+    if not card.scores:
+        notes.append("The model has no held-out scores, so searches will have no match threshold.")
+    if card.privacy:
+        notes.append(
+            f"Training was ({card.privacy.epsilon:g}, {card.privacy.delta:g})-private per identity."
+        )
+    else:
+        notes.append(
+            "Training was not private: the weights can reveal who was in the training data."
+        )
+    return notes
+
+
+def _section(
+    subject: Subject,
+    options: Options,
+    cameras: Path | None,
+    show_people: bool,
+    on_progress: OnProgress,
+) -> dict[str, Any]:
+    encoder = Encoder(load_model(subject.model))
+    card = encoder.model.card
+    manifest = load_test_data(subject.data, card, cameras)
+    summary, embeddings = assess_model(encoder, manifest, options, on_progress)
+    figures = subject.rounds.figures() if subject.rounds else {}
+    if subject.epochs:
+        figures["Training"] = plots.training(subject.epochs)
+    if len(embeddings.vectors) >= 5:
+        figures["Embeddings of test people, by t-SNE"] = plots.embedding_map(embeddings)
+    if camera_map := manifest.camera_map or card.camera_map:
+        figures["Camera graph: lines are affinities, arrows headings"] = plots.camera_graph(
+            camera_map
+        )
+    if card.model.camera_attention.enabled and not summary["zero_shot"]:
+        figures["Mean attention"] = plots.attention(
+            _attention(encoder, embeddings.manifest), card.cameras
+        )
+    if subject.margins:
+        figures["Margins: a wider identity gets a larger one"] = plots.margins(subject.margins)
+    return {
+        "name": subject.name,
+        "data": manifest.root.name,
+        "card": card,
+        "fingerprint": encoder.model.fingerprint,
+        "summary": summary,
+        "findings": findings(summary, card) + (subject.rounds.findings() if subject.rounds else []),
+        "figures": _embedded(figures),
+        "examples": ranked_examples(encoder, embeddings, summary["zero_shot"])
+        if show_people
+        else [],
+    }
+
+
+def _embedded(figures: Mapping[str, Figure]) -> list[dict[str, Any]]:
+    return [
+        {"title": title, "url": plots.data_url(figure), "wide": figure.get_figwidth() > 5}
+        for title, figure in figures.items()
+    ]
+
+
+def _attention(encoder: Encoder, manifest: Manifest) -> dict[str, np.ndarray]:
+    names, pixels = np.array(encoder.camera_names(manifest)), ImageCache(manifest, encoder.size, 0)
+    return {
+        name or "(none)": mean_attention(encoder, pixels[np.flatnonzero(names == name)[:32]], name)
+        for name in np.unique(names).tolist()
+    }

@@ -1,0 +1,125 @@
+"""What a cluster has or can grow to, so that a request that it can never meet fails at once."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from cityguard_ray.errors import InputError
+from cityguard_ray.runtime import cluster
+
+Device = Literal["auto", "cpu", "gpu"]
+Resources = Mapping[str, float]
+_HEAD = "node:__internal_head__"
+_BUILT_IN = ("node:", "memory", "object_store_memory", "accelerator_type:")
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """`kinds` holds each kind of node's resources, and the most there can be of it."""
+
+    kinds: Sequence[tuple[Resources, int]]
+    limit: float = math.inf  # On the autoscaler's nodes together.
+    fixed: Sequence[Resources] = ()  # Nodes that the autoscaler does not manage.
+    cores: int | None = None  # Of one machine, which declares more CPUs than it has.
+
+    def room_for(self, need: Resources) -> int:
+        """How many times over the cluster, at its largest, can give this on a single node."""
+
+        def fits(node: Resources) -> int:
+            shares = (node.get(name, 0) / amount for name, amount in need.items() if amount)
+            return int(min(shares) + 1e-6)
+
+        total, left = sum(map(fits, self.fixed)), self.limit
+        for node, most in sorted(self.kinds, key=lambda kind: -fits(kind[0])):
+            total += fits(node) * int(min(most, left))
+            left -= min(most, left)
+        return total
+
+
+@contextmanager
+def survey(address: str | None = None) -> Iterator[Nodes]:
+    """Join the cluster at `address` for the block. A private one is described, not started."""
+    if not (cluster.is_connected() or cluster.address_to_join(address)):
+        import torch
+
+        machine = {"CPU": cluster.logical_cpus(), "GPU": torch.cuda.device_count()}
+        yield Nodes([(machine, 1)], cores=cluster.cores())
+        return
+    with cluster.connect(address):
+        import ray
+
+        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if cluster.private_folder():
+            yield Nodes([(node, 1) for node in alive], cores=cluster.cores())
+            return
+        ask = ray.remote(num_cpus=0, resources={_HEAD: 0.001})(_autoscaler_config)
+        yield with_growth(alive, ray.get(ask.remote()))
+
+
+def with_growth(alive: Sequence[Resources], config: Mapping[str, Any]) -> Nodes:
+    """`config` is the autoscaler's, in the form of cluster.yaml."""
+    limit = config.get("max_workers", 0)
+    kinds = [
+        (kind["resources"], kind.get("max_workers", limit))
+        for name, kind in config.get("available_node_types", {}).items()
+        if name != config["head_node_type"]
+    ]
+    # An on-premises config names no resources, and then only the nodes themselves know.
+    if not kinds or not all(resources for resources, _ in kinds):
+        return Nodes([(node, 1) for node in alive])
+    grown = {name for resources, _ in kinds for name in resources}
+
+    def is_fixed(node: Resources) -> bool:
+        """The head, or a node that joined by hand with a resource of its own, such as a site's."""
+        return _HEAD in node or any(not n.startswith(_BUILT_IN) for n in node.keys() - grown)
+
+    return Nodes(kinds, limit, list(filter(is_fixed, alive)))
+
+
+def require(nodes: Nodes, need: Resources, count: int, what: str = "workers") -> None:
+    """Refuse `count` processes that each need `need`, unless they can all run at once."""
+    if (room := nodes.room_for(need)) >= count:
+        return
+    where = "this machine" if nodes.cores and len(nodes.kinds) == 1 else "the cluster"
+    each = " and ".join(f"{amount:g} {name}" for name, amount in need.items() if amount)
+    request = f"{count} {what} cannot run: each needs {each}, and {where}"
+    grown = ", even at its autoscaling limit" if nodes.limit < math.inf else ""
+    for name, amount in need.items():
+        if amount and not nodes.room_for({name: min(amount, 0.001)}):
+            raise InputError(
+                f"{request} has no {name}{grown}. Use a cluster that has some, or ask for none."
+            )
+    raise InputError(
+        f"{request} has room for {room}{grown}. Ask for less, or use a larger cluster."
+    )
+
+
+def worker_resources(nodes: Nodes, count: int, device: Device = "auto") -> dict[str, float]:
+    """For each of `count` workers: a GPU where the cluster can have any, or a share of its CPUs."""
+    if device == "gpu" or (device == "auto" and nodes.room_for({"GPU": 1})):
+        require(nodes, need := {"CPU": 1.0, "GPU": 1.0}, count)
+        return need
+    require(nodes, {"CPU": 1}, count)
+    share = 1
+    while nodes.room_for({"CPU": share + 1}) >= count:
+        share += 1
+    return {"CPU": min(share, max(1, nodes.cores // count)) if nodes.cores else share}
+
+
+def _autoscaler_config() -> dict[str, Any]:
+    """Runs on the head, where `ray up` leaves its file and KubeRay its credentials."""
+    if namespace := os.environ.get("RAY_CLUSTER_NAMESPACE"):
+        from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+        try:
+            return AutoscalingConfigProducer(os.environ["RAY_CLUSTER_NAME"], namespace)()
+        except (KeyError, OSError):  # Without autoscaling, the head may not read its RayCluster.
+            return {}
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    return yaml.safe_load(file.read_bytes()) or {} if file.is_file() else {}

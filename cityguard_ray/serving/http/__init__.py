@@ -1,0 +1,1 @@
+"""The routes, their JSON and errors, and what a request passes first."""

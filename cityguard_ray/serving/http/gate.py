@@ -1,0 +1,86 @@
+"""What every `/v1` request passes before its body is read: room, a key, and a size limit."""
+
+import asyncio
+import time
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartParser
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cityguard_ray.errors import CityGuardError
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance.keys import authenticate
+from cityguard_ray.serving.http.problems import problem_for
+from cityguard_ray.serving.metrics import Recorder
+
+MAX_BODY_BYTES = 16 << 20
+MAX_IN_FLIGHT = 32
+UPLOAD_SECONDS = 60.0
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, gallery: Gallery, recorder: Recorder) -> None:
+        self.app, self.gallery, self.recorder = app, gallery, recorder
+        self._in_flight = 0
+        # Starlette would spool an upload over 1 MB to disk, and pixels must stay in memory.
+        MultiPartParser.spool_max_size = MAX_BODY_BYTES + 1
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("path", "").removeprefix(scope.get("root_path", "").rstrip("/"))
+        if scope["type"] != "http" or not path.startswith("/v1"):
+            return await self.app(scope, receive, send)
+        started, status = time.monotonic(), 500
+
+        async def uncached(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"cache-control", b"no-store")]
+            await send(message)
+
+        self._in_flight += 1
+        try:
+            return await self._pass(scope, receive, uncached)
+        finally:
+            self._in_flight -= 1
+            route = getattr(scope.get("route"), "path", "")
+            method = scope["method"] if scope["method"] in ("GET", "POST", "DELETE") else "other"
+            self.recorder.note("request", time.monotonic() - started, method, route, str(status))
+
+    async def _pass(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        declared = headers.get("content-length", "")
+        try:
+            if self._in_flight > MAX_IN_FLIGHT:
+                raise HTTPException(503, "The service is busy. Try again.", {"Retry-After": "1"})
+            token = token.strip() if scheme.lower() == "bearer" else ""
+            key = await asyncio.to_thread(authenticate, self.gallery, token)
+            _limit(int(declared) if declared.isdecimal() else 0)
+        except (CityGuardError, HTTPException) as error:
+            return await problem_for(error)(scope, receive, send)
+        scope.setdefault("state", {})["key"] = key
+        return await self.app(scope, _limited(receive), send)
+
+
+def _limited(receive: Receive) -> Receive:
+    received, deadline = 0, asyncio.get_running_loop().time() + UPLOAD_SECONDS
+
+    async def limited() -> Message:
+        nonlocal received
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await receive()
+        except TimeoutError:
+            raise HTTPException(408, f"Send the body within {UPLOAD_SECONDS:g} s.") from None
+        received += len(message.get("body", b""))
+        _limit(received)
+        return message
+
+    return limited
+
+
+def _limit(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(413, f"Keep the body under {MAX_BODY_BYTES >> 20} MiB.")

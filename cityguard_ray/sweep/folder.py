@@ -1,0 +1,95 @@
+"""A sweep's folder: `sweep.json`, `trials/N/` and, at the end, `best.yaml`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cityguard_ray.files import atomic, read_versioned, write_json
+from cityguard_ray.sweep.search import Trial
+from cityguard_ray.sweep.space import Space
+from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.plan import Plan
+from cityguard_ray.training.run_folder import changes_since, describe, locked, require_unchanged
+
+FORMAT_VERSION = 1
+OUTSIDE_EPSILON = (
+    "Tuning on private data is outside the ε. These scores carry no noise, so they and the "
+    "settings chosen by them can reveal something about the people in the data."
+)
+_MAY_CHANGE = ("trials", "parallel", "early_stopping")
+
+
+@dataclass
+class SweepRecord:
+    """What `sweep.json` holds."""
+
+    origin: dict[str, Any]  # The data and the settings that all trials start from.
+    people: int  # Held out.
+    space: Space
+    trials: list[Trial]
+
+    @property
+    def base(self) -> TrainConfig:
+        return TrainConfig.checked(**self.origin["config"])
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "sweep.json").is_file()
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.yaml"
+
+    def trial(self, number: int) -> Path:
+        return self.path / "trials" / str(number)
+
+    def read(self) -> SweepRecord:
+        document = read_versioned(self.path / "sweep.json", "sweep", FORMAT_VERSION)
+        trials = [Trial(**trial) for trial in document["trials"]]
+        space = Space.parse(document["space"])
+        return SweepRecord(document["origin"], document["people"], space, trials)
+
+    def write(self, record: SweepRecord) -> None:
+        document = {
+            "format_version": FORMAT_VERSION,
+            "origin": record.origin,
+            "people": record.people,
+            "space": record.space.document(),
+            "trials": [asdict(trial) for trial in record.trials],
+        }
+        write_json(self.path / "sweep.json", document)
+
+    @contextmanager
+    def claim(self, plan: Plan, space: Space) -> Iterator[SweepRecord]:
+        """Begin a record, or check that the old one is of the same sweep, and keep others out."""
+        origin = describe(plan, [location.path for location in plan.data])
+        record = SweepRecord(origin, len(plan.held_out.distinct("identity")), space, [])
+        if not self.started:
+            self.write(record)
+        with locked(self.path):
+            old = self.read()
+            before, now = old.space.document(), space.document()
+            changed = [n for n in now if now[n] != before[n] and n not in _MAY_CHANGE]
+            changed += ["search"] * (old.space.is_grid != space.is_grid)
+            require_unchanged(self.path, changes_since(old.origin, plan) + changed)
+            record.trials = old.trials
+            yield record
+
+    def write_best(self, config: TrainConfig, number: int) -> None:
+        """Every setting is written out, so that a later change of a recipe cannot alter it."""
+        with atomic(self.best) as scratch:
+            scratch.write_text(
+                f"# Trial {number} of a sweep, for `cityguard train --config`.\n"
+                f"# {OUTSIDE_EPSILON}\n"
+                + yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False),
+                "utf-8",
+            )

@@ -1,0 +1,112 @@
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+
+import pytest
+from pyarrow import fs
+
+from cityguard_ray.errors import InputError
+from cityguard_ray.files import atomic, write_json
+from cityguard_ray.runtime import storage
+from tests import s3
+
+
+@pytest.fixture(scope="module", params=["file", pytest.param("s3", marks=pytest.mark.system)])
+def root(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    if request.param == "file":
+        yield folder.as_uri()
+    else:
+        with s3.bucket(folder) as uri:
+            yield uri
+
+
+def put(folder, uri):
+    """As another program would."""
+    if uri.startswith("file:"):
+        shutil.copytree(folder, fs.FileSystem.from_uri(uri)[1])
+        return uri
+    return s3.upload(folder, uri)
+
+
+def test_commands_give_the_same_results_from_uris(cli, root, city_folder, run_folder):
+    data, run = put(city_folder, f"{root}/city"), put(run_folder, f"{root}/run")
+    local = cli("evaluate", city_folder, "--model", run_folder)
+    out = f"{root}/new folder/résultat 1.json"
+    assert cli("evaluate", f"{data}/manifest.csv", "--model", run, "--out", out) == local
+    assert json.loads(storage.fetch(out).read_text())["mAP"] == local["mAP"]
+    refusal = cli("evaluate", data, "--model", f"{run}/model/", "--out", out, status=2)
+    assert refusal["error"].startswith(f"{out} already exists")
+
+
+def test_only_finished_writes_are_uploaded_and_only_to_an_output(root):
+    folder = storage.fetch(f"{root}/output", writable=True)
+    with pytest.raises(RuntimeError), atomic(folder / "broken") as scratch:
+        write_json(scratch / "inner.json", 1)
+        raise RuntimeError
+    with atomic(folder / "whole") as scratch:
+        write_json(scratch / "inner.json", 2)
+    write_json(folder / "checkpoints/state.json", 3)
+    copy = storage.fetch(f"{root}/output")
+    write_json(copy / "scribble.json", 4)
+    assert s3.names_under(f"{root}/output") == {"whole/inner.json", "checkpoints/state.json"}
+
+    assert not (copy / "checkpoints").exists()
+    assert (storage.fetch(copy / "checkpoints") / "state.json").read_text() == "3\n"
+    storage.remove(copy / "whole")
+    storage.remove(folder / "checkpoints")
+    assert s3.names_under(f"{root}/output") == {"whole/inner.json"}
+
+
+def test_another_process_makes_the_same_copy_and_its_own_end_with_it(root):
+    write_json(storage.fetch(f"{root}/shared", writable=True) / "a.json", 1)
+    location = storage.locate(f"{root}/shared")
+    assert not location.path.exists()
+    script = (
+        "import pickle, sys; from cityguard_ray import storage; "
+        "sent = pickle.load(sys.stdin.buffer); sent.fetch(); print(storage.fetch(sent.name))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        input=pickle.dumps(location),
+        capture_output=True,
+        check=True,
+    )
+    assert (location.path / "a.json").read_text() == "1\n"
+    own = storage.locate(done.stdout.decode().strip()).path
+    assert own.name == "shared"
+    assert not own.exists()
+    assert storage.COPIES.stat().st_mode & 0o077 == 0
+
+
+def test_a_missing_uri_is_named(cli, root):
+    error = cli("data", "inspect", f"{root}/nothing", status=2)["error"]
+    assert error.startswith(f"{root}/nothing does not exist")
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("root", ["s3"], indirect=True)
+def test_wrong_credentials_are_explained(root, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(InputError, match=r"Cannot use s3://bucket/ready.*credentials"):
+        storage.fetch(f"{root}/ready")
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [
+        ("nosuch://bucket/data", "Cannot use nosuch://bucket/data"),
+        ("nosuch://key:hunter2@bucket/data", "must not hold a password"),
+        ("file:///data/../other", "'..'"),
+    ],
+)
+def test_a_bad_uri_is_refused(cli, uri, message):
+    error = cli("data", "inspect", uri, status=2)["error"]
+    assert message in error
+    assert "hunter2" not in error
+
+
+def test_a_gallery_cannot_be_a_uri(cli, tmp_path):
+    assert "folder on a disk" in cli("gallery", "info", tmp_path.as_uri(), status=2)["error"]
