@@ -6,8 +6,8 @@ import typer
 
 from benchmarks.study import Study, print_table
 from cityguard_ray.cli import output
-from cityguard_ray.sweep.job import sweep
-from cityguard_ray.sweep.space import load_space
+from cityguard_ray.sweeps.job import sweep
+from cityguard_ray.sweeps.space import load_space
 from cityguard_ray.training.config import load_config
 
 SPACE = Path(__file__).with_name("sweep.yaml")

@@ -20,10 +20,10 @@ _EXPORTS = {
     "load_data": "data.load",
     "load_federation_config": "federated.config",
     "load_model": "model.folder",
-    "load_space": "sweep.space",
+    "load_space": "sweeps.space",
     "open_encoder": "ingest.provision",
     "running": "serving.server",
-    "sweep": "sweep.job",
+    "sweep": "sweeps.job",
     "train": "training.job",
 }
 __all__ = list(_EXPORTS)

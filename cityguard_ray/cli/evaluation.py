@@ -183,8 +183,8 @@ def report(
     require_output_file(out, overwrite)
     from cityguard_ray.evaluation.assessment import Options
     from cityguard_ray.reports.page import Subject, write_report
-    from cityguard_ray.sweep.folder import SweepFolder
-    from cityguard_ray.sweep.results import summarise
+    from cityguard_ray.sweeps.folder import SweepFolder
+    from cityguard_ray.sweeps.results import summarise
 
     sweeps = [folder for folder in map(SweepFolder, runs) if folder.started]
     searches = {storage.named(str(folder.path)): summarise(folder.read()) for folder in sweeps}

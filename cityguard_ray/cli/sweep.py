@@ -49,9 +49,9 @@ def sweep(
 ) -> None:
     """Search settings on held-out training people, and trace accuracy against ε."""
     from cityguard_ray.settings import parse_overrides
-    from cityguard_ray.sweep import job
-    from cityguard_ray.sweep.folder import SweepFolder
-    from cityguard_ray.sweep.space import Space, load_space
+    from cityguard_ray.sweeps import job
+    from cityguard_ray.sweeps.folder import SweepFolder
+    from cityguard_ray.sweeps.space import Space, load_space
     from cityguard_ray.training.config import load_config
     from cityguard_ray.training.run_folder import config_of_model
 

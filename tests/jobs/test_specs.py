@@ -13,9 +13,9 @@ from cityguard_ray.jobs.spec import read_job
 from cityguard_ray.jobs.submission import entrypoint
 from cityguard_ray.runtime import cluster
 from cityguard_ray.settings import parse_overrides
-from cityguard_ray.sweep.folder import SweepFolder
-from cityguard_ray.sweep.results import summarise
-from cityguard_ray.sweep.space import load_space, space_names
+from cityguard_ray.sweeps.folder import SweepFolder
+from cityguard_ray.sweeps.results import summarise
+from cityguard_ray.sweeps.space import load_space, space_names
 from cityguard_ray.training.config import load_config
 from tests.processes import assert_all_end, assert_private, command, eventually
 from tests.servers import free_port

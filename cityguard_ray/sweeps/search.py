@@ -9,7 +9,7 @@ from optuna import distributions
 from optuna.trial import TrialState
 
 from cityguard_ray.settings import flatten
-from cityguard_ray.sweep.space import Range, Space
+from cityguard_ray.sweeps.space import Range, Space
 from cityguard_ray.training.config import TrainConfig
 
 _RANDOM_POINTS = 5  # Before Optuna's model of the scores takes over.

@@ -17,10 +17,10 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.runtime import cluster, storage
 from cityguard_ray.runtime.capacity import Resources
-from cityguard_ray.sweep.folder import SweepRecord
-from cityguard_ray.sweep.search import Trial, next_trial, trial_count, waiting_trials
-from cityguard_ray.sweep.space import SearchConfig
-from cityguard_ray.sweep.trial import assess, train_here
+from cityguard_ray.sweeps.folder import SweepRecord
+from cityguard_ray.sweeps.search import Trial, next_trial, trial_count, waiting_trials
+from cityguard_ray.sweeps.space import SearchConfig
+from cityguard_ray.sweeps.trial import assess, train_here
 from cityguard_ray.training.job import run_on_cluster
 from cityguard_ray.training.plan import Plan
 from cityguard_ray.training.run_folder import RunFolder

@@ -14,10 +14,10 @@ from cityguard_ray.errors import CityGuardError, InputError, some_of
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
-from cityguard_ray.sweep.folder import SweepFolder, SweepRecord
-from cityguard_ray.sweep.results import summarise
-from cityguard_ray.sweep.search import Trial, trial_count, waiting_trials
-from cityguard_ray.sweep.space import Space
+from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
+from cityguard_ray.sweeps.results import summarise
+from cityguard_ray.sweeps.search import Trial, trial_count, waiting_trials
+from cityguard_ray.sweeps.space import Space
 from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan, make_plan
@@ -64,7 +64,7 @@ def sweep(
 
             if waiting_trials(space, record.trials) or len(record.trials) < total:
                 with cluster.connect(address):
-                    from cityguard_ray.sweep.tuning import Work, run_trials
+                    from cityguard_ray.sweeps.tuning import Work, run_trials
 
                     trials = storage.locate(folder.path) / "trials"
                     work = Work(plan, space.options, trials, resources, distributed=workers > 1)

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from cityguard_ray.files import atomic, read_versioned, write_json
-from cityguard_ray.sweep.search import Trial
-from cityguard_ray.sweep.space import Space
+from cityguard_ray.sweeps.search import Trial
+from cityguard_ray.sweeps.space import Space
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan
 from cityguard_ray.training.run_folder import changes_since, describe, locked, require_unchanged

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from statistics import fmean, stdev
 from typing import Any
 
-from cityguard_ray.sweep.folder import OUTSIDE_EPSILON, SweepRecord
-from cityguard_ray.sweep.search import Trial, by_point
+from cityguard_ray.sweeps.folder import OUTSIDE_EPSILON, SweepRecord
+from cityguard_ray.sweeps.search import Trial, by_point
 
 Row = dict[str, Any]
 

@@ -17,7 +17,7 @@ from cityguard_ray.files import atomic
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.runtime import storage
-from cityguard_ray.sweep.space import ReleaseGrid
+from cityguard_ray.sweeps.space import ReleaseGrid
 from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.fit import State, fit
 from cityguard_ray.training.plan import Plan

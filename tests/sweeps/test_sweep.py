@@ -9,13 +9,13 @@ import yaml
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.sweep.folder import SweepFolder, SweepRecord
-from cityguard_ray.sweep.job import with_held_out
-from cityguard_ray.sweep.results import pareto_front, summarise
-from cityguard_ray.sweep.search import Trial, next_trial, trial_count
-from cityguard_ray.sweep.space import ReleaseGrid, Space, load_space, space_names
-from cityguard_ray.sweep.trial import assess, train_here
-from cityguard_ray.sweep.tuning import EarlyStopping
+from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
+from cityguard_ray.sweeps.job import with_held_out
+from cityguard_ray.sweeps.results import pareto_front, summarise
+from cityguard_ray.sweeps.search import Trial, next_trial, trial_count
+from cityguard_ray.sweeps.space import ReleaseGrid, Space, load_space, space_names
+from cityguard_ray.sweeps.trial import assess, train_here
+from cityguard_ray.sweeps.tuning import EarlyStopping
 from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.plan import make_plan
