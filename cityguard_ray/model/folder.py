@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
+from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic, read_versioned, require_free, write_json
@@ -18,6 +20,7 @@ from cityguard_ray.model.network import ReidNetwork
 
 FORMAT_VERSION = 2
 _CARD, _WEIGHTS, _RELEASE = "model.json", "weights.safetensors", "release."
+_SITE_SPECIFIC = ("camera_attention.graph", "centres", "whitening")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,31 @@ class Model:
         if dim not in self.dims:
             raise InputError(f"The model has no dimension {dim}. Choose one of {self.dims}.")
         return unit(embeddings @ self.heads[dim]) if dim in self.heads else embeddings
+
+    @property
+    def trainable(self) -> bool:
+        return True
+
+    def require_trainable(self, action: str = "be trained") -> None:
+        if not self.trainable:
+            raise InputError(
+                f"This model is only an ONNX file, so it cannot {action}. Import the checkpoint "
+                "that the file was exported from. `cityguard adapt --epochs 0` works on it as is."
+            )
+
+    def for_cameras(self, cameras: Sequence[str], camera_map: CameraMap | None) -> "Model":
+        """A copy for other cameras, without anything that was calibrated or fitted to a site.
+
+        Cameras keep their tokens by name, and new ones start as the unknown camera.
+        """
+        parent, network = self.network, ReidNetwork(self.card.model, cameras, camera_map)
+        weights = {name: t for name, t in parent.state_dict().items() if name not in _SITE_SPECIFIC}
+        if (tokens := weights.get("camera_attention.tokens")) is not None:
+            rows = [parent.cameras.index(c) if c in parent.cameras else -1 for c in cameras]
+            weights["camera_attention.tokens"] = tokens[[*rows, -1]]
+        network.load_state_dict(network.state_dict() | weights)
+        site = {"cameras": network.cameras, "camera_map": camera_map, "transit": None, "scores": {}}
+        return Model(network.eval(), self.card.model_copy(update=site))
 
 
 def save_model(model: Model, folder: Path) -> Model:

@@ -29,7 +29,12 @@ class ModelConfig(Settings):
     stripes: int = Field(1, ge=1, le=32, description="Horizontal bands that are pooled apart")
     pooling: Literal["mean", "mean+max"] = "mean"
     dim: int | None = Field(None, ge=8, le=8192, description="Project to this size, if given")
-    neck: Literal["batch-norm", "channel-mix"] = "batch-norm"  # The second is for private training.
+    projection: Literal["norm-linear", "linear", "linear-norm-relu"] = Field(
+        "norm-linear", description="The layers that give `dim`. The last is torchreid's"
+    )
+    neck: Literal["batch-norm", "channel-mix", "none"] = Field(
+        "batch-norm", description="channel-mix is for private training"
+    )
     fusion: bool = False
     camera_attention: CameraAttentionConfig = CameraAttentionConfig()
     temporal: TemporalConfig = TemporalConfig()
@@ -45,6 +50,18 @@ def stripe_maxima(maps: Tensor, stripes: int) -> Tensor:
         return F.adaptive_max_pool2d(maps, (stripes, 1))
     edges = [(n * height // stripes, -(-(n + 1) * height // stripes)) for n in range(stripes)]
     return torch.cat([maps[:, :, a:b].amax(dim=(2, 3), keepdim=True) for a, b in edges], dim=2)
+
+
+def _projection(config: ModelConfig, pooled: int) -> nn.Sequential:
+    if not config.dim:
+        return nn.Sequential()
+    linear = nn.Linear(pooled, config.dim, bias=config.projection == "linear-norm-relu")
+    match config.projection:
+        case "norm-linear":
+            return nn.Sequential(nn.BatchNorm1d(pooled), linear)
+        case "linear-norm-relu":
+            return nn.Sequential(linear, nn.BatchNorm1d(config.dim), nn.ReLU())
+    return nn.Sequential(linear)
 
 
 class ReidNetwork(nn.Module):
@@ -69,15 +86,11 @@ class ReidNetwork(nn.Module):
         self.fusion = Fusion(fine, coarse) if config.fusion else None
         pooled = config.stripes * (coarse + fine * config.fusion)
         self.dim = config.dim or pooled
-        self.projection = nn.Sequential()
-        if config.dim:
-            self.projection.extend(
-                [nn.BatchNorm1d(pooled), nn.Linear(pooled, config.dim, bias=False)]
-            )
-        self.neck: nn.BatchNorm1d | ChannelMix
+        self.projection = _projection(config, pooled)
+        self.neck: nn.Module = nn.Identity()
         if config.neck == "channel-mix":
             self.neck = ChannelMix(pooled // config.stripes, config.stripes)
-        else:
+        elif config.neck == "batch-norm":
             self.neck = nn.BatchNorm1d(self.dim)
             self.neck.bias.requires_grad_(False)  # Keeps embeddings centred on the origin.
         self.camera_attention = None

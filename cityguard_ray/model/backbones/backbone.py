@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import timm
 import torch
@@ -11,11 +11,14 @@ from timm import data as presets
 from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
+from cityguard_ray.model.backbones.osnet import OSNet
 from cityguard_ray.settings import Settings
 
 BackboneName = Literal[
-    "resnet18", "resnet50", "densenet161", "swin-t", "hrnet-w48", "vit-b16", "dinov2-s", "clip-b16"
-]
+    "resnet18", "resnet50", "densenet161", "swin-t", "hrnet-w48", "vit-b16", "dinov2-s", "clip-b16",
+    "osnet-x0.25", "osnet-x0.5", "osnet-x0.75", "osnet-x1.0", "osnet-ibn-x1.0",
+    "osnet-ain-x0.25", "osnet-ain-x0.5", "osnet-ain-x0.75", "osnet-ain-x1.0",
+]  # fmt: skip
 
 
 class BackboneConfig(Settings):
@@ -32,14 +35,14 @@ class WeightsUnavailableError(InputError):
 
 @dataclass(frozen=True)
 class _Spec:
-    family: Literal["resnet", "convnet", "swin", "vit", "clip"]
+    family: Literal["resnet", "convnet", "osnet", "swin", "vit", "clip"]
     source: str
     stages: int
     mean: tuple[float, ...] = presets.IMAGENET_DEFAULT_MEAN
     std: tuple[float, ...] = presets.IMAGENET_DEFAULT_STD
 
 
-_SPECS: dict[BackboneName, _Spec] = {
+_SPECS: dict[str, _Spec] = {
     "resnet18": _Spec("resnet", "resnet18.a1_in1k", 5),
     "resnet50": _Spec("resnet", "resnet50.a1_in1k", 5),
     "densenet161": _Spec("convnet", "densenet161.tv_in1k", 5),
@@ -50,7 +53,7 @@ _SPECS: dict[BackboneName, _Spec] = {
     "clip-b16": _Spec(
         "clip", "ViT-B-16-quickgelu", 12, presets.OPENAI_CLIP_MEAN, presets.OPENAI_CLIP_STD
     ),
-}
+} | {name: _Spec("osnet", name, 4) for name in get_args(BackboneName) if "osnet" in name}
 
 # The first two stages or blocks, under the names that each architecture gives them.
 _EARLY = re.compile(
@@ -121,6 +124,9 @@ def _build(
 ) -> Any:
     if spec.family == "clip":
         return _clip_tower(spec, config, size, indices, download)
+    if spec.family == "osnet":
+        kind, _, width = config.name.rpartition("-x")
+        return OSNet(float(width), kind.partition("-")[2] or "plain", indices[-1])  # type: ignore[arg-type]
     options: dict[str, Any] = {"pretrained": download}
     if download and config.weights:
         options["pretrained_cfg_overlay"] = {"file": config.weights}
