@@ -50,17 +50,18 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
-def write_embeddings(embeddings: Embeddings, path: Path) -> None:
+def write_embeddings(embeddings: Embeddings, path: str | Path) -> None:
     vectors = embeddings.vectors
     column = pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
     table = embeddings.manifest.table.append_column("embedding", column).replace_schema_metadata(
         {"format_version": str(FORMAT_VERSION), "fingerprint": embeddings.fingerprint or ""}
     )
-    with atomic(path) as scratch:
+    with atomic(Path(path)) as scratch:
         pq.write_table(table, scratch, use_dictionary=embeddings.manifest.table.column_names)
 
 
-def read_embeddings(path: Path) -> Embeddings:
+def read_embeddings(path: str | Path) -> Embeddings:
+    path = Path(path)
     with open_parquet(path) as file:
         schema, rows = file.schema_arrow, file.metadata.num_rows
         columns = [name for name in schema.names if column_name(name) == "embedding"]
@@ -69,7 +70,8 @@ def read_embeddings(path: Path) -> Embeddings:
                 f"{path} has no rows with an 'embedding' column. Write it with `embed`."
             )
         vectors = _vectors(path, file.iter_batches(_ROWS_AT_ONCE, columns=columns), rows)
-    records = [parse_record(row) for row in arrow_rows(path, read_parquet(path, "embedding"))]
+    described = arrow_rows(path, read_parquet(path, "embedding"))
+    records = [parse_record(row, pixels=False) for row in described]
     manifest = Manifest.from_records(records, path.resolve().parent, "embeddings")
     if manifest.distinct("identity") and not manifest.distinct("split"):
         manifest = with_seeded_split(manifest)

@@ -1,5 +1,6 @@
 """The manifest: one Arrow table that every layout is read into."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,11 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cityguard_ray.data.cameras import CameraMap
-from cityguard_ray.data.images import Box
+from cityguard_ray.data.images import SUFFIXES, Box
 from cityguard_ray.data.parsing.tables import Row
 from cityguard_ray.data.protocol import Protocol
+from cityguard_ray.data.video.frames import MAX_FRAMES, is_video_file
 from cityguard_ray.errors import InputError, some_of
 
 JUNK = "-1"  # The identity of a crop that shows nobody.
@@ -20,6 +23,7 @@ SPLITS = ("train", "query", "gallery")
 TEXT_COLUMNS = ("path", "identity", "camera", "split", "track")
 BOX_COLUMNS = ("x", "y", "w", "h")
 NUMBER_COLUMNS = ("time", *BOX_COLUMNS)
+_NO_BREAK_SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{FIGURE SPACE}"
 
 Record = dict[str, Any]
 
@@ -32,7 +36,11 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Manifest:
-    """One row per crop. `path` is relative to `root`, and any other cell may be null."""
+    """One row per crop. `path` is relative to `root`, and any other cell may be null.
+
+    `frame` is a column of text like any other, since with images it may name a group. `frames`
+    reads it for the rows of a recording.
+    """
 
     table: pa.Table
     root: Path
@@ -56,6 +64,8 @@ class Manifest:
             )
             for name in names
         }
+        for name in ("identity", "camera"):  # A folder's name may have been pasted from a page.
+            columns[name] = pc.utf8_trim(columns[name], _NO_BREAK_SPACES)
         return cls(pa.table(columns), root, layout, **details)
 
     def __len__(self) -> int:
@@ -81,6 +91,15 @@ class Manifest:
         """Epoch seconds, with NaN for null."""
         return self.table["time"].to_numpy()
 
+    @cached_property
+    def frames(self) -> np.ndarray:
+        """Each row's frame in its recording, counted from 1, or 0 for a row that is an image."""
+        if "frame" not in self.table.column_names:
+            return np.zeros(len(self), np.int64)
+        recordings = {name for name in self.distinct("path") if _is_recording(self.root / name)}
+        cells = zip(self.text("path"), self.text("frame"), strict=True)
+        return np.array([_frame_number(n) if p in recordings else 0 for p, n in cells], np.int64)
+
     def source(self, row: int) -> tuple[Path, Box | None]:
         """The file of a row, and the box within it."""
         x, y, w, h = (self.table[name][row].as_py() for name in BOX_COLUMNS)
@@ -94,7 +113,10 @@ class Manifest:
         return self.take(np.isin(self.text("split"), names))
 
     def with_text(self, column: str, values: Iterable[str | None]) -> Self:
+        """Replace a column, or add it."""
         cells = pa.array([value or None for value in values], pa.string())
+        if column not in self.table.column_names:
+            return replace(self, table=self.table.append_column(column, cells))
         position = self.table.column_names.index(column)
         return replace(self, table=self.table.set_column(position, column, cells))
 
@@ -125,12 +147,25 @@ class Manifest:
         return codes
 
 
-def parse_record(row: Row) -> Record:
-    """Check one row of a manifest or an embeddings file."""
+def _is_recording(path: Path) -> bool:
+    return is_video_file(path) or (path.suffix.lower() not in SUFFIXES and path.is_dir())
+
+
+def _frame_number(text: str) -> int:
+    """0 for what is none. pandas writes whole numbers with gaps as 7.0."""
+    found = re.fullmatch(r"0*([0-9]{1,9})([.,]0{1,2})?", text)
+    return int(found[1]) if found and int(found[1]) <= MAX_FRAMES else 0
+
+
+def parse_record(row: Row, *, pixels: bool = True) -> Record:
+    """Check one row of a manifest, or of an embeddings file, whose `pixels` are never read."""
     record: Record = {**row.cells, "time": row.time("time")}
     record |= {name: row.real(name) for name in BOX_COLUMNS}
     if path := row.text("path"):
         record["path"] = path.replace("\\", "/")
+        frame = row.text("frame")
+        if pixels and frame and is_video_file(path) and not _frame_number(frame):
+            row.fail("frame", f"{frame!r} is not a frame. Count from 1, up to {MAX_FRAMES:,}.")
     if split := row.text("split"):
         record["split"] = split.lower()
         if record["split"] not in SPLITS:

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 from cityguard_ray.data.parsing.times import format_time, parse_time
 from cityguard_ray.data.synth.people import Person, look_alike, random_person
-from cityguard_ray.data.synth.scenes import film_track, make_scene
+from cityguard_ray.data.synth.scenes import film_track, make_scene, with_cast
 from cityguard_ray.files import atomic, require_free
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.settings import Settings
@@ -31,6 +31,7 @@ class CityConfig(Settings):
     look_alikes: float = Field(0.25, ge=0, le=1, description="Share dressed like somebody else")
     test_share: float = Field(0.4, ge=0, le=1)
     hours: float = Field(2.0, gt=0, le=8760)
+    colour_cast: float = Field(0, ge=0, le=2, description="Of each camera; 0.5 is strong")
     seed: int = Field(0, ge=0)
     crowd: int = Field(0, ge=0, description="Another number puts other people on the same streets")
 
@@ -46,6 +47,8 @@ def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silen
     names = [f"cam{number + 1:02d}" for number in range(config.cameras)]
     lighting = rng.normal(0, 0.3, (3, 2))
     scenes = [make_scene(p / (columns * _BLOCK_METRES), lighting, rng) for p in positions]
+    casts = np.random.default_rng([config.seed, 0, 2])  # Apart, so that nothing else changes.
+    scenes = [with_cast(scene, config.colour_cast, casts) for scene in scenes]
     streets = cdist(corners, corners, "cityblock") == 1
     rng = np.random.default_rng([config.seed, config.crowd, 1])
     people = _population(config, rng)

@@ -1,6 +1,6 @@
 """What one camera makes of a pedestrian: its backdrop, light, blur, and things in the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -30,6 +30,12 @@ def make_scene(where: np.ndarray, lighting: np.ndarray, rng: np.random.Generator
     drift = lighting @ (where - 0.5)
     gain = np.exp(drift + rng.normal(0, 0.04, 3)) * rng.uniform(0.7, 1.1)
     return Scene(backdrop, gain, rng.uniform(0.8, 1.25), rng.uniform(0.5, 1.0))
+
+
+def with_cast(scene: Scene, strength: float, rng: np.random.Generator) -> Scene:
+    """A wrong white balance: one hue gains up to exp(`strength`), and the opposite loses."""
+    hue = np.cos(rng.uniform(0, 2 * np.pi) + np.arange(3) * 2 * np.pi / 3)
+    return replace(scene, gain=scene.gain * np.exp(strength * hue))
 
 
 def film_track(

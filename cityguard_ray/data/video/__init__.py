@@ -1,0 +1,1 @@
+"""Recordings: video files and folders of numbered frames, read in order and never copied."""
