@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
@@ -70,3 +70,40 @@ Overrides = Annotated[
 ]
 Seed = Annotated[int | None, Option(help="Seeds everything except privacy noise.")]
 Address = Annotated[str | None, Option(envvar="RAY_ADDRESS", help="A Ray cluster to join.")]
+Levels = Annotated[
+    str | None,
+    Option(
+        help="What each level of DATA's folders is, such as camera/identity. The words are split, "
+        "camera, identity, track, class and ignore."
+    ),
+]
+
+# These fill the fields of the same names in `data.readers.boxes.BoxOptions`.
+BoxFormat = Annotated[
+    Literal["mot", "supervision", "ultralytics", "kitti"] | None,
+    Option(help="The format of --boxes, if it is not recognised. CVAT's export is mot."),
+]
+PersonClass = Annotated[
+    list[str] | None,
+    Option(help="A class of --boxes that is people, by name or number. Repeatable."),
+]
+SixthColumn = Annotated[
+    Literal["confidence", "track"] | None,
+    Option(help="What the last of six columns is, in Ultralytics' labels."),
+]
+FirstFrame = Annotated[
+    int | None, Option(min=0, help="The number that --boxes gives to the recording's first frame.")
+]
+BoxSource = Annotated[
+    str | None,
+    Option(
+        help="How the names of this recording's files start, if --boxes holds those of several."
+    ),
+]
+BoxFrameSize = Annotated[
+    str | None,
+    Option(
+        metavar="WIDTHxHEIGHT",
+        help="The size of the frames that --boxes was made on, such as DeepStream's muxer's.",
+    ),
+]

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,8 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_text
 
 _HEADER_SEARCH_ROWS = 20
-_LENGTHS = ("x", "y", "z", "w", "h")
+_LENGTH = re.compile(r"(bb(ox)?_)?([xy](_?m(in|ax)|\d)?|[zwh]|left|top|right|bottom|width|height)")
+_FORMULA = re.compile(r"(?!-\d+$)'*[=+\-@\s]")  # As a spreadsheet sees it. -1 is only a number.
 _KEPT_AS_SPELLED = ("path", "track")  # A disk and a gallery's ledger compare these byte by byte.
 
 
@@ -58,21 +60,37 @@ class Row:
 
 
 def column_name(header: str) -> str:
-    return unicodedata.normalize("NFC", header).strip().lstrip("\ufeff").lower()
+    return _as_typed(unicodedata.normalize("NFC", header).strip().lstrip("\ufeff")).lower()
 
 
-def read_rows(path: Path, key_column: str) -> list[Row]:
-    """Read a table whose header holds `key_column`."""
-    if path.suffix.lower() not in (".parquet", ".pq"):
-        rows = list(_csv_rows(path, key_column))
-        if rows and (rows[-1].text(key_column) or "").lower().rstrip(":") in ("total", "sum"):
-            rows[-1].fail(key_column, "this is a row of totals. Delete it.")
-        mark = decimal_mark(text for row in rows for name in _LENGTHS if (text := row.text(name)))
-        return [replace(row, decimal_mark=mark) for row in rows] if mark else rows
-    table = read_parquet(path)
-    if key_column not in table.column_names:
-        raise InputError(f"{path} has no {key_column!r} column. Add one.")
-    return arrow_rows(path, table)
+def as_inert_text(text: str) -> str:
+    """With the apostrophe that keeps a spreadsheet from running it. Reading takes it off again."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _as_typed(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def read_rows(path: Path, *key_columns: str) -> list[Row]:
+    """Read a table whose header holds one of `key_columns`."""
+    if is_parquet(path):
+        table = read_parquet(path)
+        if not set(key_columns) & set(table.column_names):
+            raise InputError(f"{path} has no {key_columns[0]!r} column. Add one.")
+        return arrow_rows(path, table)
+    if not (rows := list(_csv_rows(path, key_columns))):
+        return rows
+    for name in key_columns:
+        if (rows[-1].text(name) or "").lower().rstrip(":") in ("total", "sum"):
+            rows[-1].fail(name, "this is a row of totals. Delete it.")
+    lengths = list(filter(_LENGTH.fullmatch, rows[0].cells))
+    mark = decimal_mark(text for row in rows for name in lengths if (text := row.text(name)))
+    return [replace(row, decimal_mark=mark) for row in rows] if mark else rows
 
 
 @contextmanager
@@ -113,11 +131,11 @@ def _cell(column: str, value: object) -> str | None:
     return (text if column in _KEPT_AS_SPELLED else unicodedata.normalize("NFC", text)) or None
 
 
-def _csv_rows(path: Path, key_column: str) -> Iterator[Row]:
+def _csv_rows(path: Path, key_columns: tuple[str, ...]) -> Iterator[Row]:
     if not (text := read_text(path)).strip():
         raise InputError(f"{path} is empty. Save or export it again.")
     try:
-        delimiter, header_number, header = _find_header(path, text, key_column)
+        delimiter, header_number, header = _find_header(path, text, key_columns)
         for number, cells in _records(text, delimiter):
             if number <= header_number or not any(cell.strip() for cell in cells):
                 continue
@@ -130,7 +148,9 @@ def _csv_rows(path: Path, key_column: str) -> Iterator[Row]:
                 )
             padded = cells + [""] * len(header)
             named = {
-                name: _cell(name, cell) for name, cell in zip(header, padded, strict=False) if name
+                name: (value := _cell(name, cell)) and _as_typed(value)
+                for name, cell in zip(header, padded, strict=False)
+                if name
             }
             yield Row(path, number, named)
     except csv.Error as error:
@@ -142,16 +162,16 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     return enumerate(csv.reader(stream, delimiter=delimiter, skipinitialspace=True), start=1)
 
 
-def _find_header(path: Path, text: str, key_column: str) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, text: str, key_columns: tuple[str, ...]) -> tuple[str, int, list[str]]:
     candidates = []
     for delimiter in ",;\t|":
         for number, cells in _records(text, delimiter):
             if number > _HEADER_SEARCH_ROWS:
                 break
-            if key_column in (header := [column_name(cell) for cell in cells]):
+            if set(key_columns) & set(header := [column_name(cell) for cell in cells]):
                 candidates.append((delimiter, number, header))
     if not candidates:
-        raise InputError(f"{path} has no header row with a {key_column!r} column. Add one.")
+        raise InputError(f"{path} has no header row with a {key_columns[0]!r} column. Add one.")
     best = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
     _require_distinct(path, best[2])
     return best

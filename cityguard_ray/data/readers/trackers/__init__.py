@@ -1,0 +1,1 @@
+"""The files of detectors and trackers, one module for each family of formats."""

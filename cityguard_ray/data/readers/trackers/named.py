@@ -1,0 +1,54 @@
+"""Tables whose header names the columns, such as supervision's CSV."""
+
+from pathlib import Path
+
+from cityguard_ray.data.parsing import box_columns as columns
+from cityguard_ray.data.parsing.tables import Row, read_rows
+from cityguard_ray.data.readers.trackers.listing import NO_CLASS, NO_TRACK, Listing, as_array
+from cityguard_ray.errors import InputError, some_of
+
+
+def read_named(path: Path) -> Listing:
+    rows = read_rows(path, *dict.fromkeys(names[0] for names in columns.BOXES))
+    if not rows:
+        raise InputError(f"{path} has a header and no rows. Check that the detector found anybody.")
+    header = rows[0].cells
+    if not (box := columns.box_columns(header)):
+        raise InputError(
+            f"{path} has no box among its columns {some_of(header, 12)}. Name them x_min, y_min, "
+            "x_max and y_max, or left, top, width and height."
+        )
+    if not (frame := columns.first_of(columns.FRAMES, header)):
+        raise InputError(
+            f"{path} does not say which frame a box is in. Add a column named frame: with "
+            "supervision, pass custom_data={'frame': number} to the sink's append."
+        )
+    track = columns.first_of((*columns.TRACKS, "id"), header)
+    number = columns.first_of(columns.CLASS_NUMBERS, header)
+    name = columns.first_of(columns.CLASS_NAMES, header)
+    confidence = columns.first_of(columns.CONFIDENCES, header)
+
+    def label(row: Row) -> str:
+        return (row.text(number) or row.text(name) or NO_CLASS).removesuffix(".0")
+
+    entries = as_array(
+        (
+            _whole(row, frame),
+            max(_whole(row, track), NO_TRACK) if row.text(track) else NO_TRACK,
+            xywh,
+            1.0 if (score := row.real(confidence)) is None else score,
+            label(row),
+        )
+        for row in rows
+        if (xywh := columns.box_of(row, box))
+    )
+    names = {label(row): text for row in rows if (text := row.text(name))}
+    from_one = box[0] == "bb_left" or {"path", "frame"} <= set(header)  # MOTChallenge, or ours.
+    return Listing(entries, first_frame=1 if from_one else None, class_names=names)
+
+
+def _whole(row: Row, column: str) -> int:
+    value = row.real(column)
+    if value is None or not value.is_integer() or abs(value) > 2**53:
+        row.fail(column, f"{row.text(column) or ''!r} is not a whole number. Correct it.")
+    return int(value)
