@@ -1,6 +1,8 @@
 """`cityguard serve` and `search`."""
 
+import math
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +11,7 @@ from typer import Argument, Option
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import Address, GalleryPath, Json
+from cityguard_ray.serving.results import FALSE_ALARM_RATE, with_default_rate
 
 
 def serve(
@@ -60,7 +63,16 @@ def search(
     cameras: Annotated[list[str] | None, Option(help="Search only here. Repeatable.")] = None,
     since: str | None = None,
     until: str | None = None,
-    false_match_rate: Annotated[float | None, Option(help="Per comparison.")] = None,
+    false_alarm_rate: Annotated[
+        float | None,
+        Option(
+            help="The chance that somebody who is absent gets any match.",
+            show_default=str(FALSE_ALARM_RATE),
+        ),
+    ] = None,
+    false_match_rate: Annotated[
+        float | None, Option(help="Instead, the share of comparisons with strangers that match.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Search a running service."""
@@ -77,20 +89,37 @@ def search(
             since=since,
             until=until,
             false_match_rate=false_match_rate,
+            false_alarm_rate=with_default_rate(false_alarm_rate, false_match_rate),
         )
     output.print_json(reply) if as_json else show_matches(reply)
 
 
-def show_matches(reply: dict[str, Any], title: str = "", truth: set[str] | None = None) -> None:
-    verdicts = {True: "yes", False: "no", None: "unknown"}
+def show_matches(reply: Mapping[str, Any], title: str = "", truth: set[str] | None = None) -> None:
+    words, judged = {True: "yes", False: "no", None: "unknown"}, reply["threshold"] is not None
+
+    def number(match: Mapping[str, Any]) -> str:
+        if not judged:
+            return f"{match['similarity']:.3f}"
+        # Rounded down, so that 50% is always a match and nothing is ever certain.
+        return f"{min(math.floor(100 * match['confidence']), 99)}%"
+
     rows = (
-        [rank, m["track"], m["camera"], m["time"], f"{m['score']:.3f}", verdicts[m["match"]]]
-        + ([] if truth is None else [verdicts[m["track"] in truth]])
+        [rank, m["track"], m["camera"], m["time"], number(m), words[m["match"]]]
+        + ([] if truth is None else [words[m["track"] in truth]])
         for rank, m in enumerate(reply["matches"], start=1)
     )
-    headers = ["", "track", "camera", "time", "score", "passes threshold"]
+    headers = ["", "track", "camera", "time", "confidence" if judged else "similarity", "match"]
     output.table(headers + ([] if truth is None else ["same person"]), rows, title)
-    if reply["threshold"] is not None and not any(m["match"] for m in reply["matches"]):
-        output.say("No match: nothing passes the threshold.")
+    if not reply["matches"]:
+        output.say("No track meets the filters, or the gallery is empty.")
+    elif judged and not any(m["match"] for m in reply["matches"]):
+        output.say(f"No match among {reply['searched']:,} tracks. These are only the nearest.")
+    elif judged:
+        output.say(
+            f"Searched {reply['searched']:,} tracks. Somebody who is absent gets a match in "
+            f"{100 * reply['false_alarm_rate']:.3g}% of such searches, so check the video."
+        )
     if reply["partial"]:
         output.say("Part of the gallery did not answer, so matches may be missing. Search again.")
+    for warning in reply["warnings"]:
+        output.say(f"Warning: {warning}")

@@ -1,19 +1,27 @@
 """A gallery's state, and its guarantee in plain words."""
 
+import json
 import math
 from typing import Any
 
 from sqlalchemy import select
 
+from cityguard_ray.files import read_text
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.releases import vector_account
+from cityguard_ray.gallery.search.verdict import NO_THRESHOLD
 from cityguard_ray.gallery.store import schema
+from cityguard_ray.model.site import Adaptation
 
 WEAK_EPSILON = 10.0
+_ADAPTED = (
+    " None of this holds for a track that the model was adapted on: the model read it without "
+    "noise, and shapes every stored vector, threshold and count."
+)
 
 
 def gallery_info(gallery: Gallery) -> dict[str, Any]:
@@ -27,6 +35,7 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
         "track_budget": policy.track_limit,
         "flows_spent": site["flows"]["spent"],
         "gallery_spent": site["vectors"]["spent"],
+        "adapted_on": site["adapted_on"] or None,
         "guarantee": site["guarantee"],
         "warnings": site["warnings"],
     }
@@ -38,7 +47,10 @@ def site_info(gallery: Gallery) -> dict[str, Any]:
     with gallery.store.read() as db:
         spent = ledger.balances(db, [account.name for account in accounts])
         unknown_since = db.scalar(select(schema.journal.c.unknown_since))
-    notes = warnings(policy)
+    adaptations = _adaptations(gallery)
+    notes = warnings(policy) + [_adaptation_warning(each) for each in adaptations]
+    if gallery.config.search_scores is None:
+        notes.append(NO_THRESHOLD)
     if unknown_since:
         notes.append(
             f"This gallery was restored from a backup of {unknown_since} without its journal. "
@@ -50,13 +62,14 @@ def site_info(gallery: Gallery) -> dict[str, Any]:
             a.name: {"spent": spent[a.name].epsilon(policy.delta), "budget": a.budget}
             for a in accounts
         },
-        "guarantee": guarantee(policy),
+        "adapted_on": [each.site for each in adaptations],
+        "guarantee": guarantee(policy, adapted=bool(adaptations)),
         "warnings": notes,
         "cameras": [{"camera": name, "x": at.x, "y": at.y} for name, at in cameras.items()],
     }
 
 
-def guarantee(policy: Policy) -> str:
+def guarantee(policy: Policy, adapted: bool = False) -> str:
     if policy.epsilon is None:
         return "None. Stored vectors are clean, and whoever gets them can search them."
     digits = policy.epsilon / math.log(10)
@@ -69,6 +82,7 @@ def guarantee(policy: Policy) -> str:
         "all, and a person seen in n tracks has up to n times that. The noise does not cover "
         "track names, cameras, times or the model's training data"
         + ("." if policy.query_epsilon else ", nor the query.")
+        + (_ADAPTED if adapted else "")
     )
 
 
@@ -90,3 +104,18 @@ def warnings(policy: Policy) -> list[str]:
     if policy.retention_days is None:
         notes.append("No retention period is set, so records stay until they are erased.")
     return notes
+
+
+def _adaptations(gallery: Gallery) -> list[Adaptation]:
+    """Straight from the card's file, since loading the model takes seconds."""
+    card = gallery.path / "model" / "model.json"
+    listed = json.loads(read_text(card)).get("adaptations", []) if card.is_file() else []
+    return [Adaptation.checked(**each) for each in listed]
+
+
+def _adaptation_warning(adaptation: Adaptation) -> str:
+    period = f", from {adaptation.since} to {adaptation.until}" if adaptation.since else ""
+    return (
+        f"The model was adapted on the clean crops of {adaptation.tracks:,} tracks of "
+        f"{adaptation.site}{period}, so it is outside their ε. Guard it like those crops."
+    )

@@ -70,6 +70,7 @@ def _search_scores(model: Model, policy: Policy, dim: int) -> ScoreCalibration |
 
 
 def _scores(model: Model, dim: int, *noises: Mechanism | None) -> ScoreCalibration | None:
-    if (histogram := model.card.scores.get(dim)) is None:
+    histogram = model.card.scores.get(dim)
+    if not (histogram and any(histogram.same) and any(histogram.different)):
         return None
     return ScoreCalibration.simulate(histogram.same, histogram.different, [n for n in noises if n])

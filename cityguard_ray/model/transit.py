@@ -12,12 +12,16 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.settings import Settings
 
 HORIZON = 3600.0  # Strangers' gaps are taken to be spread evenly over this many seconds.
+STRAY = 0.02  # The share of true matches whose gap follows no pattern.
 _WALKING_SPEED = 1.0  # Metres per second as the crow flies, which allows for corners and stops.
 _MAP_SPREAD = 0.7
 _MAP_WEIGHT = 3  # The map counts as this many observed crossings.
 _MAP_REACH = 1500.0
-_STRAY = 0.02  # The share of true matches whose gap follows no pattern.
 _MAX_PAIRS_PER_PERSON = 200
+_LEAST_SPREAD = 0.2
+_FEWEST_CROSSINGS = 3
+# By how much a pattern must explain gaps better than chance, in log likelihood: in all, and each.
+_EVIDENCE, _EVIDENCE_EACH = 6.0, 0.1
 
 
 class TransitPrior(Settings):
@@ -27,24 +31,25 @@ class TransitPrior(Settings):
 
     @classmethod
     def fit(cls, manifest: Manifest) -> Self | None:
-        """Start from the map and move towards labelled tracks. None if there is neither."""
-        estimates: dict[tuple[str, str], tuple[float, float, int]] = {}
+        """Start from the map and move towards labelled tracks. None if there is neither.
+
+        Labels may be wrong. Two cameras whose gaps look like strangers' learn nothing from them.
+        """
+        estimates: dict[tuple[str, str], tuple[float, float]] = {}
         if manifest.camera_map:
             names = sorted(manifest.camera_map.cameras)
             distances = manifest.camera_map.distances(names, names)
             for a, b in np.argwhere(np.triu(distances < _MAP_REACH, k=1)):
                 mean = math.log(1 + distances[a, b] / _WALKING_SPEED)
-                estimates[names[a], names[b]] = (mean, _MAP_SPREAD, _MAP_WEIGHT)
+                estimates[names[a], names[b]] = (mean, _MAP_SPREAD)
+        times = manifest.times[np.isfinite(manifest.times)]
+        duration = float(np.ptp(times)) if len(times) else 0.0
         for pair, gaps in _observed_gaps(manifest).items():
-            logs = np.log1p(gaps)
-            mean, spread, weight = estimates.get(pair, (logs.mean(), 1.0, _MAP_WEIGHT))
-            total = len(logs) + weight
-            mean = (logs.sum() + weight * mean) / total
-            spread = math.sqrt((((logs - mean) ** 2).sum() + weight * spread**2) / total)
-            estimates[pair] = (mean, spread, total)
+            if learned := _pattern(np.array(gaps), duration, estimates.get(pair)):
+                estimates[pair] = learned
         pairs: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
-        for (one, other), (mean, spread, _) in estimates.items():
-            pairs[one][other] = pairs[other][one] = (float(mean), max(spread, 0.2))
+        for (one, other), shape in estimates.items():
+            pairs[one][other] = pairs[other][one] = shape
         return cls(pairs=pairs) if pairs else None
 
     def log_odds(
@@ -54,10 +59,44 @@ class TransitPrior(Settings):
         known = self.pairs.get(camera, {})
         shapes = [known.get(other, (np.nan, np.nan)) for other in cameras]
         mean, spread = np.array(shapes).reshape(-1, 2).T
-        log_gap = np.log1p(np.abs(times - time))
-        density = np.exp(-(((log_gap - mean) / spread) ** 2) / 2 - log_gap)
-        density /= spread * math.sqrt(2 * math.pi)
-        return np.nan_to_num(np.log((1 - _STRAY) * density * HORIZON + _STRAY))
+        return np.nan_to_num(np.log((1 - STRAY) * gap_ratio(times - time, mean, spread) + STRAY))
+
+
+def gap_ratio(gaps: np.ndarray, mean: np.ndarray | float, spread: np.ndarray | float) -> np.ndarray:
+    """How many times as likely each gap is for one person as for strangers."""
+    log_gap = np.log1p(np.abs(gaps))
+    density = np.exp(-(((log_gap - mean) / spread) ** 2) / 2 - log_gap)
+    return density * HORIZON / (spread * math.sqrt(2 * math.pi))
+
+
+def _pattern(
+    gaps: np.ndarray, duration: float, mapped: tuple[float, float] | None
+) -> tuple[float, float] | None:
+    """The mean and spread of the true crossings among gaps that also hold wrong pairs, by EM."""
+    if len(gaps) < _FEWEST_CROSSINGS:
+        return None
+    # In a short recording even strangers are never far apart: their gaps thin out towards its end.
+    duration += 1
+    reach = min(duration, HORIZON)
+    chance = HORIZON * (duration - gaps) / (reach * (duration - reach / 2))
+    logs = np.log1p(gaps)
+
+    def shape(true: np.ndarray, start: tuple[float, float] | None) -> tuple[float, float]:
+        mean, spread = start or (true @ logs / true.sum(), 1.0)
+        total = true.sum() + _MAP_WEIGHT
+        mean = (true @ logs + _MAP_WEIGHT * mean) / total
+        variance = (true @ (logs - mean) ** 2 + _MAP_WEIGHT * spread**2) / total
+        return float(mean), max(math.sqrt(variance), _LEAST_SPREAD)
+
+    starts = np.quantile(logs, np.linspace(0.05, 0.95, 10))[:, None]
+    best = np.log1p(gap_ratio(gaps, starts, 0.5) / chance).sum(axis=1).argmax()
+    share, found = 0.5, (float(starts[best, 0]), 0.5)
+    for _ in range(20):
+        walked = share * gap_ratio(gaps, *found) / chance
+        true = walked / (walked + 1 - share)
+        share, found = (true.sum() + 0.5) / (len(gaps) + 1), shape(true, None)
+    evidence = np.log(share * gap_ratio(gaps, *found) / chance + 1 - share).sum()
+    return shape(true, mapped) if evidence > _EVIDENCE + _EVIDENCE_EACH * len(gaps) else None
 
 
 def _observed_gaps(manifest: Manifest) -> dict[tuple[str, str], list[float]]:

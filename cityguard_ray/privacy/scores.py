@@ -13,6 +13,7 @@ from scipy.special import expit, log_expit
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.privacy.mechanisms import Mechanism
+from cityguard_ray.privacy.strangers import StrangerScores, noise_cosines, sideways_shape
 from cityguard_ray.settings import Settings
 
 _RATES = np.geomspace(1e-5, 0.5, 48)
@@ -42,10 +43,11 @@ class ScoreCalibration(Settings):
             return -missed - mistaken + 1e-6 * slope**2
 
         slope, intercept = minimize(loss, [5.0, 0.0], bounds=[(1e-3, None), (None, None)]).x
+        strangers = StrangerScores.fit(different, noises)
         return cls(
             slope=slope,
             intercept=intercept,
-            thresholds=np.quantile(false, 1 - _RATES).tolist(),
+            thresholds=[strangers.threshold(rate) for rate in _RATES],
             recall=float((true > np.quantile(false, 0.99)).mean()),
         )
 
@@ -67,9 +69,7 @@ def _draw(counts: Sequence[int], size: int, rng: np.random.Generator) -> np.ndar
 
 def _disturb(scores: np.ndarray, mechanism: Mechanism, rng: np.random.Generator) -> np.ndarray:
     """Noise has no preferred direction, so its effect on a cosine depends on that cosine alone."""
-    pole = np.zeros((2000, mechanism.dim))
-    pole[:, 0] = 1
-    along = rng.choice(mechanism.release(pole, rng)[:, 0].astype(float), len(scores))
-    shape = max(mechanism.dim - 2, 1e-3) / 2
+    along = rng.choice(noise_cosines(mechanism, rng), len(scores))
+    shape = sideways_shape(mechanism.dim)
     across = 2 * rng.beta(shape, shape, len(scores)) - 1
     return scores * along + np.sqrt(((1 - scores**2) * (1 - along**2)).clip(0)) * across

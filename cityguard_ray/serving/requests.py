@@ -12,6 +12,7 @@ from cityguard_ray.data.images import FORMATS, MAX_PIXELS, ImageError, Size, dec
 from cityguard_ray.errors import InputError, TooLargeError
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search.memory import Filter
+from cityguard_ray.gallery.search.verdict import Rate
 from cityguard_ray.ingest.contents import content_of, frame_digest
 
 MAX_FRAMES = 64
@@ -58,7 +59,8 @@ class Search:
     purpose: str
     k: int = 10
     where: Filter = Filter()  # noqa: RUF009 (it is frozen)
-    false_match_rate: float | None = None
+    false_match_rate: float | None = None  # Per comparison.
+    false_alarm_rate: float | None = None  # Per search.
 
     def __post_init__(self) -> None:
         checked_text(self.purpose, "purpose", MAX_PURPOSE)
@@ -68,6 +70,17 @@ class Search:
             checked_text(camera, "cameras")
         if not 1 <= self.k <= MAX_K:
             raise InputError(f"k is {self.k}. Keep it from 1 to {MAX_K}.")
+        if self.false_match_rate is not None and self.false_alarm_rate is not None:
+            raise InputError("Give false_match_rate or false_alarm_rate: each sets the threshold.")
+        for name in ("false_match_rate", "false_alarm_rate"):
+            if (rate := getattr(self, name)) is not None and not 1e-5 <= rate <= 0.5:
+                raise InputError(f"{name} is {rate}. Keep it from 1e-5 to 0.5.")
+
+    @property
+    def rate(self) -> Rate | None:
+        if self.false_alarm_rate:
+            return Rate(self.false_alarm_rate, per_search=True)
+        return Rate(self.false_match_rate, per_search=False) if self.false_match_rate else None
 
 
 def _declared_pixels(encoded: bytes) -> int:

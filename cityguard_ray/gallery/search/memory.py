@@ -1,7 +1,7 @@
 """What a shard keeps in memory: the stored vectors, their cameras and times, and an index."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import faiss
@@ -9,6 +9,7 @@ import numpy as np
 
 from cityguard_ray.gallery.search.index import Index, Kind, selecting
 from cityguard_ray.gallery.search.snapshots import Arrays, Facts
+from cityguard_ray.gallery.search.weights import Tally, TransitWeights
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 
 _COLUMNS = {"record": np.int64, "camera": np.int32, "time": np.float64, "live": np.bool_}
@@ -29,10 +30,11 @@ class Filter:
 class Hits:
     records: np.ndarray
     scores: np.ndarray
+    searched: Tally = field(default_factory=Tally)
 
     def best(self, k: int) -> Self:
         order = np.lexsort((self.records, -self.scores))[:k]
-        return type(self)(self.records[order], self.scores[order])
+        return type(self)(self.records[order], self.scores[order], self.searched)
 
 
 class ShardMemory:
@@ -88,10 +90,13 @@ class ShardMemory:
     def build_index(self, kind: Kind) -> None:
         self.index = None if kind == "exact" else Index.build(kind, self._vectors())
 
-    def search(self, query: np.ndarray, k: int, where: Filter) -> Hits:
+    def search(
+        self, query: np.ndarray, k: int, where: Filter, weights: TransitWeights | None = None
+    ) -> Hits:
         live = self._column("live")
         allowed = self._passing(where) if where != Filter() else live if self.erased else None
-        passing = len(self) if allowed is None else np.count_nonzero(allowed)
+        passing = len(self) if allowed is None else int(np.count_nonzero(allowed))
+        searched = self._tally(weights, allowed) if weights else Tally(passing)
         if (
             self.index
             and passing > _NARROW * len(live)
@@ -103,10 +108,10 @@ class ShardMemory:
             rows = rows if allowed is None else rows[allowed[rows]]
             if len(rows) >= min(k, passing):
                 scores = self._vectors()[rows].astype(np.float32) @ query
-                return Hits(self._column("record")[rows], scores).best(k)
+                return Hits(self._column("record")[rows], scores, searched).best(k)
         only = None if allowed is None else faiss.SearchParameters(sel=selecting(allowed))  # type: ignore[call-arg]
         (scores,), (rows,) = self._exact.search(query[None], k, params=only)
-        return Hits(self._column("record")[rows[rows >= 0]], scores[rows >= 0])
+        return Hits(self._column("record")[rows[rows >= 0]], scores[rows >= 0], searched)
 
     def dump(self) -> tuple[Facts, Arrays]:
         """The arrays are views, and hold only until the next change."""
@@ -144,6 +149,11 @@ class ShardMemory:
             return np.empty((0, self._exact.d), VECTOR_TYPE)
         packed = faiss.rev_swig_ptr(codes.data(), codes.size())
         return packed.view(VECTOR_TYPE).reshape(-1, self._exact.d)
+
+    def _tally(self, weights: TransitWeights, allowed: np.ndarray | None) -> Tally:
+        rows = slice(None) if allowed is None else allowed
+        codes, times = self._column("camera")[rows], self._column("time")[rows]
+        return weights.tally(list(self._camera_codes), codes, times)
 
     def _passing(self, where: Filter) -> np.ndarray:
         passing = self._column("live").copy()

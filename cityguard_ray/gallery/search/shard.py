@@ -11,6 +11,7 @@ from sqlalchemy import select
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search import index, snapshots
 from cityguard_ray.gallery.search.memory import Filter, Hits, ShardMemory
+from cityguard_ray.gallery.search.weights import Tally, TransitWeights
 from cityguard_ray.gallery.store import vectors
 from cityguard_ray.gallery.store.schema import erasures, records
 from cityguard_ray.gallery.store.sql import sequence
@@ -26,6 +27,7 @@ class Query:
     vector: np.ndarray
     k: int
     where: Filter
+    weights: TransitWeights | None = None
 
 
 @dataclass(frozen=True)
@@ -78,15 +80,22 @@ class Shard:
         with self._lock:
             self._catch_up(self._held)
 
-    def search(self, query: np.ndarray, k: int, where: Filter, at_least: int = 0) -> Hits:
+    def search(
+        self,
+        query: np.ndarray,
+        k: int,
+        where: Filter,
+        at_least: int = 0,
+        weights: TransitWeights | None = None,
+    ) -> Hits:
         """The best k that pass the filter, from a state no older than sequence `at_least`."""
         with self._lock:
             if at_least > self._held.sequence:
                 self.follow()
-            return self._held.search(query, k, where)
+            return self._held.search(query, k, where, weights)
 
     def answer(self, queries: list[Query], at_least: int) -> Answer:
-        hits = [self.search(query.vector, query.k, query.where, at_least) for query in queries]
+        hits = [self.search(q.vector, q.k, q.where, at_least, q.weights) for q in queries]
         return Answer(hits, self.status())
 
     def maintain(self) -> None:
@@ -145,4 +154,5 @@ class Shard:
 
 def merge(hits: list[Hits], k: int) -> Hits:
     numbers = np.concatenate([part.records for part in hits])
-    return Hits(numbers, np.concatenate([part.scores for part in hits])).best(k)
+    scores = np.concatenate([part.scores for part in hits])
+    return Hits(numbers, scores, sum((part.searched for part in hits), Tally())).best(k)

@@ -1,6 +1,6 @@
 import { call, session } from "./api.js";
 import { drawMap, drawTimeline } from "./charts.js";
-import { $, html, instant, on, when } from "./dom.js";
+import { $, amount, html, instant, on, when } from "./dom.js";
 
 const page = $("#search-page");
 const form = $("form", page);
@@ -43,23 +43,29 @@ function body() {
 
 function verdict(reply) {
   const passing = matches.filter((match) => match.match).length;
-  let text = `Above the threshold: ${passing} of ${matches.length}. Strangers can pass it too, so check each one in the video.`;
-  if (!passing) text = "No match: nothing passes the threshold. These are only the nearest tracks.";
-  if (reply.threshold === null) text = "These are the nearest tracks. This model has no threshold to judge them by.";
+  const tracks = `${amount(reply.searched)} tracks`;
+  const risk = reply.false_alarm_rate?.toLocaleString([], { style: "percent", maximumSignificantDigits: 2 });
+  const count = passing === matches.length && passing < reply.searched ? `At least ${passing}` : passing;
+  let text = `${count} of ${tracks} matched. Somebody who is absent gets a match in ${risk} of such searches, so check each one in the video.`;
+  if (!passing) text = `No match among ${tracks}. These are only the nearest.`;
+  if (reply.threshold === null) text = "These are the nearest tracks.";
   if (!matches.length) text = "No track meets the filters, or the gallery is empty.";
-  return reply.partial ? `Part of the gallery did not answer, so matches may be missing. Search again. ${text}` : text;
+  const partial = reply.partial ? ["Part of the gallery did not answer, so matches may be missing. Search again."] : [];
+  return [...partial, text, ...reply.warnings].join(" ");
 }
 
 function item(match) {
   const name = match.link ? html("a", { href: match.link, target: "_blank", rel: "noreferrer" }, match.track) : match.track;
   const place = [match.camera, match.time && when(match.time)].filter(Boolean).join(" · ");
-  const judged = { true: "passes", false: "below threshold", null: "" }[match.match];
+  const judged = { true: "match", false: "no match", null: "similarity" }[match.match];
+  // Rounded down, so that 50% is always a match and nothing is ever certain.
+  const number = match.match === null ? match.similarity.toFixed(2) : `${Math.min(Math.floor(100 * match.confidence), 99)}%`;
   return html(
     "li",
     { class: match.match ? "passes" : "", "data-rank": match.rank, ...(match.link ? {} : { tabindex: 0 }) },
     html("span", { class: "rank" }, String(match.rank)),
     html("span", {}, html("b", {}, name), html("small", {}, place)),
-    html("span", { class: "score" }, match.score.toFixed(2), html("small", {}, judged)),
+    html("span", { class: "score" }, number, html("small", {}, judged)),
   );
 }
 
@@ -79,7 +85,7 @@ on(form, "submit", async () => {
   $("#results").hidden = $("#verdict").hidden = true;
   const reply = await call("search", body());
   matches = reply.matches.map((match, n) => ({ ...match, rank: n + 1 }));
-  Object.assign($("#verdict"), { textContent: verdict(reply), hidden: false }).classList.toggle("bad", reply.partial);
+  Object.assign($("#verdict"), { textContent: verdict(reply), hidden: false }).classList.toggle("bad", reply.partial || reply.warnings.length > 0);
   $("#matches").replaceChildren(...matches.map(item));
   $("#results").hidden = !matches.length;
   draw();

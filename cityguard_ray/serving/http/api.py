@@ -74,7 +74,13 @@ async def search(
     ] = None,
     since: Annotated[str | None, Form(description="Search from this time")] = None,
     until: Annotated[str | None, Form(description="Search up to, and without, this time")] = None,
-    false_match_rate: Annotated[float | None, Form(description="Per comparison")] = None,
+    false_match_rate: Annotated[
+        float | None, Form(description="Per comparison. The default is the gallery's")
+    ] = None,
+    false_alarm_rate: Annotated[
+        float | None,
+        Form(description="Instead per search: the chance that somebody absent gets any match"),
+    ] = None,
 ) -> Any:
     """Find the stored tracks that look most like these frames of one person."""
     key = _key(request, "search")
@@ -84,7 +90,8 @@ async def search(
         tuple(dict.fromkeys(filter(None, names))), _time(since, "since"), _time(until, "until")
     )
     seen = await _sighting(image, camera, time)
-    return await _service(request).search(key, Search(seen, purpose, k, where, false_match_rate))
+    asked = Search(seen, purpose, k, where, false_match_rate, false_alarm_rate)
+    return await _service(request).search(key, asked)
 
 
 @v1.post("/records", response_model=schemas.RecordReply)

@@ -7,9 +7,12 @@ class Match(BaseModel):
     track: str
     camera: str | None
     time: str | None
-    score: float = Field(description="The similarity, plus the transit prior where it applies")
+    score: float = Field(description="The similarity, moved by the transit prior if it applies")
     similarity: float = Field(description="Cosine between the query and the stored vector")
     probability: float | None = Field(description="Of being one person, from even prior odds")
+    confidence: float | None = Field(
+        description="Allows for the number of records searched, and is 0.5 or more for a match"
+    )
     match: bool | None = Field(description="Whether it passes the threshold")
     link: str | None = Field(description="Into the operator's video system, if one is set")
 
@@ -17,7 +20,13 @@ class Match(BaseModel):
 class SearchReply(BaseModel):
     matches: list[Match]
     partial: bool = Field(description="A shard did not answer, so matches may be missing")
-    threshold: float | None = Field(description="For the chosen false-match rate")
+    searched: int = Field(
+        description="How many records met the filters, in the shards that answered"
+    )
+    threshold: float | None = Field(description="The least score of a match, at the chosen rate")
+    false_match_rate: float | None = Field(description="Of this threshold, per comparison")
+    false_alarm_rate: float | None = Field(description="Of this threshold, per search like this")
+    warnings: list[str]
 
 
 class RecordReply(BaseModel):
@@ -54,6 +63,7 @@ class SiteReply(BaseModel):
     role: str
     guarantee: str
     warnings: list[str]
+    adapted_on: list[str] = Field(description="Sites whose clean crops the model was adapted on")
     flows: Account = Field(description="The ε of all flow counts together")
     vectors: Account = Field(description="The ε of all noised queries and embeddings together")
     cameras: list["Place"]

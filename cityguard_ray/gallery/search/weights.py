@@ -1,0 +1,70 @@
+"""The transit prior in a search: a weight for each record, which averages 1 over those searched.
+
+A record of weight w passes if strangers reach its similarity at most w times as often as the
+false-match rate allows. So the prior moves the allowance to where the person is likely to be, and
+the stated rates hold even when the prior is wrong, or a filter leaves only likely records.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from cityguard_ray.model.transit import HORIZON, STRAY, gap_ratio
+
+_LEAST_WEIGHT = 0.2  # People stop, ride and come back the next day, so no time rules a record out.
+_RETURN = (5.0, 1.2)  # The gap of a return to the query's camera: minutes, but very loosely.
+_REACH = 4 * HORIZON
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over the records that a search covered. Those of several shards add up."""
+
+    records: int = 0
+    spare: float = 0.0  # The weight that they give up, to be shared out by likelihood.
+    likelihood: float = 0.0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.records + other.records,
+            self.spare + other.spare,
+            self.likelihood + other.likelihood,
+        )
+
+
+@dataclass(frozen=True)
+class TransitWeights:
+    """For one query: its camera and time, and that camera's row of the `TransitPrior`."""
+
+    camera: str
+    time: float
+    gaps: Mapping[str, tuple[float, float]]
+
+    def tally(self, cameras: Sequence[str | None], codes: np.ndarray, times: np.ndarray) -> Tally:
+        """Of the records seen at `cameras[codes]`."""
+        mean, spread, spare = self._by_camera(cameras)
+        timed = np.bincount(codes[~np.isnan(times)], minlength=len(cameras))
+        near = np.flatnonzero((times > self.time - _REACH) & (times < self.time + _REACH))
+        ratios = gap_ratio(times[near] - self.time, mean[codes[near]], spread[codes[near]])
+        likelihood = np.nansum(ratios) + STRAY * timed[~np.isnan(mean)].sum()
+        return Tally(len(codes), float(spare @ timed), float(likelihood))
+
+    def of(self, cameras: Sequence[str | None], times: np.ndarray, searched: Tally) -> np.ndarray:
+        """1 where the prior knows nothing, and never less for a return to the query's camera."""
+        if not searched.spare:
+            return np.ones(len(times))
+        mean, spread, spare = self._by_camera(cameras)
+        gaps = times - self.time
+        likelihood = gap_ratio(gaps, mean, spread) * (np.abs(gaps) < _REACH) + STRAY
+        return np.nan_to_num(1 - spare + searched.spare * likelihood / searched.likelihood, nan=1)
+
+    def _by_camera(self, cameras: Sequence[str | None]) -> np.ndarray:
+        """The mean and spread of the gap to each, and the weight that a record there gives up."""
+        known: dict[str | None, tuple[float, float, float]] = {
+            camera: (*gap, 1 - _LEAST_WEIGHT) for camera, gap in self.gaps.items()
+        }
+        known[self.camera] = (*_RETURN, 0)
+        rows = [known.get(camera, (np.nan, np.nan, 0)) for camera in cameras]
+        return np.array(rows, float).reshape(-1, 3).T

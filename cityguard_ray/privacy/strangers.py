@@ -1,0 +1,105 @@
+"""How often a stranger reaches a score, down to rates that no sample of pairs can show.
+
+A search of a million records needs a rate near 1e-8 for each comparison. So the clean cosines get
+a fitted tail, and the noise is applied to their distribution by integration, not by sampling.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betainc, logit, ndtr, ndtri
+
+from cityguard_ray.privacy.mechanisms import Mechanism
+
+_EDGES = np.linspace(-1, 1, 401)
+_TAIL_PAIRS = 30  # Where fewer pairs than this lie above a score, the fit takes over.
+_RATES = (1e-30, 1 - 1e-9)
+_FAR_SLOPE = 100.0  # Of the rarity beyond those rates, where it only has to keep scores in order.
+
+
+@dataclass(frozen=True)
+class StrangerScores:
+    """A table of scores and their rarity: the log odds against a stranger's scoring higher."""
+
+    scores: np.ndarray
+    rarities: np.ndarray  # Strictly ascending, like the scores.
+
+    @classmethod
+    def fit(cls, different: Sequence[int], noises: Sequence[Mechanism] = ()) -> Self:
+        """From counts of clean cosines in equal bins, and a mechanism for each noised side."""
+        above = _with_tail(np.asarray(different, float))
+        for mechanism in noises:
+            above = _with_noise(above, mechanism)
+        rarest, commonest = _RATES
+        first, last = np.flatnonzero(above >= commonest)[-1], np.argmax(above <= rarest)
+        scores = _EDGES[first : last + 1]
+        rarities = -logit(above[first : last + 1].clip(*_RATES)) + 1e-6 * scores
+        return cls(
+            np.r_[scores[0] - 2, scores, scores[-1] + 2],
+            np.r_[rarities[0] - 2 * _FAR_SLOPE, rarities, rarities[-1] + 2 * _FAR_SLOPE],
+        )
+
+    def rarity(self, scores: ArrayLike) -> np.ndarray:
+        return np.interp(np.asarray(scores), self.scores, self.rarities)
+
+    def score(self, rarities: ArrayLike) -> np.ndarray:
+        return np.interp(np.asarray(rarities), self.rarities, self.scores)
+
+    def threshold(self, false_match_rate: float) -> float:
+        """The score that this share of comparisons with strangers exceeds."""
+        return float(self.score(-logit(false_match_rate)))
+
+
+def noise_cosines(mechanism: Mechanism, rng: np.random.Generator) -> np.ndarray:
+    """A sample of cosines between a vector and its release."""
+    pole = np.zeros((2000, mechanism.dim))
+    pole[:, 0] = 1
+    return mechanism.release(pole, rng)[:, 0].astype(float)
+
+
+def sideways_shape(dim: int) -> float:
+    """The cosine of two directions at right angles to a third is 2·Beta(shape, shape) - 1."""
+    return max(dim - 2, 1e-3) / 2
+
+
+def _with_tail(counts: np.ndarray) -> np.ndarray:
+    """The share of clean cosines above each edge.
+
+    Between random directions of any dimension, √(-log(1 - cosine²)) has a nearly normal tail. The
+    same holds here about the median, with the slope that the highest pairs show.
+    """
+    pairs, own_edges = counts.sum(), np.linspace(-1, 1, len(counts) + 1)
+    seen = np.interp(_EDGES, own_edges, np.r_[counts[::-1].cumsum()[::-1], 0])
+    end = min(_TAIL_PAIRS / pairs, 0.05)
+    shares = np.array([0.5, min(100 * end, 0.3), end])
+    median, low, high = np.interp(-shares * pairs, -seen, _EDGES)
+
+    def distance(cosines: np.ndarray) -> np.ndarray:
+        centred = (cosines - median) / (1 - cosines * median)
+        return np.sqrt(-np.log(np.maximum(1 - centred**2, 1e-300)))
+
+    (near, far), (z_near, z_far) = distance(np.array([low, high])), -ndtri(shares[1:])
+    fitted = ndtr(-z_far - (distance(_EDGES) - far) * (z_far - z_near) / (far - near))
+    # Look-alikes that are too many for chance count as they are, however thin the fitted tail.
+    tail = np.maximum(fitted, (seen - 2 * np.sqrt(seen)) / pairs)
+    return np.minimum.accumulate(np.r_[np.where(high > _EDGES, seen / pairs, tail)[:-1], 0])
+
+
+def _with_noise(above: np.ndarray, mechanism: Mechanism) -> np.ndarray:
+    """A cosine c becomes c·along + √((1 - c²)(1 - along²))·across, whatever the vectors."""
+    mass, clean = -np.diff(above), (_EDGES[1:] + _EDGES[:-1])[:, None] / 2
+    mass, clean = mass[mass > 0], clean[mass > 0]
+    nodes = np.linspace(-3, 3, 25)
+    weights = np.exp(-(nodes**2) / 2)
+    alongs = np.quantile(noise_cosines(mechanism, np.random.default_rng(0)), ndtr(nodes))
+    across, shape = np.linspace(-1, 1, 2001), sideways_shape(mechanism.dim)
+    log_above = np.log(np.maximum(betainc(shape, shape, (1 - across) / 2), 1e-100))
+    noised = np.zeros_like(above)
+    for along, weight in zip(alongs, weights / weights.sum(), strict=True):
+        room = np.sqrt((1 - clean**2) * max(1 - along**2, 1e-12))
+        needed = (_EDGES - clean * along) / room
+        noised += weight * mass @ np.exp(np.interp(needed, across, log_above))
+    return np.minimum.accumulate(np.r_[1, noised[1:-1], 0])
