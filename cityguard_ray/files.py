@@ -1,6 +1,5 @@
 """Reading text as people save it, and writing so that nothing is lost."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -8,45 +7,35 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.runtime import storage
 
+_CODE_FENCE = re.compile(r"\A(\s*)```\w*([\r\n].*)```\s*\Z", re.DOTALL)  # Copied from a page.
 
-def read_text(path: Path) -> str:
-    """Decode UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
+
+def read_text(path: Path | str) -> str:
+    """Decode any form of Unicode, with or without a byte-order mark, or else Windows-1252.
+
+    Detectors that guess from statistics misread short tables, even valid UTF-8.
+    """
     try:
-        raw = path.read_bytes()
+        raw = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in raw[:2]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return _unfenced(text.rstrip("\x1a"))
+    for encoding in (json.detect_encoding(raw), "cp1252"):
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := raw.decode(encoding)):
+                return _CODE_FENCE.sub(r"\1\2", text.rstrip("\x1a"))
     raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
 
 
-def _unfenced(text: str) -> str:
-    """Blank the code fence around text that was copied from a page, and keep its line numbers."""
-    found = re.fullmatch(r"(\s*)```\w*([\r\n].*)```\s*", text, re.DOTALL)
-    return found[1] + found[2] if found else text
-
-
-def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+def read_versioned(path: Path | str, kind: str, version: int) -> dict[str, Any]:
     """Read the JSON file that describes a model folder, a run or a gallery."""
-    if not path.is_file():
+    if not (path := Path(path)).is_file():
         raise InputError(f"{path.parent} is not a {kind}: it has no {path.name}. Check the path.")
     try:
         document = json.loads(read_text(path))
@@ -61,13 +50,16 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
     return document
 
 
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as stream:
+def sha256_of(path: Path | str) -> str:
+    with Path(path).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def require_free(path: Path, remedy: str = "Choose another name, or remove it first.") -> None:
+def require_free(
+    path: Path | str, remedy: str = "Choose another name, or remove it first."
+) -> None:
     """Refuse a path that holds anything, or that cannot be made. An empty folder is free."""
+    path = Path(path)
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
         raise ConflictError(f"{path} already exists. {remedy}")
     parent = next(folder for folder in path.absolute().parents if folder.exists())
@@ -75,20 +67,20 @@ def require_free(path: Path, remedy: str = "Choose another name, or remove it fi
         raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another.")
 
 
-def require_output_file(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
+def require_output_file(path: Path | str, overwrite: bool) -> None:
+    if (path := Path(path)).is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     if not (overwrite and path.is_file()):
         require_free(path, "Choose another name, or pass --overwrite.")
 
 
 @contextmanager
-def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
+def atomic(path: Path | str, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` only on success.
 
     Unless it is `durable`, a power cut may damage it: that is for what can be made again.
     """
-    path = path.absolute()
+    path = Path(path).absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f"{storage.PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
@@ -115,6 +107,6 @@ def _sync(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_json(path: Path, document: object) -> None:
+def write_json(path: Path | str, document: object) -> None:
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", "utf-8")

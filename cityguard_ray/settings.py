@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
+from ruamel.yaml import YAML, SafeConstructor, ScalarNode, YAMLError
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_text
@@ -61,34 +61,30 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.2's scalars. In 1.1, `1e-3` is text, `010` is 8, `1:30` is 90 and `no` is false."""
+class _NamesStayText(SafeConstructor):
+    """`007` and `2026-04-03` may name a folder. A setting that needs a number still gets one."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own attribute)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        names = [key.value for key, _ in node.value]
-        for number, (key, _) in enumerate(node.value):
-            if key.value in names[:number]:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
-        return super().construct_mapping(node, deep)
+    def number_or_name(self, node: ScalarNode) -> Any:
+        return node.value if re.match(r"[-+]?0.", node.value) else self.construct_yaml_int(node)
 
 
-for _kind, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9_]*)",
-    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"({_pattern})$"), None)
+for _kind in ("timestamp", "value"):
+    _NamesStayText.add_constructor(f"tag:yaml.org,2002:{_kind}", SafeConstructor.construct_scalar)
+_NamesStayText.add_constructor("tag:yaml.org,2002:int", _NamesStayText.number_or_name)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def _parse_yaml(text: str) -> Any:
+    """YAML 1.2. In PyYAML's 1.1, `1e-3` is text, `1:30` is 90 and `no` is false."""
+    parser = YAML(typ="safe", pure=True)
+    parser.Constructor = _NamesStayText
+    return parser.load(text)
+
+
+def read_yaml(path: Path | str) -> dict[str, Any]:
     text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        document = yaml.load(text.expandtabs(2), _Loader)
-    except yaml.YAMLError as error:
+        document = _parse_yaml(text.expandtabs(2))
+    except YAMLError as error:
         remedy = "Indent with spaces, not tabs" if re.search(r"(?m)^ *\t", text) else "Correct it"
         raise InputError(f"{path} is not valid YAML. {remedy}: {error}") from None
     if not isinstance(document, dict | None):
@@ -104,8 +100,8 @@ def parse_overrides(assignments: Iterable[str], **flags: object) -> dict[str, An
         if not equals:
             raise InputError(f"--set {assignment!r} has no value. Write it as name=value.")
         try:
-            overrides[name.strip()] = yaml.load(text, _Loader)
-        except yaml.YAMLError:
+            overrides[name.strip()] = _parse_yaml(text)
+        except YAMLError:
             overrides[name.strip()] = text
     return overrides | {name: value for name, value in flags.items() if value is not None}
 

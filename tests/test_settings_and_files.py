@@ -3,7 +3,7 @@ import os
 import pytest
 
 from cityguard_ray.errors import ConflictError, InputError
-from cityguard_ray.files import atomic, require_free
+from cityguard_ray.files import atomic, read_text, require_free
 from cityguard_ray.settings import parse_overrides, read_yaml
 from cityguard_ray.training.config import load_config, recipe_names
 
@@ -46,12 +46,14 @@ def test_bad_settings_are_named(assignment, message):
         ("NO", "NO"),
         ("2026-04-03", "2026-04-03"),
         ("TRUE", True),
+        ("=", "="),
+        ("{<<: {b: 1}, c: 0}", {"b": 1, "c": 0}),
         ("", None),
     ],
 )
 def test_yaml_means_what_it_looks_like(text, value, tmp_path):
     (file := tmp_path / "a.yaml").write_text(f"a:\N{NO-BREAK SPACE}{text}\n", "utf-8")
-    assert read_yaml(file) == parse_overrides([f"a={text}"]) == {"a": value}
+    assert read_yaml(str(file)) == parse_overrides([f"a={text}"]) == {"a": value}
 
 
 def test_a_config_as_people_type_it(tmp_path):
@@ -60,11 +62,27 @@ def test_a_config_as_people_type_it(tmp_path):
     config = load_config(None, file)
     assert (config.seed, config.epochs, config.model.fusion) == (10, 100, True)
     file.write_text("model: {dim: 64}\nepochs: 1\nmodel: {fusion: true}\n")
-    with pytest.raises(InputError, match=r"(?s)model is set twice.*line 3"):
+    with pytest.raises(InputError, match=r"(?s)duplicate key .model.*line 3"):
         load_config(None, file)
     file.write_text("model:\n    dim: 64\n\tfusion: true\n")
     with pytest.raises(InputError, match="not tabs"):
         load_config(None, file)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"]
+)
+def test_short_files_that_a_detector_of_prose_misreads(encoding, tmp_path):
+    for text in ("", "x", "a: é", "path\n½", "path\n°\n×", "a: \x1b\ngate,œ", "path\r\nÉTÉ €"):
+        (tmp_path / "a").write_bytes(text.encode(encoding))
+        assert read_text(str(tmp_path / "a")) == text
+
+
+@pytest.mark.parametrize("raw", [b"PK\3\4\x14\0\0\0\x08\0", b"path\n\x81\x8d.jpg\n"])
+def test_what_is_no_text_is_refused(raw, tmp_path):
+    (tmp_path / "a").write_bytes(raw)
+    with pytest.raises(InputError, match="not a text file"):
+        read_text(tmp_path / "a")
 
 
 @pytest.mark.parametrize("durable", [True, False])
@@ -86,6 +104,6 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     with pytest.raises(ConflictError):
-        require_free(tmp_path)
+        require_free(str(tmp_path))
     with pytest.raises(InputError, match="not a writable folder"):
         require_free(target / "below")

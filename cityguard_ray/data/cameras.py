@@ -65,8 +65,8 @@ class CameraMap(Settings):
         return np.maximum(-(scaled**2) / 2 - heading_weight * turn, LOG_AFFINITY_FLOOR)
 
 
-def read_camera_map(path: Path) -> CameraMap:
-    rows = read_rows(path, "camera")
+def read_camera_map(path: Path | str) -> CameraMap:
+    rows = read_rows(Path(path), "camera")
     if not rows:
         raise InputError(f"{path} lists no cameras. Add a row for each, or remove the file.")
     names = [row.text("camera") or row.fail("camera", "it is empty. Name it.") for row in rows]
