@@ -1,34 +1,68 @@
 """`cityguard data`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import Cameras, Config, Data, Json, Overrides, Seed
+from cityguard_ray.cli.options import (
+    Cameras,
+    Config,
+    Data,
+    Json,
+    Levels,
+    Overrides,
+    Overwrite,
+    Seed,
+)
 
 app = Typer(help="Look at a data set, or make a synthetic one.", no_args_is_help=True)
 
 
 @app.command()
-def inspect(data: Data, cameras: Cameras = None, as_json: Json = False) -> None:
-    """Show the layout and the splits, and try every image."""
-    from cityguard_ray.data.load import load_data
+def inspect(
+    data: Data,
+    cameras: Cameras = None,
+    levels: Levels = None,
+    out: Annotated[
+        Path | None, Option(help="Save what was understood as a manifest: .csv or .parquet.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Show the layout, the meaning of its folders and the splits, and try every image."""
+    from cityguard_ray.data.load import read_data
     from cityguard_ray.data.pixels import drop_unreadable
-    from cityguard_ray.data.summary import summarise
+    from cityguard_ray.data.summary import explain, lost_in_a_manifest
+    from cityguard_ray.data.writing import require_manifest_file, write_manifest
 
+    if out:
+        require_manifest_file(out, overwrite)
+    reading = read_data(data, cameras, levels=levels)
     with output.progress() as on_progress:
-        summary = summarise(drop_unreadable(load_data(data, cameras), on_progress))
+        manifest = drop_unreadable(reading.manifest, on_progress)
+    summary = explain(replace(reading, manifest=manifest))
+    if out:
+        write_manifest(manifest, out, overwrite=overwrite)
+        summary |= {"out": out, "notes": summary["notes"] + lost_in_a_manifest(manifest)}
     if as_json:
         return output.print_json(summary)
     rows = ([name, *counts.values()] for name, counts in summary["splits"].items())
     title = f"Layout: {summary['layout']}; mapped cameras: {summary['mapped_cameras']}"
     output.table(["split", "images", "identities", "cameras", "tracks"], rows, title)
+    if found := summary["levels"]:
+        output.say(f"Folders under {summary['root']} (--levels overrides this):")
+        rows = (
+            [number, level["meaning"], level["names"], ", ".join(level["examples"])]
+            for number, level in enumerate(found, start=1)
+        )
+        output.table(["level", "read as", "names", "such as"], rows)
     output.note_skipped(summary["skipped"])
     for note in summary["notes"]:
         output.say(note)
-    return None
+    return output.say(f"Saved {len(manifest)} rows in {out}.") if out else None
 
 
 @app.command()

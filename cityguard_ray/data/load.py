@@ -1,6 +1,6 @@
 """From what a user passes as DATA to a manifest."""
 
-import unicodedata
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -8,46 +8,75 @@ from pathlib import Path
 
 from cityguard_ray.data.cameras import read_camera_map
 from cityguard_ray.data.images import SUFFIXES
-from cityguard_ray.data.manifest import Manifest, Skipped, parse_record
-from cityguard_ray.data.parsing.tables import Row, read_rows
-from cityguard_ray.data.readers import published
-from cityguard_ray.data.readers.folders import file_named, subfolders, walk_images
-from cityguard_ray.data.readers.layouts import read_folders, read_market, read_split_folders
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.readers import layouts, published
+from cityguard_ray.data.readers.folders import (
+    file_named,
+    image_paths,
+    subfolders,
+    videos_in,
+    walk_images,
+)
+from cityguard_ray.data.readers.levels import depth_of, parse_levels
+from cityguard_ray.data.readers.manifests import Rows, manifest_in_memory, read_manifest
+from cityguard_ray.data.readers.reading import Reading
+from cityguard_ray.data.readers.sequences import read_sequences
 from cityguard_ray.data.splits import with_seeded_split
+from cityguard_ray.data.video.frames import is_video_file
 from cityguard_ray.errors import InputError, some_of
 
+Data = Path | str | Manifest | Rows
 _MANIFEST_NAMES = ("manifest.csv", "manifest.parquet")
+_USE_TRACK = "Find its people with `cityguard track`, which writes a manifest to use as DATA."
 
 
-def load_data(data: Path | str, cameras: Path | None = None, fold: int = 1) -> Manifest:
-    """Read a folder or a manifest, and the camera map. No image is opened.
+def load_data(
+    data: Data,
+    cameras: Path | str | None = None,
+    fold: int = 1,
+    *,
+    levels: str | Sequence[str] | None = None,
+    root: Path | str = ".",
+) -> Manifest:
+    """Read a folder or a manifest, and the camera map. No image is decoded.
 
-    `fold` picks the train/test split of a data set that publishes ten of them.
+    A manifest in memory is a list of dicts, a dict of lists, an Arrow table or a data frame. It
+    gets the checks and the seeded split of a file, and its paths are relative to `root`.
+    A `Manifest` is returned as it is, apart from taking `cameras`.
+
+    `fold` picks the train/test split of a data set that publishes ten of them. `levels` says
+    what each level of folders is, such as "camera/identity".
     """
-    path = Path(data).expanduser()
-    # A file may be a link into a cache, as DVC and git-annex make them, so it keeps its name.
-    path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
-    if not path.exists():
-        raise InputError(f"{data} does not exist. Give a folder of crops or a manifest.")
-    try:
-        manifest = _read_folder(path, fold) if path.is_dir() else _read_file(path)
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"The name {error.object!r} is not valid UTF-8. Rename the file."
-        ) from None
-    if not len(manifest):
-        first = manifest.skipped[0] if manifest.skipped else None
-        hint = f"{first.path} was skipped because {first.reason}." if first else ""
-        hint = hint or f"Crops must end in {', '.join(sorted(SUFFIXES))}."
-        raise InputError(f"{data} holds no images. {hint}")
+    return read_data(data, cameras, fold, levels=levels, root=root).manifest
+
+
+def read_data(
+    data: Data,
+    cameras: Path | str | None = None,
+    fold: int = 1,
+    *,
+    levels: str | Sequence[str] | None = None,
+    root: Path | str = ".",
+) -> Reading:
+    """As `load_data`, with how the data was understood."""
+    is_path = isinstance(data, str | os.PathLike)
+    if levels and not (is_path and Path(str(data)).expanduser().is_dir()):
+        name = data if is_path else "The data"
+        raise InputError(f"{name} is not a folder. Leave out --levels, or check the path.")
+    if isinstance(data, Manifest):
+        return Reading(_with_map(data, cameras))
+    if isinstance(data, str | os.PathLike):
+        reading = _read_path(data, fold, parse_levels(levels) if levels else ())
+        folders = (f for f in (reading.manifest.root, Path(data).expanduser()) if f.is_dir())
+        cameras = cameras or next(
+            filter(None, (file_named(f, "cameras.csv") for f in folders)), None
+        )
+    else:
+        reading = manifest_in_memory(data, Path(root).expanduser().resolve())
+    manifest = reading.manifest
     if manifest.distinct("identity") and not manifest.distinct("split"):
         manifest = with_seeded_split(manifest)
-    beside = (file_named(f, "cameras.csv") for f in (manifest.root, path) if f.is_dir())
-    if map_path := cameras or next(filter(None, beside), None):
-        camera_map = read_camera_map(map_path)
-        camera_map.require(manifest.distinct("camera"), map_path)
-        manifest = replace(manifest, camera_map=camera_map)
-    return manifest
+    return replace(reading, manifest=_with_map(manifest, cameras))
 
 
 def combine(manifests: Sequence[Manifest]) -> Manifest:
@@ -67,53 +96,73 @@ def combine(manifests: Sequence[Manifest]) -> Manifest:
     return Manifest.from_records(records, Path("/"), "combined", skipped=skipped)
 
 
-def _read_folder(folder: Path, fold: int) -> Manifest:
-    """A data set is often unpacked a folder or two down, so look there before guessing."""
-    root = folder
-    while True:
-        if listing := file_named(root, *_MANIFEST_NAMES):
-            return _read_file(listing)
-        for reader in (read_market, *published.READERS, read_split_folders):
-            if (manifest := reader(root, fold)) is not None:
-                return manifest
-        filled = (child for child in subfolders(root) if any(walk_images(child)))
-        children = list(islice(filled, 2))
-        if len(children) != 1 or "/" not in next(walk_images(root)):
-            return read_folders(root)
-        root = children[0]
+def _with_map(manifest: Manifest, cameras: Path | str | None) -> Manifest:
+    if not cameras:
+        return manifest
+    camera_map = read_camera_map(cameras)
+    camera_map.require(manifest.distinct("camera"), cameras)
+    return replace(manifest, camera_map=camera_map)
 
 
-def _read_file(path: Path) -> Manifest:
-    if path.suffix.lower() in SUFFIXES:
-        return Manifest.from_records([{"path": path.name}], path.parent, "plain")
-    records, skipped, seen = [], [], set()
-    rows = read_rows(path, "path")
-    if not rows:
-        raise InputError(f"{path} has a header and no rows. List the images below it.")
-    root = _root_of(path, rows)
-    for row in rows:
-        record = parse_record(row)
-        if not record["path"]:
-            row.fail("path", "it is empty. Name the image, or delete the row.")
-        record["path"] = _as_on_disk(root, record["path"])
-        if (cells := tuple(record.values())) in seen:
-            skipped.append(Skipped(record["path"], f"row {row.number} repeats an earlier row"))
+def _read_path(data: os.PathLike[str] | str, fold: int, levels: tuple[str, ...]) -> Reading:
+    path = Path(data).expanduser()
+    # A file may be a link into a cache, as DVC and git-annex make them, so it keeps its name.
+    path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
+    if not path.exists():
+        raise InputError(f"{data} does not exist. Give a folder of crops or a manifest.")
+    try:
+        if path.is_dir():
+            reading = _read_levels(path, levels) if levels else _read_folder(path, fold)
+        elif is_video_file(path):
+            raise InputError(f"{data} is a video. {_USE_TRACK}")
+        elif path.suffix.lower() in SUFFIXES:
+            reading = Reading(Manifest.from_records([{"path": path.name}], path.parent, "plain"))
         else:
-            seen.add(cells)
-            records.append(record)
-    return Manifest.from_records(records, root, "manifest", skipped=tuple(skipped))
+            reading = read_manifest(path)
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"The name {error.object!r} is not valid UTF-8. Rename the file."
+        ) from None
+    if len(reading.manifest):
+        return reading
+    if skipped := reading.manifest.skipped:
+        hint = f"{skipped[0].path} was skipped because {skipped[0].reason}."
+    elif videos := videos_in(path):
+        hint = f"{videos[0].name} is a video. {_USE_TRACK}"
+    else:
+        hint = f"Crops must end in {', '.join(sorted(SUFFIXES))}."
+    raise InputError(f"{data} holds no images. {hint}")
 
 
-def _root_of(manifest: Path, rows: list[Row]) -> Path:
-    """A linked manifest's images lie beside its target, or else beside the link."""
-    target = manifest.resolve().parent
-    names = ((row.text("path") or "").replace("\\", "/") for row in rows[:100])
-    return target if any(name and (target / name).exists() for name in names) else manifest.parent
+def _read_folder(root: Path, fold: int) -> Reading:
+    if listing := file_named(root, *_MANIFEST_NAMES):
+        return read_manifest(listing)
+    if reading := layouts.read_market(root):
+        return reading
+    for reader, levels in published.READERS.items():
+        if (manifest := reader(root, fold)) is not None:
+            return Reading(manifest, levels)
+    if reading := read_sequences(root) or layouts.read_split_folders(root):
+        return reading
+    inner = _only_folder(root)
+    return _read_folder(inner, fold) if inner else layouts.read_folders(root)
 
 
-def _as_on_disk(root: Path, name: str) -> str:
-    """macOS and Windows spell one accented name with different code points."""
-    if name.isascii():
-        return name
-    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    return next((spelling for spelling in spellings if (root / spelling).exists()), name)
+def _read_levels(root: Path, levels: tuple[str, ...]) -> Reading:
+    paths = image_paths(root)
+    if not paths or (depth := depth_of(paths)) == len(levels):
+        return layouts.read_levels(root, paths, levels)
+    if depth > len(levels) and (inner := _only_folder(root)):
+        return _read_levels(inner, levels)
+    example = next(path for path in paths if path.count("/") == depth)
+    raise InputError(
+        f"--levels names {len(levels)} level(s), and the images of {root} lie under {depth}, as "
+        f"{example} does. Give one word for each level, with ignore for those that mean nothing."
+    )
+
+
+def _only_folder(root: Path) -> Path | None:
+    """A data set is often unpacked a folder or two down."""
+    filled = (child for child in subfolders(root) if any(walk_images(child)))
+    children = list(islice(filled, 2))
+    return children[0] if len(children) == 1 and "/" in next(walk_images(root)) else None

@@ -42,6 +42,16 @@ def as_test_set(manifest: Manifest) -> Manifest:
     return manifest.with_text("split", splits)
 
 
+def with_queries(manifest: Manifest) -> Manifest:
+    """Choose the queries of data that has a test set, but has not parted it."""
+    splits = manifest.text("split").copy()
+    tested = (splits == "gallery") & (manifest.text("identity") != "")
+    if "query" in splits or not tested.any():
+        return manifest
+    splits[tested] = as_test_set(manifest.take(tested)).text("split")
+    return manifest.with_text("split", splits)
+
+
 def validation_order(people: Iterable[str]) -> list[str]:
     """Those who are held out come first."""
     return shuffled(people, "validation")

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from scipy.io import loadmat, savemat
 
-from cityguard_ray.data.load import combine, load_data
-from cityguard_ray.data.summary import summarise
+from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.data.load import combine, load_data, read_data
+from cityguard_ray.data.summary import explain, summarise
 from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation.retrieval import evaluate
 from tests.builders import REAL_DATA, needs_real_data, write_images
 
 
@@ -114,6 +116,9 @@ def test_every_layout_gives_the_same_kind_of_manifest(layout, tmp_path):
     assert all(manifest.source(row)[0].is_file() for row in range(len(manifest)))
     assert not set(train.distinct("identity")) & set(query.distinct("identity"))
     assert set(query.distinct("identity")) <= set(gallery.distinct("identity"))
+    meanings = [level["meaning"] for level in explain(read_data(tmp_path))["levels"]]
+    assert len(meanings) == manifest.text("path")[0].count("/")
+    assert "ignore" not in meanings
 
 
 def test_sysu_draws_one_shot_per_camera_in_both_modes(tmp_path):
@@ -129,6 +134,28 @@ def test_regdb_folds_swap_people_and_score_both_directions(tmp_path):
     first, second = (load_data(tmp_path, fold=fold) for fold in (1, 2))
     assert first.split("train").distinct("identity") == second.split("query").distinct("identity")
     assert len(first.protocol.trials) == 20
+
+
+def test_regdbs_labels_start_again_in_each_list_and_its_people_do_not(tmp_path):
+    (tmp_path / "idx").mkdir()
+    for fold in range(1, 11):
+        people = np.random.default_rng(fold).permutation(6) + 1
+        for half, some in (("train", people[:3]), ("test", people[3:])):
+            for modality in ("visible", "thermal"):
+                lines = (f"{modality.title()}/{p}/a.bmp {n}\n" for n, p in enumerate(some))
+                (tmp_path / f"idx/{half}_{modality}_{fold}.txt").write_text("".join(lines))
+    manifest = load_data(tmp_path)
+    perfect = np.eye(7, dtype=np.float32)[[int(p.split("/")[1]) for p in manifest.text("path")]]
+    assert (evaluate(Embeddings(manifest, perfect)).scores.ap == 1).all()
+    assert len(manifest.distinct("identity")) == 6
+    # A run on RegDB hashes these labels, in order to resume.
+    assert manifest.split("train").text("identity").tolist() == ["0", "1", "2"] * 2
+
+
+def test_files_that_are_numbered_within_a_persons_folder(tmp_path):
+    halves = ("occluded_body_images", "whole_body_images")
+    write_images(tmp_path, *(f"{half}/00{p}/01.tif" for half in halves for p in (4, 5)))
+    assert load_data(tmp_path).distinct("identity") == ["4", "5"]
 
 
 def test_a_plain_folder_is_unlabelled_and_a_link_loop_is_harmless(tmp_path):

@@ -1,6 +1,11 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from cityguard_ray.data import embeddings
 from cityguard_ray.data.embeddings import read_embeddings, write_embeddings
@@ -20,6 +25,7 @@ CLEAN = "path,identity,split,time\nin/é.jpg,007,train,1775226600.5\nin/b.jpg,NA
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
         f"```csv\n{CLEAN}```\n".encode(),
+        CLEAN.replace(",", "\xa0,\xa0").encode(),
         CLEAN.replace("\n", "\r\n\r\n").encode(),
         CLEAN.replace(",", ";").replace("00.5", "00,5").encode(),
         CLEAN.replace(",", "\t").replace("/", "\\").encode(),
@@ -46,6 +52,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, tmp_path):
         ("path,time\na.jpg,03/04/2026", "row 2, column time.*ambiguous"),
         ("path,time\na.jpg,1775226600000", "milliseconds"),
         ("path,time\na.jpg,14:30", "Cannot read the time"),
+        ("path,time\na.jpg,46156.4030324074", r"row 2.*spreadsheet's date \(14 May 2026\)"),
+        ("path;time\na.jpg;2026-05-14\nb.jpg;46156,5", "row 3.*spreadsheet's date"),
+        ("path,time\na.jpg,1.77523E+09", "spreadsheet has rounded"),
+        ("path,x1,y1,x2,y2\na.jpg,1,2,,4", "column x2"),
+        ("path,x1,y1,x2,y2,class_id\na.jpg,1,1,2,2,1\nb.jpg,1,1,2,2,3", "classes '1', '3'"),
         ("path,split\na.jpg,dev", "row 2, column split"),
         ("path,x,y\na.jpg,1,2", "column w"),
         ("path,x,y,w,h\na.jpg,1,2,nan,4", "not a number"),
@@ -82,6 +93,73 @@ def test_bad_cells_are_named(text, message, tmp_path):
 def test_the_other_numbers_of_a_file_settle_its_decimal_mark(cells, values, tmp_path):
     (tmp_path / "manifest.csv").write_text(f"path;x;y;w;h\na.jpg;{cells};3;4", "utf-8")
     assert list(load_data(tmp_path).source(0)[1][:2]) == values
+
+
+def test_seconds_from_a_start_are_not_taken_for_dates():
+    assert load_data({"path": ["a", "b"], "time": [5, 46156.5]}).times.tolist() == [5, 46156.5]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("x_min,y_min,x_max,y_max", "600,300,664,428"),
+        ("XMin,YMin,XMax,YMax,width,height", "600,300,664,428,800,600"),
+        ("left,top,right,bottom", "600,300,664,428"),
+        ("bb_left,bb_top,bb_width,bb_height,x,y", "600,300,64,128,-1,-1"),
+        ("x,y,width,height", "600,300,64,128"),
+        ("cx,cy,w,h", "632,364,64,128"),
+    ],
+)
+def test_other_tools_names_for_a_box(header, cells, tmp_path):
+    Image.new("L", (800, 600)).save(tmp_path / "f.jpg")
+    (tmp_path / "manifest.csv").write_text(
+        f"{header},class_id,tracker_id,path\n{cells},0,7,f.jpg\n{cells},2,8,f.jpg"
+    )
+    manifest = load_data(tmp_path)
+    assert (manifest.source(0)[1], manifest.distinct("track")) == ((600, 300, 64, 128), ["7"])
+    assert "class 2" in manifest.skipped[0].reason
+
+
+def test_a_crop_is_not_cut_again_by_its_place_in_the_frame(tmp_path):
+    Image.new("L", (128, 256)).save(tmp_path / "a.jpg")
+    (tmp_path / "manifest.csv").write_text("path,x1,y1,x2,y2\na.jpg,600,300,664,428")
+    manifest = load_data(tmp_path)
+    assert (manifest.source(0)[1], manifest.distinct("x1")) == (None, ["600"])
+
+
+@pytest.mark.parametrize("form", ["records", "columns", "table"])
+def test_a_manifest_in_memory_reads_like_its_file(form, tmp_path):
+    records = [
+        {"path": f"{n}.jpg", "Identity": n // 2, "camera": "a", "time": None} for n in range(20)
+    ]
+    records[0]["time"] = datetime(2026, 4, 3, tzinfo=UTC)
+    pq.write_table(table := pa.Table.from_pylist(records), tmp_path / "m.parquet")
+    (tmp_path / "map.csv").write_text("camera,x,y\na,0,0")
+    columns = table.to_pydict() | {"Identity": np.arange(20) // 2}
+    columns["path"] = [Path(name) for name in columns["path"]]
+    data = {"records": records, "columns": columns, "table": table}[form]
+    manifest = load_data(data, str(tmp_path / "map.csv"), root=str(tmp_path))
+    assert manifest.table == load_data(tmp_path / "m.parquet").table
+    assert (manifest.source(1)[0], len(manifest.split("query"))) == (tmp_path / "1.jpg", 3)
+    assert list(manifest.camera_map.cameras) == ["a"]
+    assert load_data(manifest) is manifest
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([], "no rows with a 'path'"),
+        ([{"file": "a.jpg"}], "no rows with a 'path'"),
+        (["a.jpg"], "not a table"),
+        ({"path": "a.jpg"}, "not a table"),
+        ({"path": ["a.jpg", "b.jpg"], "identity": [1]}, "not a table"),
+        (7, "not a table"),
+        ([{"path": "a.jpg"}, {"path": "b.jpg", "split": "dev"}], "row 2, column split"),
+    ],
+)
+def test_a_manifest_in_memory_is_checked(data, message):
+    with pytest.raises(InputError, match=message):
+        load_data(data)
 
 
 def test_names_stay_text_and_one_accent_has_one_spelling(tmp_path):

@@ -2,20 +2,19 @@
 
 import csv
 import io
-import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cityguard_ray.data.parsing.numbers import decimal_mark, parse_number
-from cityguard_ray.data.parsing.times import parse_time
+from cityguard_ray.data.parsing.times import parse_time, spreadsheet_damage
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_text
 
@@ -29,7 +28,7 @@ _KEPT_AS_SPELLED = ("path", "track")  # A disk and a gallery's ledger compare th
 class Row:
     """Cells stay text, so `007` is not `7` and `NA` is a name. Empty cells are None."""
 
-    file: Path
+    file: Path | str
     number: int
     cells: dict[str, str | None]
     decimal_mark: str | None = None
@@ -76,14 +75,14 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def read_rows(path: Path, *key_columns: str) -> list[Row]:
-    """Read a table whose header holds one of `key_columns`."""
+def read_rows(path: Path, *key_columns: str, remedy: str = "Add one.") -> list[Row]:
+    """Read a table whose header holds one of `key_columns`, or refuse it with `remedy`."""
     if is_parquet(path):
         table = read_parquet(path)
         if not set(key_columns) & set(table.column_names):
-            raise InputError(f"{path} has no {key_columns[0]!r} column. Add one.")
-        return arrow_rows(path, table)
-    if not (rows := list(_csv_rows(path, key_columns))):
+            raise InputError(f"{path} has no {key_columns[0]!r} column. {remedy}")
+        return _with_sound_times(arrow_rows(path, table))
+    if not (rows := _with_sound_times(list(_csv_rows(path, key_columns, remedy)))):
         return rows
     for name in key_columns:
         if (rows[-1].text(name) or "").lower().rstrip(":") in ("total", "sum"):
@@ -91,6 +90,43 @@ def read_rows(path: Path, *key_columns: str) -> list[Row]:
     lengths = list(filter(_LENGTH.fullmatch, rows[0].cells))
     mark = decimal_mark(text for row in rows for name in lengths if (text := row.text(name)))
     return [replace(row, decimal_mark=mark) for row in rows] if mark else rows
+
+
+def memory_rows(data: Sequence[Mapping[str, Any]] | Mapping[str, Any] | pa.Table) -> list[Row]:
+    """Records, a mapping of columns, or whatever Arrow takes as a table, such as a data frame."""
+    try:
+        if isinstance(data, Mapping):
+            if any(isinstance(column, str) for column in data.values()):
+                raise TypeError("a column is one string")
+            records = [
+                dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)
+            ]
+        elif isinstance(data, Sequence):
+            records = [{**record} for record in data]
+        else:
+            records = pa.table(data).to_pylist()
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise InputError(
+            f"The data is not a table: {error}. Give a path, a list of dicts, a dict of lists of "
+            "one length, or an Arrow table."
+        ) from None
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    names = [column_name(str(key)) for key in keys]
+    _require_distinct("The data", names)
+    columns = list(zip(names, keys, strict=True))
+    return _with_sound_times(
+        [
+            Row("The data", number, {name: _cell(name, record.get(key)) for name, key in columns})
+            for number, record in enumerate(records, start=1)
+        ]
+    )
+
+
+def _with_sound_times(rows: list[Row]) -> list[Row]:
+    for column in ("time", "start"):
+        if found := spreadsheet_damage([row.text(column) or "" for row in rows]):
+            rows[found[0]].fail(column, found[1])
+    return rows
 
 
 @contextmanager
@@ -122,7 +158,7 @@ def arrow_rows(path: Path, table: pa.Table) -> list[Row]:
 
 
 def _cell(column: str, value: object) -> str | None:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if not isinstance(value, str) and str(value) in ("None", "nan", "NaT", "<NA>"):
         return None
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # pandas turns whole numbers with gaps into floats.
@@ -131,11 +167,11 @@ def _cell(column: str, value: object) -> str | None:
     return (text if column in _KEPT_AS_SPELLED else unicodedata.normalize("NFC", text)) or None
 
 
-def _csv_rows(path: Path, key_columns: tuple[str, ...]) -> Iterator[Row]:
+def _csv_rows(path: Path, key_columns: tuple[str, ...], remedy: str) -> Iterator[Row]:
     if not (text := read_text(path)).strip():
         raise InputError(f"{path} is empty. Save or export it again.")
     try:
-        delimiter, header_number, header = _find_header(path, text, key_columns)
+        delimiter, header_number, header = _find_header(path, text, key_columns, remedy)
         for number, cells in _records(text, delimiter):
             if number <= header_number or not any(cell.strip() for cell in cells):
                 continue
@@ -162,7 +198,9 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     return enumerate(csv.reader(stream, delimiter=delimiter, skipinitialspace=True), start=1)
 
 
-def _find_header(path: Path, text: str, key_columns: tuple[str, ...]) -> tuple[str, int, list[str]]:
+def _find_header(
+    path: Path, text: str, key_columns: tuple[str, ...], remedy: str
+) -> tuple[str, int, list[str]]:
     candidates = []
     for delimiter in ",;\t|":
         for number, cells in _records(text, delimiter):
@@ -171,12 +209,12 @@ def _find_header(path: Path, text: str, key_columns: tuple[str, ...]) -> tuple[s
             if set(key_columns) & set(header := [column_name(cell) for cell in cells]):
                 candidates.append((delimiter, number, header))
     if not candidates:
-        raise InputError(f"{path} has no header row with a {key_columns[0]!r} column. Add one.")
+        raise InputError(f"{path} has no header row with a {key_columns[0]!r} column. {remedy}")
     best = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
     _require_distinct(path, best[2])
     return best
 
 
-def _require_distinct(path: Path, header: list[str]) -> None:
+def _require_distinct(path: Path | str, header: list[str]) -> None:
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")

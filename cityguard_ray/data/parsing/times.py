@@ -1,6 +1,7 @@
 """Clock times. Inside the package they are seconds since the epoch."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from dateutil import parser
@@ -12,6 +13,9 @@ _LAST_SECOND = 1e11  # The year 5138. Larger numbers are milliseconds or worse.
 _REMEDY = "Write ISO 8601, such as 2026-04-03T14:30:00Z, or epoch seconds."
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
 _RUN_TOGETHER = re.compile(r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_SMALL_NUMBER = re.compile(r"\d{1,7}([.,]\d*)?")
+_ROUNDED_SECONDS = re.compile(r"\d[.,]\d{1,5}E\+09")
+_SERIAL_ZERO, _SERIAL_DAYS = datetime(1899, 12, 30), (36526, 54789)  # The years 2000 to 2049.
 _EXIF_DATE = re.compile(r"^(\d{4}):(\d\d):(\d\d) ")
 # Hours ahead of UTC. Names such as CST, IST and BST each stand for several zones.
 _ZONES = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
@@ -32,6 +36,28 @@ def parse_time(text: str) -> float:
     if not -_LAST_SECOND / 10 < seconds < _LAST_SECOND:
         raise InputError(f"The time {text!r} is out of range; is it in milliseconds? {_REMEDY}")
     return seconds
+
+
+def spreadsheet_damage(texts: Sequence[str]) -> tuple[int, str] | None:
+    """The place of the first time in a column that a spreadsheet has spoilt, and how.
+
+    One small number may be seconds from a recording's start. It takes the whole column to tell.
+    """
+    small = {}
+    for place, text in enumerate(texts):
+        if _ROUNDED_SECONDS.fullmatch(text):
+            return place, f"a spreadsheet has rounded {text!r} to hours. Export the times again."
+        if _SMALL_NUMBER.fullmatch(text):
+            small[place] = float(text.replace(",", "."))
+    if not small or not all(_SERIAL_DAYS[0] <= days < _SERIAL_DAYS[1] for days in small.values()):
+        return None
+    place = min(small)
+    date = _SERIAL_ZERO + timedelta(days=small[place])
+    return place, (
+        f"{texts[place]!r} looks like a spreadsheet's date ({date.day} {date:%B %Y}). Give the "
+        "column the format yyyy-mm-dd hh:mm:ss, and save it again. If it does count seconds, "
+        f"write it as {format_time(small[place])}."
+    )
 
 
 def format_time(seconds: float | None) -> str | None:

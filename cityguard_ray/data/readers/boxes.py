@@ -16,7 +16,7 @@ from cityguard_ray.data.readers.trackers.per_frame import read_per_frame
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.files import read_text
 
-__all__ = ["NO_TRACK", "BoxOptions", "Boxes", "people_in", "read_boxes"]
+__all__ = ["NO_TRACK", "BoxOptions", "Boxes", "read_boxes"]
 _USUAL_PLACES = ("gt/gt.txt", "gt.txt", "det/det.txt", "det.txt", "labels")
 _SHARE_OUTSIDE = 0.1  # Trackers predict a few boxes past the edge, but not this many.
 
@@ -44,13 +44,13 @@ def read_boxes(
         path = next((path / name for name in _USUAL_PLACES if (path / name).exists()), path)
     listing = _listing(path, options)
     first = _first_frame(path, listing, options)
-    entries, notes = people_in(path, listing, options)
+    entries, notes = _people(path, listing, options)
     xywh = _in_pixels(path, entries["xywh"], listing, options, frame_size)
     frames = entries["frame"] - first + 1
     return Boxes(frames, xywh, entries["track"].copy(), entries["confidence"].copy(), notes)
 
 
-def people_in(
+def _people(
     path: Path, listing: Listing, options: BoxOptions
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """The entries that show people, once each and by frame, with notes on the others."""

@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from cityguard_ray.data.images import SUFFIXES
+from PIL import ExifTags, Image
+
+from cityguard_ray.data.images import FORMATS, SUFFIXES
+from cityguard_ray.data.video.frames import is_video_file
 
 
 def is_clutter(name: str) -> bool:
@@ -13,6 +16,20 @@ def is_clutter(name: str) -> bool:
 
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
+
+
+def videos_in(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.iterdir() if is_video_file(p) and not is_clutter(p.name))
+
+
+def upright_size(path: Path) -> tuple[int, int] | None:
+    """An image's width and height, from its header. The decoder reports what cannot be read."""
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            return (image.height, image.width) if turned else image.size
+    except Exception:  # Pillow raises many unrelated types on damaged files.
+        return None
 
 
 def file_named(folder: Path, *names: str) -> Path | None:

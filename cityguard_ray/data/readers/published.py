@@ -1,5 +1,6 @@
 """Readers for the public data sets. Each returns None for a folder that is not its own."""
 
+import os
 import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
@@ -87,13 +88,28 @@ def read_regdb(root: Path, fold: int) -> Manifest | None:
     def listed(half: str, modality: str, number: int) -> list[tuple[str, str]]:
         return _listed(root / "idx" / f"{half}_{modality}_{number}.txt")
 
+    # Every list counts its labels from 0, so only its folder says who a person is. The folds mix
+    # the two halves, and so no tested person may share a name with a trained one.
+    trained = {_folder(path): label for path, label in listed("train", "visible", fold)}
+    tested = {_folder(path) for path, _ in listed("test", "visible", fold)}
+    prefix = "test-" if tested & set(trained.values()) else ""
     records = [
-        _record(path, label, modality, "train" if half == "train" else split)
+        _record(
+            path,
+            trained.get(_folder(path), prefix + _folder(path)),
+            modality,
+            "train" if half == "train" else split,
+        )
         | {"modality": modality}
         for half in ("train", "test")
         for modality, split in (("visible", "query"), ("thermal", "gallery"))
-        for path, label in listed(half, modality, fold)
+        for path, _ in listed(half, modality, fold)
     ]
+    if tested & set(trained):
+        raise InputError(
+            f"The lists in {root / 'idx'} train and test on one folder. Restore RegDB's lists, "
+            "and its folder for each person."
+        )
     trials = []
     for number in range(1, FOLDS + 1):
         visible, thermal = (
@@ -114,7 +130,7 @@ def read_occluded_or_partial(root: Path, fold: int) -> Manifest | None:
     ):
         if (root / query).is_dir() and (root / gallery).is_dir():
             records = [
-                _record(path, str(int(_fields(path, r"(\d+).*", root)[0])), split, split)
+                _record(path, _person_number(path, root), split, split)
                 for folder, split in ((query, "query"), (gallery, "gallery"))
                 for path in image_paths(root, folder)
             ]
@@ -142,12 +158,15 @@ def read_cuhk02(root: Path, fold: int) -> Manifest | None:
 def read_viper(root: Path, fold: int) -> Manifest | None:
     if not ((root / "cam_a").is_dir() and (root / "cam_b").is_dir()):
         return None
+    listing = root / "VIPeR_sets.txt"
+    if not listing.is_file() and not any(re.match(r"\d+_", n) for n in os.listdir(root / "cam_a")):
+        return None  # Other sets name their cameras so too.
     records = [
         _record(path, _fields(path, r"(\d+)_.*", root)[0], camera, None)
         for camera in ("a", "b")
         for path in image_paths(root, f"cam_{camera}")
     ]
-    if not (listing := root / "VIPeR_sets.txt").is_file():
+    if not listing.is_file():
         return with_seeded_split(Manifest.from_records(records, root, "viper"), 0.5)
     trials = [
         Trial(
@@ -183,21 +202,32 @@ def read_pku(root: Path, fold: int) -> Manifest | None:
     return with_seeded_split(Manifest.from_records(records, root, "pku-reid"), 0.5)
 
 
-READERS = (
-    read_msmt17,
-    read_mars,
-    read_sysu,
-    read_regdb,
-    read_occluded_or_partial,
-    read_cuhk02,
-    read_viper,
-    read_ward,
-    read_pku,
-)
+# Each with what it takes the levels of folders for. The lists and file names tell the rest.
+READERS = {
+    read_msmt17: ("split", "identity"),
+    read_mars: ("split", "identity"),
+    read_sysu: ("camera", "identity"),
+    read_regdb: ("camera", "identity"),
+    read_occluded_or_partial: ("split", "identity"),
+    read_cuhk02: ("camera", "camera"),
+    read_viper: ("camera",),
+    read_ward: (),
+    read_pku: ("identity",),
+}
 
 
 def _record(path: str, identity: str, camera: str, split: str | None) -> Record:
     return {"path": path, "identity": identity, "camera": camera, "split": split}
+
+
+def _folder(path: str) -> str:
+    return PurePosixPath(path).parent.name
+
+
+def _person_number(path: str, root: Path) -> str:
+    """Inside a person's folder, the files may be numbered from 1."""
+    folder = _folder(path)
+    return str(int(folder if folder.isdecimal() else _fields(path, r"(\d+).*", root)[0]))
 
 
 def _paths(records: list[Record], **wanted: str) -> frozenset[str]:

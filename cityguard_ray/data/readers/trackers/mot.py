@@ -49,9 +49,11 @@ def read_mot(path: Path) -> Listing:
     labels = file_named(path.parent, "labels.txt")
     lines = read_text(labels).splitlines() if labels else []
     names = dict(enumerate(filter(None, map(str.strip, lines)), start=1))
+    # CVAT gives a frame the number in its image's name.
+    from_zero = labels and any((path.parent.parent / "img1").glob("000000.*"))
     return Listing(
         entries,
-        first_frame=1,
+        first_frame=0 if from_zero else 1,
         # MOTChallenge counts classes from 1. A tracker that writes a 0 passes on its detector's.
         person_class="0" if "0" in entries["label"] else "1",
         class_names={str(number): name for number, name in names.items()},

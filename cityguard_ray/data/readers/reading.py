@@ -1,0 +1,14 @@
+"""What a reader gives back."""
+
+from dataclasses import dataclass
+
+from cityguard_ray.data.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A manifest, and how it was understood, for `data inspect` to show."""
+
+    manifest: Manifest
+    levels: tuple[str, ...] = ()  # What each level of folders below the root was taken for.
+    notes: tuple[str, ...] = ()
