@@ -1,26 +1,114 @@
 """`cityguard model`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import Json
+from cityguard_ray.cli.options import WRITES, Json
 
 app = Typer(help="List public models, and import one.", no_args_is_help=True)
 
 
+def _checkpoint(text: str) -> Any:
+    return Option(help=text, rich_help_panel="A checkpoint")
+
+
+def _onnx(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="An ONNX file")
+
+
+@app.command("list")
+def list_(as_json: Json = False) -> None:
+    """The public models that `model import` takes by name."""
+    from cityguard_ray.model.backbones.public import READY_MODELS
+
+    models = [
+        {
+            "name": name,
+            "source": public.repository,
+            "megabytes": public.megabytes,
+            "trained_on": public.trained_on,
+            "terms": public.terms,
+            "architecture": public.architecture,
+            "url": public.url,
+        }
+        for name, public in READY_MODELS.items()
+    ]
+    if as_json:
+        return output.print_json({"models": models})
+    headers = ["name", "source on huggingface.co", "MB", "trained on", "terms"]
+    return output.table(headers, (list(model.values())[: len(headers)] for model in models))
+
+
 @app.command("import")
 def import_(
-    source: Path,
-    out: Annotated[Path, Option()],
-    architecture: Annotated[str, Option()],
+    source: Annotated[str, Argument(help="A listed name, a checkpoint or an ONNX file.")],
+    out: Annotated[Path, Option(help="The model folder to write.", **WRITES)],
+    preset: Annotated[
+        Literal["torchreid", "fast-reid"] | None, Option(help="The library that wrote the file.")
+    ] = None,
+    height: Annotated[int | None, Option(help="Of the input, if the file leaves it open.")] = None,
+    width: Annotated[int | None, Option(help="Likewise.")] = None,
+    trained_on: Annotated[str | None, Option(help="The file's data, for the card.")] = None,
+    terms: Annotated[str | None, Option(help="The file's licence, for the card.")] = None,
+    architecture: Annotated[str | None, _checkpoint("osnet-x0.25, resnet50, ….")] = None,
+    last_stride: Annotated[int | None, _checkpoint("Of a ResNet: 1 or 2.")] = None,
+    pooling: Annotated[str | None, _checkpoint("mean, mean+max or gem.")] = None,
+    pixel_range: Annotated[int | None, _onnx("White's value: 1 (default) or 255.")] = None,
+    mean: Annotated[str | None, _onnx("To subtract, as 0.485,0.456,0.406.")] = None,
+    std: Annotated[str | None, _onnx("To divide by, as 0.229,0.224,0.225.")] = None,
+    bgr: Annotated[
+        bool | None, _onnx("Its order of colours (default: RGB).", "--bgr/--rgb")
+    ] = None,
+    output_name: Annotated[str | None, _onnx("The embedding, among several.", "--output")] = None,
+    batch: Annotated[int | None, _onnx("The only batch size that it can run.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a model folder from a checkpoint."""
-    from cityguard_ray.model.folder import save_model
-    from cityguard_ray.model.importing.checkpoint import from_checkpoint
+    """Make a model folder from public weights, or from your own."""
+    from cityguard_ray.model.importing.sources import import_model
 
-    model = save_model(from_checkpoint(source, architecture), out)
-    output.finish({"model": out, "dim": model.network.dim}, as_json, f"Wrote {out}.")
+    model = import_model(
+        source,
+        out,
+        preset=preset,
+        height=height,
+        width=width,
+        trained_on=trained_on,
+        terms=terms,
+        architecture=architecture,
+        last_stride=last_stride,
+        pooling=pooling,
+        pixel_range=pixel_range,
+        mean=mean and mean.split(","),
+        std=std and std.split(","),
+        bgr=bgr,
+        output=output_name,
+        batch=batch,
+    )
+    config, origin, dim = model.card.model, model.card.origin, model.network.dim
+    assert origin is not None
+    result = {
+        "model": out,
+        "dim": dim,
+        "trainable": model.trainable,
+        "fingerprint": model.fingerprint,
+        "origin": origin.model_dump(),
+        "settings": config.model_dump(),
+    }
+    # A checkpoint does not hold these, so its owner should see what was taken.
+    taken = [f"{config.backbone.name} at {config.height}×{config.width}"]
+    if config.backbone.name.startswith("resnet"):
+        taken += [f"last stride {config.backbone.last_stride}"]
+    if model.trainable and not config.backbone.class_token:
+        taken += [f"{config.pooling} pooling"]
+    lines = [
+        f"Wrote {out}: {', '.join(taken)}, {dim} values.",
+        f"Terms: {origin.terms}."
+        if origin.terms
+        else "Its terms are unknown; --terms records them.",
+        "It has no match threshold, and loses most of its accuracy under privacy noise, until it "
+        f"is fitted to your cameras: cityguard adapt TRACKS --model {out} --out SITE",
+    ]
+    output.finish(result, as_json, "\n".join(lines))

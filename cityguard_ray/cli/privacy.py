@@ -47,13 +47,12 @@ def curve(
     from cityguard_ray.evaluation import privacy_curve
     from cityguard_ray.evaluation.assessment import is_foreign, load_test_data
     from cityguard_ray.inference.encoder import Encoder
-    from cityguard_ray.model.folder import load_model
     from cityguard_ray.reports import plots
 
     epsilons = privacy_curve.checked_grid(epsilon)
     if plot:
         plots.require_plot_file(plot, overwrite)
-    encoder = Encoder(load_model(model))
+    encoder = Encoder(model)
     manifest = load_test_data(data, encoder.model.card)
     wanted = {name: v for name, v in (("rank1", rank1), ("mAP", mean_ap)) if v is not None}
     with output.progress() as on_progress:
@@ -85,7 +84,8 @@ def curve(
     if best := result["recommended"]:
         flags = "--mechanism {mechanism} --epsilon {epsilon:g} --dim {dim}".format(**best)
         return output.say(f"For {goal}, create the gallery with {flags}.")
-    return output.say(f"No ε that was tried gives {goal}. Ask for less, or train a better model.")
+    remedy = "train a better model" if encoder.model.heads else "add release heads with `adapt`"
+    return output.say(f"No ε that was tried gives {goal}. Ask for less, or {remedy}.")
 
 
 @app.command()
@@ -110,15 +110,19 @@ def audit(
     from cityguard_ray.evaluation.membership import membership_attack
     from cityguard_ray.evaluation.privacy_curve import audit_release
     from cityguard_ray.inference.encoder import Encoder
-    from cityguard_ray.model.folder import load_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training.config import load_config
     from cityguard_ray.training.run_folder import config_of_model
     from cityguard_ray.training.shadows import ShadowRecipe
 
-    encoder, manifest = Encoder(load_model(model)), load_data(data)
+    encoder, manifest = Encoder(model), load_data(data)
     config = None
-    if shadows:
+    if shadows and encoder.model.card.imported and not recipe:
+        output.note(
+            "Membership inference is skipped: it trains shadow models by the model's recipe, and "
+            "an imported model has none."
+        )
+    elif shadows:
         config = load_config(recipe) if recipe else config_of_model(model)
         config = config.updated(parse_overrides(overrides or []))
     linkage = audit_release(encoder, manifest, mechanism, epsilon, delta, dim)

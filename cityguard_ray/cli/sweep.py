@@ -48,6 +48,7 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Search settings on held-out training people, and trace accuracy against ε."""
+    from cityguard_ray.model.folder import load_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.sweeps import job
     from cityguard_ray.sweeps.folder import SweepFolder
@@ -69,7 +70,9 @@ def sweep(
     flags = parse_overrides(overrides or [], workers=workers, seed=seed)
     if record and not (recipe or config):
         base = record.base.updated(flags)
-    elif start_from and not (recipe or config or chosen.options.recipe):
+    elif start_from and not (
+        recipe or config or chosen.options.recipe or load_model(start_from).card.imported
+    ):
         base = config_of_model(start_from).updated(chosen.fixed()).updated(flags)
     else:
         base = load_config(recipe or chosen.options.recipe, config, chosen.fixed() | flags)

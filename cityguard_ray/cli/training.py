@@ -40,6 +40,7 @@ def train(
     """Train a matcher on labelled crops."""
     from cityguard_ray.inference import runtimes
     from cityguard_ray.inference.export import export_model
+    from cityguard_ray.model.folder import load_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training import job
     from cityguard_ray.training.config import load_config
@@ -67,6 +68,11 @@ def train(
                 export_model(result.model, overwrite=True, on_progress=on_progress)
             except CityGuardError as error:  # The model is whole, and runs in PyTorch.
                 output.note(str(error))
+    if not load_model(result.model).card.scores:
+        output.note(
+            "The model has no match threshold, since no held-out person had a true match or "
+            "training was private. `cityguard adapt` fits one without labels."
+        )
     summary = asdict(result)
     output.note_skipped(summary["skipped"])
     output.finish(

@@ -10,6 +10,8 @@ from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.evaluation.metrics import cosine_rows
 from cityguard_ray.inference.encoder import Encoder
 
+_OCCLUSION_GRID = (8, 4)
+
 
 def compactness(embeddings: Embeddings) -> float | None:
     """Eq. 24: a person's mean spread less the distance to the nearest other. Lower is tighter."""
@@ -32,9 +34,11 @@ def compactness(embeddings: Embeddings) -> float | None:
 def cost(encoder: Encoder) -> dict[str, int]:
     """Parameters, and FLOPs per image with a multiply and an add counted as two."""
     network = encoder.network
+    if not encoder.model.trainable:
+        return network.backbone.cost(encoder.size)
     image = torch.zeros(1, 3, *encoder.size, device=encoder.device)
     with FlopCounterMode(display=False) as counter:
-        network.finish(network(image, network.bias([""]).to(encoder.device)), [""])
+        network.finish(network(image, encoder.bias([""])), [""])
     parameters = sum(parameter.numel() for parameter in network.parameters())
     return {"parameters": parameters, "flops": counter.get_total_flops()}
 
@@ -45,17 +49,43 @@ def saliency(
     """Eq. 23 on the last feature map: where each image supports its cosine with its target.
 
     Returns (B, H, W) in [0, 1]. Gradients are not averaged over positions as in the paper, since
-    each stripe has its own weights.
+    each stripe has its own weights. A network whose last map has no positions, such as an ONNX
+    graph, is measured by occlusion instead.
     """
+    backbone = encoder.model.card.model.backbone
+    measure = _by_occlusion if backbone.onnx or backbone.class_token else _by_gradient
+    heat = F.relu(measure(encoder, pixels, cameras, targets))
+    heat = F.interpolate(heat, encoder.size, mode="bilinear")[:, 0]
+    return (heat / heat.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)).cpu().numpy()
+
+
+def _by_gradient(
+    encoder: Encoder, pixels: np.ndarray, cameras: list[str], targets: np.ndarray
+) -> torch.Tensor:
     network = encoder.network
     with torch.no_grad():
         fine, coarse = network.backbone(to_images(torch.from_numpy(pixels).to(encoder.device)))
-    features = network.head([fine, coarse.requires_grad_()], network.bias(cameras).to(fine))
+    features = network.head([fine, coarse.requires_grad_()], encoder.bias(cameras))
     score = (network.finish(features, cameras) * torch.from_numpy(targets).to(fine)).sum()
     (gradient,) = torch.autograd.grad(score, coarse)
-    heat = F.relu((gradient * coarse.detach()).sum(dim=1, keepdim=True))
-    heat = F.interpolate(heat, encoder.size, mode="bilinear")[:, 0]
-    return (heat / heat.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)).cpu().numpy()
+    return (gradient * coarse.detach()).sum(dim=1, keepdim=True)
+
+
+def _by_occlusion(
+    encoder: Encoder, pixels: np.ndarray, cameras: list[str], targets: np.ndarray
+) -> torch.Tensor:
+    """How far the cosine falls when each cell of a grid is grey."""
+
+    def cosines(shown: np.ndarray) -> np.ndarray:
+        return (encoder.finish(encoder.features(shown, cameras), cameras) * targets).sum(axis=1)
+
+    (height, width), (rows, columns) = encoder.size, _OCCLUSION_GRID
+    cells = (
+        np.arange(height)[:, None] * rows // height * columns + np.arange(width) * columns // width
+    )
+    hidden = [cosines(np.where(cells[..., None] == n, 128, pixels)) for n in range(rows * columns)]
+    falls = cosines(pixels)[:, None] - np.stack(hidden, axis=1)
+    return torch.from_numpy(falls).view(-1, 1, rows, columns)
 
 
 @torch.no_grad()
@@ -63,6 +93,6 @@ def mean_attention(encoder: Encoder, pixels: np.ndarray, camera: str) -> np.ndar
     """How one camera's images share their attention over the camera tokens."""
     network = encoder.network
     maps = network.backbone(to_images(torch.from_numpy(pixels).to(encoder.device)))
-    bias = network.bias([camera] * len(pixels)).to(encoder.device)
+    bias = encoder.bias([camera] * len(pixels))
     tokens, weights = network.camera_attention.attend(network.projection(network.pool(maps)), bias)
     return torch.zeros_like(bias).scatter(1, tokens, weights).mean(dim=0).cpu().numpy()

@@ -18,6 +18,7 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.metrics import Judge, QueryScores, cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import trial_sets
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 RADIUS = 4 / 255
@@ -63,9 +64,11 @@ def corrupt(images: Tensor, kind: str, generator: torch.Generator) -> Tensor:
     return erase(images, 1.0, generator)
 
 
-def require_conditions(conditions: list[str]) -> None:
+def require_conditions(conditions: list[str], model: Model | None = None) -> None:
     if unknown := set(conditions) - set(CONDITIONS):
         raise InputError(f"Unknown condition {unknown.pop()!r}. Use {', '.join(CONDITIONS)}.")
+    if model and ATTACK_STEPS.keys() & set(conditions):
+        model.require_trainable("be attacked by gradients, as fgsm and pgd do")
 
 
 def under_conditions(
@@ -81,7 +84,7 @@ def under_conditions(
 
     The attacker has the weights and knows the query's true matches.
     """
-    require_conditions(conditions)
+    require_conditions(conditions, encoder.model)
     _, query, gallery = next(trial_sets(embeddings))
     total = len(query.manifest)
     query = query.take(np.linspace(0, total - 1, min(total, max_queries)).astype(int))
@@ -94,7 +97,8 @@ def under_conditions(
     pixels = ImageCache(query.manifest, encoder.size, limit_bytes=1 << 30)
 
     def embed(images: Tensor, cameras: list[str]) -> Tensor:
-        return network.finish(network(images, network.bias(cameras).to(images.device)), cameras)
+        bias = encoder.bias(cameras, query.manifest.camera_map)
+        return network.finish(network(images, bias), cameras)
 
     results = {"clean": score_queries(cosine_rows(query.vectors, gallery.vectors), judge)}
     for condition in conditions:

@@ -1,7 +1,11 @@
-"""Inference: pixels or manifests to embeddings, for single images and for tracks."""
+"""Inference: images or manifests to embeddings, for single images and for tracks."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,10 +13,14 @@ import torch
 from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.data.images import cut
+from cityguard_ray.data.inputs import ImageInputs, each_image, is_single, open_image
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import decode_batches, without_failures
+from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.inference.runtimes import OnnxRuntime, choose_runtime, requested_runtime
 from cityguard_ray.model.folder import Model
+from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.model.precision import default_device
 from cityguard_ray.progress import OnProgress, Progress, silent
 
@@ -20,20 +28,27 @@ MAX_TRACK_FRAMES = 128  # Longer tracks are thinned evenly.
 _BATCH = 32
 _DECODED = 128  # After each, PyTorch's idle threads spin for a while on the runtime's cores.
 
+logger = logging.getLogger(__name__)
+
 
 class Encoder:
-    """On a CPU, runs the fastest runtime that `export` has checked; otherwise PyTorch, in float32.
+    """Embeds with a model, a model folder, or a name from `cityguard model list`.
 
+    It works on its own copy, `encoder.model`, and never changes the model that it was given.
+    On a CPU it runs the fastest runtime that `export` has checked; otherwise PyTorch, in float32.
     `runtime` is auto, torch, float32 or int8, and defaults to CITYGUARD_RUNTIME.
     """
 
     def __init__(
-        self, model: Model, device: torch.device | None = None, runtime: str | None = None
+        self,
+        model: Model | Path | str,
+        device: torch.device | str | None = None,
+        runtime: str | None = None,
     ) -> None:
-        self.model, self.device = model, device or default_device()
-        self.network = model.network.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self.size = model.card.model.size
-        self._requested = requested_runtime(runtime)
+        self._requested, given = requested_runtime(runtime), open_model(model)
+        self.device = torch.device(device or default_device())
+        self.network = given.network.for_inference(self.device)
+        self.model, self.size = replace(given, network=self.network), given.card.model.size
 
     @cached_property
     def onnx(self) -> OnnxRuntime | None:
@@ -42,16 +57,53 @@ class Encoder:
 
     @property
     def runtime(self) -> str:
+        if not self.model.trainable:
+            return "onnx"
         return self.onnx.name if self.onnx else "torch"
 
-    @torch.inference_mode()
-    def features(self, pixels: np.ndarray, cameras: Sequence[str]) -> np.ndarray:
+    def encode(self, images: ImageInputs, cameras: str | Sequence[str] = "") -> np.ndarray:
+        """Crops to unit vectors without noise: (dim,) for one image, and (N, dim) for several.
+
+        An image is a path, a file's bytes, a PIL image or a uint8 RGB array, of any size.
+        `cameras` names the camera of all of them, or of each.
+        """
+        crops = (cut(open_image(image), self.size, None) for image in each_image(images))
+        appearance = [torch.empty(0, self.network.dim, device=self.device)]
+        while batch := list(islice(crops, _BATCH)):
+            appearance.append(self._appearance(np.stack(batch)))
+        count = sum(map(len, appearance))
+        names = [cameras] * count if isinstance(cameras, str) else list(map(str, cameras))
+        if len(names) != count:
+            raise InputError(f"`cameras` has {len(names)} names for {count} images. Give one each.")
+        if self.network.cameras and (unknown := set(names) - {"", *self.network.cameras}):
+            logger.warning(
+                "The model has not seen camera %s, and embeds its images as of no known camera. "
+                "It knows %s.",
+                some_of(sorted(unknown)),
+                some_of(self.network.cameras),
+            )
+        vectors = self.finish(self._with_camera(torch.cat(appearance), names, None), names)
+        return vectors[0] if is_single(images) else vectors
+
+    def features(
+        self, pixels: np.ndarray, cameras: Sequence[str], camera_map: CameraMap | None = None
+    ) -> np.ndarray:
         """uint8 (B, H, W, 3) to raw features. An unknown camera is "" or any other name."""
         starts = range(0, len(pixels), _BATCH)
         appearance = torch.cat([self._appearance(pixels[n : n + _BATCH]) for n in starts])
-        bias = self.network.bias(cameras).to(self.device)
-        return self.network.with_camera(appearance, bias).cpu().numpy()
+        return self._with_camera(appearance, cameras, camera_map)
 
+    def bias(self, cameras: Sequence[str], camera_map: CameraMap | None = None) -> torch.Tensor:
+        """The network's `bias`, with the positions of `camera_map` if it extends the model's."""
+        return self.network.bias(cameras, self._extending(camera_map)).to(self.device)
+
+    @torch.inference_mode()
+    def _with_camera(
+        self, appearance: torch.Tensor, cameras: Sequence[str], camera_map: CameraMap | None
+    ) -> np.ndarray:
+        return self.network.with_camera(appearance, self.bias(cameras, camera_map)).cpu().numpy()
+
+    @torch.inference_mode()
     def _appearance(self, pixels: np.ndarray) -> torch.Tensor:
         if self.onnx:
             return self.onnx.appearance(pixels)
@@ -83,12 +135,12 @@ class Encoder:
         allow_none: bool = False,
     ) -> tuple[Manifest, np.ndarray]:
         """The readable rows, and their raw features."""
-        self.adopt_map(manifest.camera_map)
         cameras = self.camera_names(manifest, zero_shot)
         failures: dict[int, str] = {}
         features = [np.empty((0, self.network.dim), np.float32)]
         for rows, pixels in decode_batches(manifest, self.size, failures, _DECODED):
-            features.append(self.features(pixels, [cameras[row] for row in rows]))
+            names = [cameras[row] for row in rows]
+            features.append(self.features(pixels, names, manifest.camera_map))
             on_progress(Progress("Embedding", int(rows[-1]) + 1, len(manifest)))
         readable = (
             manifest.without(failures) if allow_none else without_failures(manifest, failures)
@@ -104,6 +156,8 @@ class Encoder:
         on_progress: OnProgress = silent,
     ) -> Embeddings:
         """One row per image, or per track. Unreadable images join the manifest's `skipped`."""
+        if not isinstance(manifest, Manifest):
+            raise InputError("`embed` takes a manifest from `load_data`. `encode` takes images.")
         return self.from_raw(*self.raw(manifest, zero_shot, on_progress), tracks, zero_shot)
 
     def from_raw(
@@ -126,7 +180,10 @@ class Encoder:
         return names
 
     def adopt_map(self, given: CameraMap | None) -> None:
-        """A map that extends the model's own gives positions to cameras that were added later."""
+        """Use a map that extends the model's own from now on, in this encoder only."""
+        self.network.camera_map = self._extending(given) or self.network.camera_map
+
+    def _extending(self, given: CameraMap | None) -> CameraMap | None:
+        """Such a map gives positions to cameras that were added after training."""
         own = self.model.card.camera_map
-        if given and own and given.cameras.keys() > own.cameras.keys():
-            self.network.camera_map = given
+        return given if given and own and given.cameras.keys() > own.cameras.keys() else None

@@ -58,7 +58,7 @@ class Sample:
 
 
 def export_model(
-    path: Path,
+    path: Path | str,
     data: Path | str | None = None,
     *,
     overwrite: bool = False,
@@ -70,6 +70,7 @@ def export_model(
     and is never chosen.
     """
     model = load_model(path)
+    model.require_trainable("be exported")
     assert model.folder is not None and model.fingerprint is not None
     files = [onnx_file(model.folder, name) for name in _RUNTIMES[1:]]
     for file in (*files, model.folder / runtimes.RECORD):

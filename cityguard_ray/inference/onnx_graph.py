@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cityguard_ray.data.augment import to_images
 from cityguard_ray.inference.rounding import round_filters
-from cityguard_ray.inference.runtimes import import_onnxruntime
+from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 from cityguard_ray.model.network import ReidNetwork
 
 _CALIBRATION_BATCH = 8

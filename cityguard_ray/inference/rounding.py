@@ -10,7 +10,7 @@ from onnx.helper import get_node_attr_value, make_empty_tensor_value_info
 from onnx.numpy_helper import from_array, to_array
 from torch import Tensor
 
-from cityguard_ray.inference.runtimes import import_onnxruntime
+from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 
 _LEVELS = 64  # Each side of zero. With eight bits, sums saturate on a CPU without VNNI.
 _DAMPING = 0.05

@@ -2,9 +2,7 @@
 
 import logging
 import os
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Literal, get_args
 
 import numpy as np
@@ -15,6 +13,7 @@ from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_versioned, sha256_of, write_json
+from cityguard_ray.model.backbones.onnx_backbone import open_session
 from cityguard_ray.model.folder import Model
 from cityguard_ray.settings import Settings
 
@@ -54,26 +53,12 @@ class Exported(Settings):
 
 
 class OnnxRuntime:
-    """Uses as many threads as PyTorch has been given."""
-
     def __init__(self, name: str, file: Path) -> None:
-        onnxruntime = import_onnxruntime()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 3
-        # A spinning thread would take its core from the decoder, or from another replica.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self.name = name
-        self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        self.name, self._session = name, open_session(file)
 
     def appearance(self, pixels: np.ndarray) -> torch.Tensor:
         feed = {"pixels": pixels, "cameras": np.full(len(pixels), -1)}
         return torch.from_numpy(self._session.run(["appearance"], feed)[0])
-
-
-def import_onnxruntime() -> ModuleType:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
-    return import_module("onnxruntime")
 
 
 def onnx_file(folder: Path, runtime: str) -> Path:
@@ -100,7 +85,7 @@ def requested_runtime(name: str | None = None) -> str:
 
 def choose_runtime(model: Model, requested: str) -> OnnxRuntime | None:
     """The fastest that passed at export and still works on this machine. None is PyTorch."""
-    if requested == "torch":
+    if requested == "torch" or not model.trainable:
         return None
     try:
         exported = read_exported(model)

@@ -19,6 +19,15 @@ class Source(Settings):
     fold: int = 1
 
 
+class Origin(Settings):
+    """The weights that the model began with. Their terms hold for all that is made from them."""
+
+    source: str  # An address, or a file's name.
+    sha256: str | None = None
+    trained_on: str | None = None
+    terms: str | None = None
+
+
 class ScoreHistogram(Settings):
     """Cosines of held-out pairs, in equal bins over [-1, 1]. It holds nobody's vector."""
 
@@ -39,8 +48,15 @@ class ModelCard(Settings):
     model: ModelConfig
     cameras: tuple[str, ...] = ()
     camera_map: CameraMap | None = None
+    origin: Origin | None = None  # None: random weights, or the card is older than this field.
     sources: tuple[Source, ...] = ()
+    earlier_adaptations: tuple[Adaptation, ...] = ()  # Of the model that `train --from` took.
     adaptations: tuple[Adaptation, ...] = ()  # The last is the site that it is now fitted to.
     transit: TransitPrior | None = None
     scores: dict[int, ScoreHistogram] = Field(default_factory=dict)  # By dimension.
     privacy: TrainingPrivacy | None = None  # None: training gave no formal guarantee.
+
+    @property
+    def imported(self) -> bool:
+        """Somebody else trained it, so it has no run and no recipe. It may be adapted since."""
+        return self.origin is not None and not self.sources

@@ -45,7 +45,8 @@ class Model:
 
     @property
     def trainable(self) -> bool:
-        return True
+        """False for a model that is only an ONNX graph."""
+        return self.card.model.backbone.onnx is None
 
     def require_trainable(self, action: str = "be trained") -> None:
         if not self.trainable:
@@ -69,8 +70,8 @@ class Model:
         return Model(network.eval(), self.card.model_copy(update=site))
 
 
-def save_model(model: Model, folder: Path) -> Model:
-    require_free(folder)
+def save_model(model: Model, folder: Path | str) -> Model:
+    require_free(folder := Path(folder).expanduser())
     tensors = model.network.state_dict() | {
         f"{_RELEASE}{dim}": torch.from_numpy(head) for dim, head in model.heads.items()
     }
@@ -90,7 +91,11 @@ def find_model(path: Path | str) -> Path:
 
 
 def load_model(path: Path | str) -> Model:
-    folder = find_model(path)
+    if (folder := find_model(path)).is_file():
+        raise InputError(
+            f"{folder} is a file, not a model folder. `cityguard model import` makes a model "
+            "folder from a checkpoint or an ONNX file."
+        )
     document = read_versioned(folder / _CARD, "model folder", FORMAT_VERSION)
     fingerprint = document.pop("fingerprint", None)
     if not (folder / _WEIGHTS).is_file() or _fingerprint(folder, document) != fingerprint:

@@ -1,7 +1,8 @@
 """From an image to its embedding."""
 
+import copy
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from cityguard_ray.data.cameras import CameraMap
-from cityguard_ray.model.backbones.backbone import Backbone, BackboneConfig
+from cityguard_ray.model.backbones.backbone import Backbone
+from cityguard_ray.model.backbones.config import BackboneConfig
+from cityguard_ray.model.backbones.onnx_backbone import OnnxBackbone
 from cityguard_ray.model.cpu.convolutions import use_fast_convolutions
 from cityguard_ray.model.layers.camera_attention import (
     CameraAttention,
@@ -18,6 +21,7 @@ from cityguard_ray.model.layers.camera_attention import (
 )
 from cityguard_ray.model.layers.channel_mix import ChannelMix
 from cityguard_ray.model.layers.fusion import Fusion
+from cityguard_ray.model.layers.pooling import GeneralizedMean, stripe_maxima
 from cityguard_ray.model.layers.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.settings import Settings
 
@@ -27,7 +31,7 @@ class ModelConfig(Settings):
     height: int = Field(256, ge=32, le=1024)
     width: int = Field(128, ge=16, le=1024)
     stripes: int = Field(1, ge=1, le=32, description="Horizontal bands that are pooled apart")
-    pooling: Literal["mean", "mean+max"] = "mean"
+    pooling: Literal["mean", "mean+max", "gem"] = "mean"
     dim: int | None = Field(None, ge=8, le=8192, description="Project to this size, if given")
     projection: Literal["norm-linear", "linear", "linear-norm-relu"] = Field(
         "norm-linear", description="The layers that give `dim`. The last is torchreid's"
@@ -42,14 +46,6 @@ class ModelConfig(Settings):
     @property
     def size(self) -> tuple[int, int]:
         return self.height, self.width
-
-
-def stripe_maxima(maps: Tensor, stripes: int) -> Tensor:
-    """Adaptive max pooling to (B, C, stripes, 1), which ONNX lacks for stripes that overlap."""
-    if (height := maps.shape[2]) % stripes == 0:
-        return F.adaptive_max_pool2d(maps, (stripes, 1))
-    edges = [(n * height // stripes, -(-(n + 1) * height // stripes)) for n in range(stripes)]
-    return torch.cat([maps[:, :, a:b].amax(dim=(2, 3), keepdim=True) for a, b in edges], dim=2)
 
 
 def _projection(config: ModelConfig, pooled: int) -> nn.Sequential:
@@ -80,10 +76,15 @@ class ReidNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.config, self.cameras, self.camera_map = config, tuple(cameras), camera_map
-        self.backbone = Backbone(config.backbone, config.size, download)
+        self.backbone: Any = (
+            OnnxBackbone(config.backbone.onnx)
+            if config.backbone.onnx
+            else Backbone(config.backbone, config.size, download)
+        )
         use_fast_convolutions(self.backbone)
         fine, coarse = self.backbone.channels
         self.fusion = Fusion(fine, coarse) if config.fusion else None
+        self.gem = GeneralizedMean() if config.pooling == "gem" else None
         pooled = config.stripes * (coarse + fine * config.fusion)
         self.dim = config.dim or pooled
         self.projection = _projection(config, pooled)
@@ -103,8 +104,22 @@ class ReidNetwork(nn.Module):
         self.register_buffer("centres", torch.zeros(len(self.cameras) + 1, self.dim))
         self.register_buffer("whitening", None)
 
-    def bias(self, cameras: Sequence[str]) -> Tensor:
-        return camera_bias(cameras, self.cameras, self.camera_map, self.config.camera_attention)
+    def for_inference(self, device: torch.device) -> Self:
+        """A copy in evaluation mode on `device`. This network stays as it is.
+
+        The backbone's parameters are nearly all of its memory, so the two share those that need
+        no other device or layout. After more training, make a new copy.
+        """
+        shared = {
+            id(own): nn.Parameter(own.detach(), own.requires_grad)
+            for own in self.backbone.parameters()
+        }
+        return copy.deepcopy(self, shared).to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+    def bias(self, cameras: Sequence[str], camera_map: CameraMap | None = None) -> Tensor:
+        """Each camera's row for the camera attention, by its own map unless one is given."""
+        positions = camera_map or self.camera_map
+        return camera_bias(cameras, self.cameras, positions, self.config.camera_attention)
 
     def forward(self, images: Tensor, bias: Tensor) -> Tensor:
         """Images (B, 3, H, W) in [0, 1] and their `bias` rows to raw features (B, dim)."""
@@ -125,14 +140,14 @@ class ReidNetwork(nn.Module):
 
     def pool(self, maps: Sequence[Tensor]) -> Tensor:
         scales = [maps[1]] if self.fusion is None else [maps[1], self.fusion(*maps)]
-        bands = (self.config.stripes, 1)
-        pooled = []
-        for scale in scales:
-            values = F.adaptive_avg_pool2d(scale, bands)
-            if self.config.pooling == "mean+max":
-                values = values + stripe_maxima(scale, self.config.stripes)
-            pooled.append(values.flatten(1))
-        return torch.cat(pooled, dim=1)
+        return torch.cat([self._stripes(scale).flatten(1) for scale in scales], dim=1)
+
+    def _stripes(self, maps: Tensor) -> Tensor:
+        stripes = self.config.stripes
+        if self.gem is not None:
+            return self.gem(maps, stripes)
+        means = F.adaptive_avg_pool2d(maps, (stripes, 1))
+        return means + stripe_maxima(maps, stripes) if self.config.pooling == "mean+max" else means
 
     def pool_tracks(self, features: Tensor, times: Tensor, membership: Tensor) -> Tensor:
         """Raw frames (T, dim), their times and Boolean (tracks, T) to raw tracks (tracks, dim)."""

@@ -1,6 +1,7 @@
 """Everything that is checked and prepared before a cluster starts."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,10 @@ from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.data.splits import hold_out
 from cityguard_ray.errors import InputError
-from cityguard_ray.model.card import ModelCard, Source
+from cityguard_ray.files import sha256_of
+from cityguard_ray.model.backbones.config import SPECS, BackboneConfig
+from cityguard_ray.model.backbones.public import FIRST_WEIGHTS
+from cityguard_ray.model.card import ModelCard, Origin, Source
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.progress import OnProgress, silent
@@ -22,7 +26,7 @@ from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.loop import freeze
 from cityguard_ray.training.private import check_private
 
-_SITE_SPECIFIC = ("camera_attention.graph", "centres", "whitening")
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Plan:
 
     def variant(self, config: TrainConfig) -> "Plan":
         """Other settings on the same people. Only another backbone needs another download."""
+        config = _for_backbone(config)
         _check(self.train, config, adapting=self.parent is not None)
         if self.parent:
             return replace(self, config=config)
@@ -79,6 +84,7 @@ def make_plan(
     on_progress: OnProgress = silent,
 ) -> Plan:
     if start_from:
+        start_from.require_trainable()
         config = config.model_copy(update={"model": start_from.card.model})
     paths = [storage.fetch(name, data=True) for name in data]
     camera_map = storage.fetch(cameras) if cameras else None
@@ -94,13 +100,24 @@ def plan_for(
     sources: Sequence[Source] = (),
     start_from: Model | None = None,
 ) -> Plan:
+    config = _for_backbone(config)
     share = config.validation if config.private.epsilon is None else 0
     train, held_out = hold_out(manifest, share, keep=2 * config.workers)
     _check(train, config, adapting=start_from is not None)
+    backbone = config.model.backbone
+    if backbone.weights and not backbone.pretrained and not start_from:
+        logger.warning(
+            "model.backbone.pretrained is false, so %s is not read and training starts from "
+            "random weights.",
+            backbone.weights,
+        )
     card = _card(manifest, config, sources)
-    network = _first_network(card, config, config.model.backbone.pretrained and not start_from)
+    network = _first_network(card, config, backbone.pretrained and not start_from)
     if start_from:
-        _inherit(network, start_from.network)
+        parent = start_from.for_cameras(card.cameras, card.camera_map)
+        network.load_state_dict(parent.network.state_dict())
+        sites = parent.card.earlier_adaptations + parent.card.adaptations
+        card = card.model_copy(update={"origin": parent.card.origin, "earlier_adaptations": sites})
     return Plan(
         config,
         train,
@@ -144,7 +161,11 @@ def _card(manifest: Manifest, config: TrainConfig, sources: Sequence[Source]) ->
     # Which cameras saw anybody depends on the data, so a private model does not list them.
     cameras = tuple(manifest.distinct("camera")) if config.private.epsilon is None else ()
     return ModelCard(
-        model=config.model, cameras=cameras, camera_map=manifest.camera_map, sources=tuple(sources)
+        model=config.model,
+        cameras=cameras,
+        camera_map=manifest.camera_map,
+        origin=_origin(config.model.backbone),
+        sources=tuple(sources),
     )
 
 
@@ -155,10 +176,18 @@ def _first_network(card: ModelCard, config: TrainConfig, download: bool) -> Reid
     return network
 
 
-def _inherit(network: ReidNetwork, parent: ReidNetwork) -> None:
-    """Take the parent's weights. Cameras keep their tokens by name, and new ones start unknown."""
-    weights = {name: t for name, t in parent.state_dict().items() if name not in _SITE_SPECIFIC}
-    if (tokens := weights.get("camera_attention.tokens")) is not None:
-        rows = [parent.cameras.index(c) if c in parent.cameras else -1 for c in network.cameras]
-        weights["camera_attention.tokens"] = tokens[[*rows, -1]]
-    network.load_state_dict(network.state_dict() | weights)
+def _for_backbone(config: TrainConfig) -> TrainConfig:
+    frozen = config.model.backbone.own_modules(config.optimizer.freeze)
+    return config.updated({"optimizer.freeze": frozen})
+
+
+def _origin(backbone: BackboneConfig) -> Origin | None:
+    if not backbone.pretrained:
+        return None
+    if backbone.weights:
+        file = Path(backbone.weights).expanduser()
+        return Origin(source=file.name, sha256=sha256_of(file) if file.is_file() else None)
+    if public := FIRST_WEIGHTS.get(backbone.name):
+        return Origin(source=public.url, trained_on=public.trained_on, terms=public.terms)
+    spec = SPECS[backbone.name]
+    return Origin(source=spec.source, trained_on=spec.trained_on, terms=spec.terms)

@@ -19,7 +19,7 @@ def test_a_model_survives_a_second_save_and_never_replaces_another(model_folder,
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format_version": 2}, "Upgrade"), ({"cameras": []}, "fingerprint")]
+    ("change", "message"), [({"format_version": 99}, "Upgrade"), ({"cameras": []}, "fingerprint")]
 )
 def test_an_edited_or_newer_card_is_refused(change, message, model_folder, tmp_path):
     card = shutil.copytree(model_folder, tmp_path / "model") / "model.json"

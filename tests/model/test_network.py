@@ -7,14 +7,12 @@ import torch
 import torch.nn.functional as F
 
 from cityguard_ray.data.cameras import Camera, CameraMap
-from cityguard_ray.model.backbones.backbone import (
-    BackboneConfig,
-    BackboneName,
-    WeightsUnavailableError,
-)
+from cityguard_ray.model.backbones.config import BackboneConfig, BackboneName
+from cityguard_ray.model.backbones.weights import WeightsUnavailableError
 from cityguard_ray.model.layers.camera_attention import CameraAttention, CameraAttentionConfig
+from cityguard_ray.model.layers.pooling import stripe_maxima
 from cityguard_ray.model.layers.temporal import TemporalConfig, TemporalGraph
-from cityguard_ray.model.network import ModelConfig, ReidNetwork, stripe_maxima
+from cityguard_ray.model.network import ModelConfig, ReidNetwork
 from cityguard_ray.model.transit import TransitPrior
 from tests.builders import manifest_of, moved
 

@@ -1,63 +1,31 @@
 """Backbones under one contract: images in [0, 1] to the last two feature maps, as NCHW."""
 
 import re
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from pathlib import Path
+from typing import Any
 
 import timm
 import torch
-from pydantic import Field
-from timm import data as presets
+from timm.models import swin_transformer, vision_transformer
 from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
+from cityguard_ray.model.backbones import resnet
+from cityguard_ray.model.backbones.config import SPECS, BackboneConfig, Spec
+from cityguard_ray.model.backbones.names import backbone_names, renamed
 from cityguard_ray.model.backbones.osnet import OSNet
-from cityguard_ray.settings import Settings
+from cityguard_ray.model.backbones.public import FIRST_WEIGHTS
+from cityguard_ray.model.backbones.weights import (
+    Weights,
+    WeightsUnavailableError,
+    load_fully,
+    read_weights,
+)
 
-BackboneName = Literal[
-    "resnet18", "resnet50", "densenet161", "swin-t", "hrnet-w48", "vit-b16", "dinov2-s", "clip-b16",
-    "osnet-x0.25", "osnet-x0.5", "osnet-x0.75", "osnet-x1.0", "osnet-ibn-x1.0",
-    "osnet-ain-x0.25", "osnet-ain-x0.5", "osnet-ain-x0.75", "osnet-ain-x1.0",
-]  # fmt: skip
-
-
-class BackboneConfig(Settings):
-    name: BackboneName = "resnet50"
-    pretrained: bool = Field(True, description="Start from public weights")
-    weights: str | None = Field(None, description="A local file to take those weights from")
-    drop_stages: int = Field(0, ge=0, description="Final stages or blocks to leave out")
-    last_stride: Literal[1, 2] = Field(1, description="Of a ResNet's fourth stage")
-
-
-class WeightsUnavailableError(InputError):
-    pass
-
-
-@dataclass(frozen=True)
-class _Spec:
-    family: Literal["resnet", "convnet", "osnet", "swin", "vit", "clip"]
-    source: str
-    stages: int
-    mean: tuple[float, ...] = presets.IMAGENET_DEFAULT_MEAN
-    std: tuple[float, ...] = presets.IMAGENET_DEFAULT_STD
-
-
-_SPECS: dict[str, _Spec] = {
-    "resnet18": _Spec("resnet", "resnet18.a1_in1k", 5),
-    "resnet50": _Spec("resnet", "resnet50.a1_in1k", 5),
-    "densenet161": _Spec("convnet", "densenet161.tv_in1k", 5),
-    "hrnet-w48": _Spec("convnet", "hrnet_w48.ms_in1k", 5),
-    "swin-t": _Spec("swin", "swin_tiny_patch4_window7_224.ms_in1k", 4),
-    "vit-b16": _Spec("vit", "vit_base_patch16_224.orig_in21k_ft_in1k", 12, (0.5,) * 3, (0.5,) * 3),
-    "dinov2-s": _Spec("vit", "vit_small_patch14_dinov2.lvd142m", 12),
-    "clip-b16": _Spec(
-        "clip", "ViT-B-16-quickgelu", 12, presets.OPENAI_CLIP_MEAN, presets.OPENAI_CLIP_STD
-    ),
-} | {name: _Spec("osnet", name, 4) for name in get_args(BackboneName) if "osnet" in name}
-
+_WITHOUT_HUB = "Set model.backbone.weights to a local file, or model.backbone.pretrained=false."
 # The first two stages or blocks, under the names that each architecture gives them.
 _EARLY = re.compile(
-    r"layer[12]|features_denseblock[12]|layers_[01]|(transformer\.res)?blocks\.[01]"
+    r"layer[12]|pool[23]|features_denseblock[12]|layers_[01]|(transformer\.res)?blocks\.[01]"
 )
 
 
@@ -69,20 +37,26 @@ class Backbone(nn.Module):
 
     def __init__(self, config: BackboneConfig, size: tuple[int, int], download: bool) -> None:
         super().__init__()
-        spec = _SPECS[config.name]
+        spec = SPECS[config.name]
         last = spec.stages - 1 - config.drop_stages
         if last < 1:
             raise InputError(f"{config.name} can drop at most {spec.stages - 2} stages.")
+        self.config, self.size = config, size
         self.family, self.indices = spec.family, [last - 1, last]
+        file = _weights_file(config) if download else None
+        by_library = download and file is None
         try:
-            self.trunk = _build(spec, config, size, self.indices, download)
+            self.trunk = _build(spec, config, size, self.indices, by_library)
         except Exception as error:  # Hubs fail with errors of many unrelated types.
-            if not download:
+            if not by_library:
                 raise
             raise WeightsUnavailableError(
-                f"Cannot get pretrained weights for {config.name} ({type(error).__name__}). Set "
-                "model.backbone.weights to a local file, or model.backbone.pretrained=false."
+                f"Cannot get pretrained weights for {config.name} ({type(error).__name__}). "
+                f"{_WITHOUT_HUB}"
             ) from error
+        if file:
+            remedy = "Set model.backbone to the architecture that it was saved from."
+            self.load(read_weights(file), f"For {config.name}, {file}", remedy)
         self.register_buffer("mean", torch.tensor(spec.mean).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(spec.std).view(1, 3, 1, 1))
         with torch.no_grad():
@@ -90,6 +64,38 @@ class Backbone(nn.Module):
         if config.name == "hrnet-w48":
             self._freeze_unused(size)
         self.train()
+
+    def load(self, weights: Weights, source: str, remedy: str) -> Weights:
+        """Take every weight from a checkpoint, or refuse. Returns the rest, such as its head."""
+        weights = backbone_names(weights, self.family)
+        try:
+            weights = self._resized(weights)
+        except Exception as error:  # These converters assume their own architecture.
+            raise InputError(f"{source} does not fit: {error}. {remedy}") from error
+        # The blocks that `drop_stages` leaves out are no surplus.
+        blocks = range(self.indices[-1] + 1, SPECS[self.config.name].stages)
+        dropped = tuple(f"{b}.{n}." for b in ("blocks", "transformer.resblocks") for n in blocks)
+        kept = {name: t for name, t in weights.items() if not name.startswith(dropped)}
+        return load_fully(self.trunk, kept, source, remedy)
+
+    def _resized(self, weights: Weights) -> Weights:
+        """A transformer's position tables, for this input size."""
+        match self.family:
+            case "vit":
+                smooth = self.config.name != "dinov2-s"  # DINOv2 resizes them without a filter.
+                return vision_transformer.checkpoint_filter_fn(
+                    weights, self.trunk, antialias=smooth
+                )
+            case "swin":
+                whole = timm.create_model(SPECS[self.config.name].source, img_size=self.size)
+                return swin_transformer.checkpoint_filter_fn(weights, whole)
+            case "clip":
+                from open_clip.model import resize_pos_embed
+
+                resize_pos_embed(weights, nn.ModuleDict({"visual": self.trunk}))
+                image_side = {n: t for n, t in weights.items() if n.startswith("visual.")}
+                return renamed(image_side or weights, [(r"^visual\.", "")])
+        return weights
 
     def _freeze_unused(self, size: tuple[int, int]) -> None:
         """HRNet computes branches that are not read, and DDP would wait for their gradients."""
@@ -108,6 +114,11 @@ class Backbone(nn.Module):
         images = (images - self.mean) / self.std
         shared = {"indices": self.indices, "intermediates_only": True}
         match self.family:
+            case "vit" if self.config.class_token:
+                (patches, _), (_, tokens) = self.trunk.forward_intermediates(
+                    images, norm=True, return_prefix_tokens=True, **shared
+                )
+                return [patches, tokens[:, 0, :, None, None]]
             case "vit":
                 return self.trunk.forward_intermediates(images, norm=True, **shared)
             case "clip":
@@ -119,17 +130,27 @@ class Backbone(nn.Module):
         return self.trunk(images)
 
 
+def _weights_file(config: BackboneConfig) -> Path | None:
+    """None where timm or OpenCLIP fetches the weights."""
+    if config.weights:
+        if not (file := Path(config.weights).expanduser()).is_file():
+            raise WeightsUnavailableError(f"{file} is not a file. {_WITHOUT_HUB}")
+        return file
+    if config.ibn:
+        raise WeightsUnavailableError(f"No IBN ResNet is downloaded. {_WITHOUT_HUB}")
+    public = FIRST_WEIGHTS.get(config.name)
+    return public.download(_WITHOUT_HUB) if public else None
+
+
 def _build(
-    spec: _Spec, config: BackboneConfig, size: tuple[int, int], indices: list[int], download: bool
+    spec: Spec, config: BackboneConfig, size: tuple[int, int], indices: list[int], download: bool
 ) -> Any:
     if spec.family == "clip":
-        return _clip_tower(spec, config, size, indices, download)
+        return _clip_tower(spec, size, indices, download)
     if spec.family == "osnet":
         kind, _, width = config.name.rpartition("-x")
-        return OSNet(float(width), kind.partition("-")[2] or "plain", indices[-1])  # type: ignore[arg-type]
+        return OSNet(float(width), kind, indices[-1])
     options: dict[str, Any] = {"pretrained": download}
-    if download and config.weights:
-        options["pretrained_cfg_overlay"] = {"file": config.weights}
     if spec.family in ("swin", "vit"):
         options["img_size"] = size
     if spec.family == "vit":
@@ -137,21 +158,24 @@ def _build(
         trunk.prune_intermediate_layers(indices, prune_norm=False)
         return trunk
     trunk = timm.create_model(spec.source, features_only=True, out_indices=indices, **options)
-    if spec.family == "resnet" and config.last_stride == 1 and not config.drop_stages:
-        for module in trunk.layer4[0].modules():
-            if isinstance(module, nn.Conv2d):
-                module.stride = (1, 1)
+    if spec.family == "resnet":
+        if config.last_stride == 1 and not config.drop_stages:
+            resnet.keep_last_resolution(trunk)
+        if not config.padded_pooling:
+            resnet.use_unpadded_pooling(trunk)
+        if config.ibn:
+            resnet.add_instance_norm(trunk)
+        if config.non_local:
+            resnet.add_non_local(trunk)
     return trunk
 
 
-def _clip_tower(
-    spec: _Spec, config: BackboneConfig, size: tuple[int, int], indices: list[int], download: bool
-) -> Any:
+def _clip_tower(spec: Spec, size: tuple[int, int], indices: list[int], download: bool) -> Any:
     import open_clip  # Takes seconds, and most users never need it.
 
     tower = open_clip.create_model(
         spec.source,
-        pretrained=(config.weights or "openai") if download else None,
+        pretrained="openai" if download else None,
         require_pretrained=download,
         force_image_size=size,
     ).visual

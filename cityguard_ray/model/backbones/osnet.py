@@ -9,17 +9,16 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Kind = Literal["plain", "ibn", "ain"]
 InstanceNorm = Literal["residual", "output"] | None
 
 _CHANNELS = (64, 256, 384, 512)
 _STREAMS = 4  # Stream t stacks t light convolutions, and so sees 2t + 1 pixels across.
 _BOTTLENECK, _GATE_REDUCTION = 4, 16
 # Where each of the six blocks has instance normalisation. AIN's places were found by search.
-_INSTANCE_NORMS: dict[Kind, tuple[InstanceNorm, ...]] = {
-    "plain": (None,) * 6,
-    "ibn": ("output", "output", None, None, None, None),
-    "ain": ("residual", "residual", None, "residual", "residual", None),
+_INSTANCE_NORMS: dict[str, tuple[InstanceNorm, ...]] = {
+    "osnet": (None,) * 6,
+    "osnet-ibn": ("output", "output", None, None, None, None),
+    "osnet-ain": ("residual", "residual", None, "residual", "residual", None),
 }
 
 
@@ -88,10 +87,10 @@ class OSNet(nn.Module):
     Returns the maps of the last two stages.
     """
 
-    def __init__(self, width: float, kind: Kind, last: int = 3) -> None:
+    def __init__(self, width: float, kind: str, last: int = 3) -> None:
         super().__init__()
         channels = [round(width * count) for count in _CHANNELS]
-        stem_norm = nn.BatchNorm2d if kind == "plain" else nn.InstanceNorm2d
+        stem_norm = nn.BatchNorm2d if kind == "osnet" else nn.InstanceNorm2d
         self.conv1 = _named(
             conv=nn.Conv2d(3, channels[0], 7, stride=2, padding=3, bias=False),
             bn=stem_norm(channels[0], affine=True),
