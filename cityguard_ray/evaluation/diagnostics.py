@@ -92,7 +92,8 @@ def _by_occlusion(
 def mean_attention(encoder: Encoder, pixels: np.ndarray, camera: str) -> np.ndarray:
     """How one camera's images share their attention over the camera tokens."""
     network = encoder.network
-    maps = network.backbone(to_images(torch.from_numpy(pixels).to(encoder.device)))
+    assert network.camera_attention is not None
+    appearance = network.appearance(to_images(torch.from_numpy(pixels).to(encoder.device)))
     bias = encoder.bias([camera] * len(pixels))
-    tokens, weights = network.camera_attention.attend(network.projection(network.pool(maps)), bias)
+    tokens, weights = network.camera_attention.attend(appearance, bias)
     return torch.zeros_like(bias).scatter(1, tokens, weights).mean(dim=0).cpu().numpy()

@@ -66,8 +66,9 @@ class Model:
             rows = [parent.cameras.index(c) if c in parent.cameras else -1 for c in cameras]
             weights["camera_attention.tokens"] = tokens[[*rows, -1]]
         network.load_state_dict(network.state_dict() | weights)
-        site = {"cameras": network.cameras, "camera_map": camera_map, "transit": None, "scores": {}}
-        return Model(network.eval(), self.card.model_copy(update=site))
+        site = {"cameras": network.cameras, "camera_map": camera_map}
+        card = self.card.model_copy(update={**site, "transit": None, "scores": {}})
+        return Model(network.eval(), card)
 
 
 def save_model(model: Model, folder: Path | str) -> Model:
