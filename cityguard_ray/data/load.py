@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 from cityguard_ray.data.cameras import read_camera_map
 from cityguard_ray.data.images import SUFFIXES
@@ -25,7 +26,7 @@ from cityguard_ray.data.splits import with_seeded_split
 from cityguard_ray.data.video.frames import is_video_file
 from cityguard_ray.errors import InputError, some_of
 
-Data = Path | str | Manifest | Rows
+Data: TypeAlias = Path | str | Manifest | Rows
 _MANIFEST_NAMES = ("manifest.csv", "manifest.parquet")
 _USE_TRACK = "Find its people with `cityguard track`, which writes a manifest to use as DATA."
 

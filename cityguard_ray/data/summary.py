@@ -1,5 +1,6 @@
 """What `data inspect` reports."""
 
+from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
@@ -34,6 +35,7 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
             f"The train and test splits share {len(shared)} people, so scores will flatter: "
             f"{some_of(sorted(shared))}."
         )
+    notes += [*_look_alikes(manifest, "identity"), *_look_alikes(manifest, "camera")]
     if warning := whole_frame_warning(manifest, sample=len(manifest)):
         notes.append(warning)
     return {
@@ -83,6 +85,15 @@ def whole_frame_warning(manifest: Manifest, sample: int = 32) -> str | None:
         f"box, such as {manifest.table['path'][frames[0]]}. Each would be embedded as one person. "
         "Give x, y, w and h in a manifest, or find the people with `cityguard track`."
     )
+
+
+def _look_alikes(manifest: Manifest, column: str) -> list[str]:
+    spellings = defaultdict(list)
+    for name in manifest.distinct(column):
+        spellings[" ".join(name.casefold().split())].append(name)
+    alike = [name for names in spellings.values() if len(names) > 1 for name in names]
+    note = f"Each of {some_of(alike)} is its own {column}, though only case or spaces part them."
+    return [note] if alike else []
 
 
 def _is_whole_frame(manifest: Manifest, row: int) -> bool:

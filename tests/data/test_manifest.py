@@ -12,6 +12,7 @@ from cityguard_ray.data.embeddings import read_embeddings, write_embeddings
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.data.splits import hold_out, with_seeded_split
+from cityguard_ray.data.summary import summarise
 from cityguard_ray.errors import InputError
 from tests.builders import at_angles, manifest_of
 
@@ -95,6 +96,12 @@ def test_the_other_numbers_of_a_file_settle_its_decimal_mark(cells, values, tmp_
     assert list(load_data(tmp_path).source(0)[1][:2]) == values
 
 
+def test_inspect_points_out_names_that_look_alike():
+    data = {"path": list("abc"), "camera": ["east gate", "East\xa0gate", "hall"]}
+    (note,) = summarise(load_data(data))["notes"]
+    assert note.startswith("Each of 'East\\xa0gate', 'east gate' is its own camera")
+
+
 def test_seconds_from_a_start_are_not_taken_for_dates():
     assert load_data({"path": ["a", "b"], "time": [5, 46156.5]}).times.tolist() == [5, 46156.5]
 
@@ -104,6 +111,7 @@ def test_seconds_from_a_start_are_not_taken_for_dates():
     [
         ("x_min,y_min,x_max,y_max", "600,300,664,428"),
         ("XMin,YMin,XMax,YMax,width,height", "600,300,664,428,800,600"),
+        ("X Min,Y Min,X Max,Y Max", "600,300,664,428"),
         ("left,top,right,bottom", "600,300,664,428"),
         ("bb_left,bb_top,bb_width,bb_height,x,y", "600,300,64,128,-1,-1"),
         ("x,y,width,height", "600,300,64,128"),
@@ -113,7 +121,7 @@ def test_seconds_from_a_start_are_not_taken_for_dates():
 def test_other_tools_names_for_a_box(header, cells, tmp_path):
     Image.new("L", (800, 600)).save(tmp_path / "f.jpg")
     (tmp_path / "manifest.csv").write_text(
-        f"{header},class_id,tracker_id,path\n{cells},0,7,f.jpg\n{cells},2,8,f.jpg"
+        f"{header},class_id,tracker_id,path\n{cells},0.0,7.0,f.jpg\n{cells},2,8,f.jpg"
     )
     manifest = load_data(tmp_path)
     assert (manifest.source(0)[1], manifest.distinct("track")) == ((600, 300, 64, 128), ["7"])

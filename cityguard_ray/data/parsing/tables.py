@@ -19,7 +19,7 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_text
 
 _HEADER_SEARCH_ROWS = 20
-_LENGTH = re.compile(r"(bb(ox)?_)?([xy](_?m(in|ax)|\d)?|[zwh]|left|top|right|bottom|width|height)")
+_LENGTH = re.compile(r"(bb(ox)?.)?([xy](.?m(in|ax)|\d)?|[zwh]|left|top|right|bottom|width|height)")
 _FORMULA = re.compile(r"(?!-\d+$)'*[=+\-@\s]")  # As a spreadsheet sees it. -1 is only a number.
 _KEPT_AS_SPELLED = ("path", "track")  # A disk and a gallery's ledger compare these byte by byte.
 

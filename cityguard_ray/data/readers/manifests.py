@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ from cityguard_ray.data.readers.reading import Reading
 from cityguard_ray.data.video.frames import is_video_file
 from cityguard_ray.errors import InputError, some_of
 
-Rows = Sequence[Mapping[str, Any]] | Mapping[str, Any] | pa.Table
+Rows: TypeAlias = Sequence[Mapping[str, Any]] | Mapping[str, Any] | pa.Table
 _SAMPLED_ROWS = 9
 _REMEDY = "Add one, or give a tracker's boxes to `cityguard track VIDEO --boxes`."
 
@@ -52,7 +52,7 @@ def _checked(rows: list[Row], root: Path) -> Reading:
         record = parse_record(_without(row, box) if box else row)
         if box:
             record |= zip(BOX_COLUMNS, columns.box_of(row, box) or (None,) * 4, strict=True)
-            record["track"] = None if row.text(track) == "-1" else row.text(track)
+            record["track"] = None if (name := _label(row, track)) in ("", "-1") else name
         if not record["path"]:
             row.fail("path", "it is empty. Name the image, or delete the row.")
         if is_video_file(record["path"]) and not row.text("frame"):
@@ -69,6 +69,11 @@ def _checked(rows: list[Row], root: Path) -> Reading:
             records.append(record)
     manifest = Manifest.from_records(records, root, "manifest", skipped=tuple(skipped))
     return Reading(manifest, notes=tuple(notes))
+
+
+def _label(row: Row, column: str) -> str:
+    """Detectors keep classes and ids in arrays of floats."""
+    return (row.text(column) or "").removesuffix(".0")
 
 
 def _without(row: Row, box: tuple[str, ...]) -> Row:
@@ -93,7 +98,8 @@ def _people(rows: list[Row], by_number: bool) -> tuple[list[Row], list[Skipped]]
     """Leave out a detector's other classes. Numbers alone count only in a detector's own table."""
 
     def classes(column: str) -> list[str]:
-        return [(row.text(column) or "").lower() for row in rows]
+        spelled = columns.first_of([column], rows[0].cells)
+        return [_label(row, spelled).lower() for row in rows]
 
     labels, people = classes("class_name"), columns.PERSON_NAMES
     if not people.intersection(labels):

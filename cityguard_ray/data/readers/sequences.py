@@ -28,7 +28,8 @@ def read_sequences(root: Path) -> Reading | None:
             f"{folders[0]} has detections, but no tracks in {_TRACKS}. Make a manifest with "
             f"`cityguard track {_recording(folders[0])} --boxes {folders[0] / _DETECTIONS}`."
         )
-    records, notes = [], []
+    records: list[Record] = []
+    notes: list[str] = []
     skipped = [
         Skipped(folder.relative_to(root).as_posix(), f"it has no {_TRACKS}")
         for folder in folders

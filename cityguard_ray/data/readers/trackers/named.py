@@ -7,17 +7,17 @@ from cityguard_ray.data.parsing.tables import Row, read_rows
 from cityguard_ray.data.readers.trackers.listing import NO_CLASS, NO_TRACK, Listing, as_array
 from cityguard_ray.errors import InputError, some_of
 
+_REMEDY = "Name the box's columns x_min, y_min, x_max and y_max, or left, top, width and height."
+
 
 def read_named(path: Path) -> Listing:
-    rows = read_rows(path, *dict.fromkeys(names[0] for names in columns.BOXES))
+    lefts = (names[0].replace("_", gap) for names in columns.BOXES for gap in ("_", " ", ""))
+    rows = read_rows(path, *dict.fromkeys(lefts), remedy=_REMEDY)
     if not rows:
         raise InputError(f"{path} has a header and no rows. Check that the detector found anybody.")
     header = rows[0].cells
     if not (box := columns.box_columns(header)):
-        raise InputError(
-            f"{path} has no box among its columns {some_of(header, 12)}. Name them x_min, y_min, "
-            "x_max and y_max, or left, top, width and height."
-        )
+        raise InputError(f"{path} has no box among its columns {some_of(header, 12)}. {_REMEDY}")
     if not (frame := columns.first_of(columns.FRAMES, header)):
         raise InputError(
             f"{path} does not say which frame a box is in. Add a column named frame: with "
