@@ -20,7 +20,7 @@ from cityguard_ray.settings import Settings
 from cityguard_ray.training import distributed
 from cityguard_ray.training.release_head import fit_release_head
 
-_BINS = 400
+SCORE_BINS = 400
 _CENTRE_PRIOR = 20  # People's worth of the overall mean in each camera's.
 
 
@@ -98,7 +98,7 @@ def score_histograms(model: Model, held: Embeddings) -> dict[int, ScoreHistogram
         projected = replace(held, vectors=model.project(held.vectors, dim))
         query, judge = leave_one_out(projected)
         rows = cosine_rows(query.vectors, projected.vectors)
-        same, different = pair_histograms(rows, judge, np.zeros(len(query.vectors), int), _BINS)[0]
+        same, different = pair_histograms(rows, judge, np.zeros(len(query.vectors), int), SCORE_BINS)[0]
         if same.any() and different.any():
             histograms[dim] = ScoreHistogram(same=same.tolist(), different=different.tolist())
     return histograms
