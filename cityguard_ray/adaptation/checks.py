@@ -15,7 +15,7 @@ from cityguard_ray.adaptation.linear import Transform
 from cityguard_ray.adaptation.pairing import Pairs, pair_tracks
 from cityguard_ray.adaptation.tracks import Tracks
 
-MIN_PAIRS = 10
+MIN_PAIRS = 6
 _FOLDS = 4
 _QUERIES_PER_FOLD = 1000
 
@@ -55,7 +55,7 @@ class Candidate:
     def pairs(self) -> Pairs:
         """Those of each fold's held tracks, which that fold's transform has not learned by heart."""
         found = ((fold.held, pair_tracks(self.tracks, fold.tracks)) for fold in self.folds)
-        return Pairs.of(*(pairs.among(held) for held, pairs in found))
+        return Pairs.of(*(pairs.take(held[pairs.first] | held[pairs.second]) for held, pairs in found))
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def match_vectors(tracks: Tracks, vectors: np.ndarray, prior: TransitPrior | Non
     """The result's prior is fitted to its own people, and to the camera map."""
     pairs = pair_tracks(tracks, vectors, prior)
     people = number_people(tracks, vectors, pairs, duplicates(tracks, vectors))
-    if not np.isfinite(tracks.spans).any():
+    if not (np.isfinite(tracks.spans).any() or tracks.manifest.camera_map):
         return Matching(pairs, people)
     labelled = tracks.manifest.with_text("identity", people[tracks.row_tracks].astype(str).tolist())
     return Matching(pairs, people, TransitPrior.fit(labelled))

@@ -46,12 +46,17 @@ class Site:
             tracks, matching, sample, folds_of(people[sample]) if unseen is None else [unseen[sample]]
         )
 
+    @property
+    def people(self) -> np.ndarray:
+        """Of the sample."""
+        return self.matching.people[self.sample]
+
     def candidate(self, fit: Fit) -> Candidate:
         tracks, matching = self.tracks.take(self.sample), self.matching.take(self.sample)
         return Candidate(tracks, lambda used: fit(tracks, matching, used), self.held_out)
 
     def compare(self, before: Candidate, after: Candidate) -> Check | None:
-        return compare(before, after, self.matching.people[self.sample])
+        return compare(before, after, self.people)
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,7 @@ class Selection:
     decisions: tuple[Decision, ...] = ()
 
     @classmethod
-    def unchanged(cls, site: Site, start: Transform) -> Self:
-        def fit(*_: object) -> Transform:
-            return start
-
+    def of(cls, site: Site, fit: Fit) -> Self:
         return cls(site, fit, site.candidate(fit))
 
     def transform(self) -> Transform:
@@ -81,6 +83,12 @@ class Selection:
         decided = replace(self, decisions=(*self.decisions, Decision(step, kept, check)))
         return replace(decided, fit=fit, candidate=candidate) if kept else decided
 
+    def trying_whitening(self, strength: float) -> Self:
+        def whiten(tracks: Tracks, matching: Matching, used: np.ndarray) -> Transform:
+            return self.fit(tracks, matching, used).whitened(tracks, matching.pairs, used, strength)
+
+        return self.trying("whitening", whiten, safe=False) if strength else self
+
 
 def select_linear(start: Selection, whitening: float) -> Selection:
     first = start.transform()
@@ -88,9 +96,5 @@ def select_linear(start: Selection, whitening: float) -> Selection:
     def centre(tracks: Tracks, _: Matching, used: np.ndarray) -> Transform:
         return replace(first, centres=fit_centres(tracks, used, first.centres))
 
-    centred = start.trying("centring", centre, safe=len(start.site.tracks) >= MIN_TRACKS)
-
-    def whiten(tracks: Tracks, matching: Matching, used: np.ndarray) -> Transform:
-        return centred.fit(tracks, matching, used).whitened(tracks, matching.pairs, used, whitening)
-
-    return centred.trying("whitening", whiten, safe=False) if whitening else centred
+    enough = len(start.site.tracks) >= MIN_TRACKS
+    return start.trying("centring", centre, safe=enough).trying_whitening(whitening)

@@ -14,6 +14,7 @@ NOTICE = (
 class Adaptation(Settings):
     site: str
     layout: str
+    fold: int = 1
     tracks: int
     pairs: int
     kept: tuple[Step, ...]

@@ -16,6 +16,7 @@ from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
 from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.fit import Fitted, fit
 from cityguard_ray.training.plan import Plan, make_plan
 from cityguard_ray.training.run_folder import RunFolder
 
@@ -63,8 +64,12 @@ def run_on_cluster(
     resources: capacity.Resources,
     on_progress: OnProgress = silent,
     on_history: Callable[[list[dict[str, Any]]], None] | None = None,
+    job: Callable[..., Fitted] = fit,
 ) -> None:
-    """Train from the run's last checkpoint, on workers that each get `resources`."""
+    """Train from the run's last checkpoint, on workers that each get `resources`.
+
+    Each worker calls `job` as it would call `fit`.
+    """
     import ray
     from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
@@ -79,7 +84,7 @@ def run_on_cluster(
     tries = 3 if cluster.private_folder() else _PLACEMENT_TRIES
     trainer = TorchTrainer(
         work,
-        train_loop_config={"plan": ray.put(plan), "events": events},
+        train_loop_config={"plan": ray.put(plan), "events": events, "job": job},
         torch_config=torch_config(),
         scaling_config=ScalingConfig(
             num_workers=plan.config.workers,

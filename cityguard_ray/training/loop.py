@@ -38,30 +38,35 @@ class Loop:
         config: TrainConfig,
         device: torch.device,
         extension: Extension | None = None,
+        loss: nn.Module | None = None,
     ) -> None:
         self.config, self.device = config, device
         keep_freed_memory()
-        rank, workers = distributed.rank(), distributed.workers()
-        self.sampler = IdentitySampler(manifest, config.sampler, config.seed, rank, workers)
         self.cache = ImageCache(manifest, config.model.size, config.cache_mb << 20)
         self._camera_names = manifest.text("camera")
         self._columns = {
-            "labels": torch.tensor(manifest.codes("identity"), device=device),
             "cameras": torch.tensor(manifest.codes("camera"), device=device),
             "tracks": torch.tensor(manifest.track_codes(), device=device),
             "times": torch.tensor(manifest.times, device=device),
         }
+        self.relabel(manifest)
         freeze(network, config.optimizer.freeze)
         torch.manual_seed(config.seed)
         dtype = compute_dtype(device, config.precision)
         people = len(manifest.distinct("identity"))
-        self.learner = Learner(network, people, config.loss, dtype, extension)
+        self.learner = Learner(network, people, config.loss, dtype, extension, loss)
         self.learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = make_optimizer(self.learner, config.optimizer)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self._forward: nn.Module = self.learner
-        if workers > 1:
+        if distributed.workers() > 1:
             self._forward = nn.parallel.DistributedDataParallel(self.learner)
+
+    def relabel(self, manifest: Manifest) -> None:
+        """Go on with the same rows under other identities. Only a `loss` of one's own allows it."""
+        config, rank, workers = self.config, distributed.rank(), distributed.workers()
+        self.sampler = IdentitySampler(manifest, config.sampler, config.seed, rank, workers)
+        self._columns["labels"] = torch.tensor(manifest.codes("identity"), device=self.device)
 
     def run_epoch(self, epoch: int, on_progress: OnProgress = silent) -> dict[str, float]:
         """Train one epoch, counted from 0, and return the mean of each loss term."""

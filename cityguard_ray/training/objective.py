@@ -64,10 +64,14 @@ class Learner(nn.Module):
         config: LossConfig,
         dtype: torch.dtype,
         extension: Extension | None = None,
+        loss: nn.Module | None = None,
     ) -> None:
+        """`loss` maps raw features and their `Batch` to named terms, in place of the usual ones."""
         super().__init__()
         self.network, self.config, self.dtype = network, config, dtype
-        self.extension = extension or Extension()
+        self.extension, self.loss = extension or Extension(), loss
+        if loss is not None:
+            return
         self.prototypes = nn.Parameter(0.01 * torch.randn(identities, network.dim))
         self.margins = AdaptiveMargins(identities, network.dim, config.act)
         self.auxiliary = None
@@ -89,6 +93,8 @@ class Learner(nn.Module):
         return {name: torch.stack([terms[name] for terms in by_view]).sum() for name in by_view[0]}
 
     def _terms(self, features: Tensor, finer_maps: Tensor, batch: Batch) -> dict[str, Tensor]:
+        if self.loss is not None:
+            return self.loss(features, batch)
         config, labels = self.config, batch.labels
         distances = cosine_distances(features)
         if config.act.enabled:

@@ -15,7 +15,7 @@ from cityguard_ray.errors import CityGuardError
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.progress import Progress
 from cityguard_ray.runtime import cluster
-from cityguard_ray.training.fit import State, fit
+from cityguard_ray.training.fit import State
 
 _STATE = "state.pt"
 _SECONDS_BETWEEN_EVENTS = 3.0
@@ -58,7 +58,7 @@ def work(arguments: dict[str, Any]) -> None:
                 return
             state = torch.load(Path(folder, _STATE), "cpu", weights_only=True)
     try:
-        fitted = fit(
+        fitted = arguments["job"](
             ray.get(arguments["plan"]),
             ray.train.torch.get_device(),
             resume_from=state,

@@ -1,0 +1,162 @@
+"""The whole adaptation as plain code: from a model and a site's rows to the site's model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from cityguard_ray.adaptation.calibration import fit_heads, score_histograms
+from cityguard_ray.adaptation.checks import Candidate
+from cityguard_ray.adaptation.config import AdaptConfig
+from cityguard_ray.adaptation.linear import Transform, fit_centres
+from cityguard_ray.adaptation.matching import group_crops, match_site
+from cityguard_ray.adaptation.selection import Decision, Selection, Site, select_linear
+from cityguard_ray.adaptation.self_training import (
+    SelfTrainingPlan,
+    plan_self_training,
+    split_people,
+)
+from cityguard_ray.adaptation.tracks import Tracks, embed_tracks, thinned, without_labels
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.parsing.times import format_time
+from cityguard_ray.errors import TooLargeError
+from cityguard_ray.evaluation.assessment import is_foreign
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.folder import Model
+from cityguard_ray.model.site import Adaptation
+from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.training.fit import Fitted
+
+MAX_TRACKS = 500_000
+DEFAULT_EPOCHS = 8
+MIN_PAIRS_TO_TRAIN = 16
+_MIN_TRAINING_GAIN = 0.01  # It must pay for a threshold that rests on the held-out people alone.
+
+
+@dataclass(frozen=True)
+class Adapted:
+    model: Model
+    start: Selection  # The site as the first model saw it.
+    chosen: Selection
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def fit_site(
+    parent: Model,
+    manifest: Manifest,
+    config: AdaptConfig,
+    train: Callable[[SelfTrainingPlan], Fitted],
+    on_progress: OnProgress = silent,
+) -> Adapted:
+    """`train` runs `self_train`, here or on a cluster."""
+    tracks = site_tracks(Encoder(parent), manifest, config.frames, on_progress)
+    return fit_tracks(parent, tracks, config, train, on_progress)
+
+
+def site_tracks(
+    encoder: Encoder, manifest: Manifest, frames: int, on_progress: OnProgress = silent
+) -> Tracks:
+    lone_crops = not (manifest.distinct("track") or manifest.distinct("identity"))
+    rows = thinned(without_labels(manifest), frames)
+    if (count := len(rows.distinct("track"))) > MAX_TRACKS:
+        raise TooLargeError(
+            f"The data has {count:,} tracks. Give at most {MAX_TRACKS:,}: a day or two is plenty."
+        )
+    tracks = embed_tracks(encoder, rows, on_progress)
+    if not lone_crops:
+        return tracks
+    centred = Transform(fit_centres(tracks, np.ones(len(tracks), bool)))
+    return tracks.merged(group_crops(tracks, centred.of_tracks(tracks)))
+
+
+def fit_tracks(
+    parent: Model,
+    tracks: Tracks,
+    config: AdaptConfig,
+    train: Callable[[SelfTrainingPlan], Fitted],
+    on_progress: OnProgress = silent,
+) -> Adapted:
+    on_progress(Progress(f"Pairing {len(tracks):,} tracks"))
+    matching = match_site(tracks, config.whitening)
+    own = _own_transform(parent, tracks)
+    start = Selection.of(Site.of(tracks, matching), lambda *_: own)
+    chosen = select_linear(start, config.whitening)
+    cameras = tracks.manifest.distinct("camera")
+    model = parent.for_cameras(cameras, tracks.manifest.camera_map)
+    epochs, history, notes = DEFAULT_EPOCHS if config.epochs is None else config.epochs, [], []
+    if epochs and not parent.trainable:
+        notes.append("The model is only an ONNX file, so it got the linear fit alone.")
+    elif epochs and len(matching.pairs) < MIN_PAIRS_TO_TRAIN:
+        notes.append(f"Self-training needs {MIN_PAIRS_TO_TRAIN} pairs, so it was left out.")
+    elif epochs:
+        seen, unseen = split_people(matching.people, config)
+        plan = plan_self_training(model, tracks.take(seen), matching.take(seen), config, epochs)
+        fitted = train(plan)
+        retracked = embed_tracks(Encoder(fitted.model), tracks.manifest, on_progress)
+        trained, decision = _after_training(retracked, unseen, chosen, config)
+        history = fitted.epochs
+        if decision.kept:
+            model, chosen = replace(model, network=fitted.model.network), trained
+        else:
+            chosen = replace(chosen, decisions=(*chosen.decisions, decision))
+    on_progress(Progress("Fitting the release heads and the threshold"))
+    return Adapted(_finished(model, parent, chosen, config), start, chosen, history, notes)
+
+
+def _own_transform(model: Model, tracks: Tracks) -> Transform:
+    """What the model already does in these cameras."""
+    network = model.network
+    known = () if is_foreign(tracks.manifest, model.card) else network.cameras
+    rows = [known.index(name) if name in known else -1 for name in tracks.camera_names]
+    whitening = None if network.whitening is None else network.whitening.cpu().numpy()
+    return Transform(network.centres.cpu().numpy()[[*rows, -1]], whitening)
+
+
+def _after_training(
+    tracks: Tracks, unseen: np.ndarray, linear: Selection, config: AdaptConfig
+) -> tuple[Selection, Decision]:
+    """The trained network's best linear fit, and whether it beats the first network's."""
+    if len(tracks) != len(unseen):
+        raise OSError(f"{tracks.manifest.skipped[-1].path} was readable when `adapt` began.")
+    site = Site.of(tracks, match_site(tracks, config.whitening), unseen)
+    centred = Selection.of(site, lambda some, _, used: Transform(fit_centres(some, used)))
+    trained = centred.trying_whitening(config.whitening)
+    rival = replace(site, tracks=linear.site.tracks, matching=linear.site.matching)
+    check = site.compare(rival.candidate(linear.fit), trained.candidate)
+    gained = check is not None and check.after - check.before > _MIN_TRAINING_GAIN
+    decision = Decision("self-training", gained, check)
+    centring = replace(linear.decisions[0], kept=True)
+    return replace(trained, decisions=(centring, decision, *trained.decisions)), decision
+
+
+def _finished(model: Model, parent: Model, chosen: Selection, config: AdaptConfig) -> Model:
+    site, transform, network = chosen.site, chosen.transform(), model.network
+    tracks, matching = site.tracks, site.matching
+    # Data without cameras has one nameless camera, which is the network's unknown one.
+    network.centres.copy_(torch.from_numpy(transform.centres[-len(network.centres) :]))
+    if transform.whitening is not None:
+        network.whitening = torch.from_numpy(transform.whitening).to(network.centres.device)
+    everything = np.ones(len(tracks), bool)
+    heads = fit_heads(tracks, transform, matching.pairs, everything, config.release_dims)
+    times = tracks.spans[np.isfinite(tracks.spans)]
+    adaptation = Adaptation(
+        site=tracks.manifest.root.name,
+        layout=tracks.manifest.layout,
+        fold=config.fold,
+        tracks=len(tracks),
+        pairs=len(matching.pairs),
+        kept=tuple(decision.step for decision in chosen.decisions if decision.kept),
+        since=format_time(times.min() if len(times) else None),
+        until=format_time(times.max() if len(times) else None),
+        parent=parent.fingerprint,
+    )
+    fitted = {
+        "adaptations": (*parent.card.adaptations, adaptation),
+        "transit": matching.prior,
+        "scores": score_histograms(chosen.candidate, matching.take(site.sample), list(heads)),
+        "privacy": None,  # These people may be those whom private training protected.
+    }
+    return replace(model, card=model.card.model_copy(update=fitted), heads=heads)

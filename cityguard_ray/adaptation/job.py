@@ -1,0 +1,116 @@
+"""`adapt`: the checks, the folders and the Ray Train job around `fit_site`."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cityguard_ray.adaptation.config import AdaptConfig
+from cityguard_ray.adaptation.fit import fit_site
+from cityguard_ray.adaptation.self_training import SelfTrainingPlan, self_train
+from cityguard_ray.adaptation.summary import Summary, sample_pairs, summarise
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.manifest import JUNK, SPLITS, Manifest
+from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation.assessment import OWN_LAYOUTS
+from cityguard_ray.files import atomic, read_versioned, require_free, write_json
+from cityguard_ray.model.folder import load_model, save_model
+from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.runtime import capacity, cluster, storage
+from cityguard_ray.training.fit import Fitted
+from cityguard_ray.training.job import run_on_cluster
+from cityguard_ray.training.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+# In a subfolder, which a gallery does not copy: it counts the crossings between cameras exactly.
+SUMMARY = Path("report", "adaptation.json")
+
+
+@dataclass(frozen=True)
+class AdaptResult:
+    model: Path
+    seconds: float
+    summary: Summary
+    samples: tuple[Manifest, np.ndarray] | None = None  # From `sample_pairs`; never stored.
+
+
+def adapt(
+    data: Path | str | Manifest,
+    model: Path | str,
+    out: Path | str,
+    config: AdaptConfig | None = None,
+    *,
+    cameras: Path | str | None = None,
+    split: str | None = None,
+    resume: bool = False,
+    address: str | None = None,
+    on_progress: OnProgress = silent,
+) -> AdaptResult:
+    """Fit a model to a site's tracks without labels, and write the model folder `out`.
+
+    Self-training keeps its checkpoints beside it, in `out.run`, until the model is written.
+    """
+    started, config = time.monotonic(), config or AdaptConfig()
+    folder, run = output_folders(out, resume)
+    if (folder / SUMMARY).is_file():
+        return AdaptResult(folder, time.monotonic() - started, read_summary(folder))
+    parent = load_model(storage.fetch(model))
+    if config.epochs:
+        parent.require_trainable("train itself")
+    if not isinstance(data, Manifest):
+        camera_map = storage.fetch(cameras) if cameras else None
+        data = load_data(storage.fetch(data, data=True), camera_map, config.fold)
+    manifest = site_rows(data, split)
+    if config.epochs != 0:
+        with capacity.survey(address) as nodes:
+            resources = capacity.worker_resources(nodes, config.workers, config.device)
+
+    def train(plan: SelfTrainingPlan) -> Fitted:
+        location = storage.locate(manifest.root, data=True)
+        plan = replace(plan, parent=parent.fingerprint, data=(location,))
+        with run.claim(plan, [location.path]):
+            if not run.finished:
+                with cluster.connect(address):
+                    run_on_cluster(plan, run, resources, on_progress, job=self_train)
+        return Fitted(load_model(run.model), run.history()["epochs"], [])
+
+    adapted = fit_site(parent, manifest, config, train, on_progress)
+    summary = summarise(adapted, parent.card)
+    with atomic(folder) as scratch:
+        save_model(adapted.model, scratch)
+        document = summary.model_dump(mode="json")
+        write_json(scratch / SUMMARY, {"format_version": FORMAT_VERSION, **document})
+    if run.started:
+        storage.remove(run.path)
+    return AdaptResult(folder, time.monotonic() - started, summary, sample_pairs(adapted))
+
+
+def output_folders(out: Path | str, resume: bool) -> tuple[Path, RunFolder]:
+    """The model's folder and the run's, if both are free or can be resumed."""
+    folder = storage.locate(out, writable=True).fetch()
+    run = RunFolder(storage.locate(folder.with_name(f"{folder.name}.run")).fetch())
+    if not (resume and (folder / SUMMARY).is_file()):
+        require_free(folder)
+        run.require_usable(resume)
+    return folder, run
+
+
+def read_summary(model: Path) -> Summary:
+    document = read_versioned(model / SUMMARY, "adaptation's report", FORMAT_VERSION)
+    del document["format_version"]
+    return Summary.checked(**document)
+
+
+def site_rows(manifest: Manifest, split: str | None = None) -> Manifest:
+    """By default, what the data's own split or a public set's leaves for training, or else all."""
+    if split not in (None, *SPLITS, "all"):
+        raise InputError(f"Unknown split {split!r}. Use train, query, gallery or all.")
+    made_up = manifest.seeded_split and manifest.layout in OWN_LAYOUTS
+    if split is None and not made_up and len(manifest.split("train")):
+        manifest = manifest.split("train", "")
+    elif split in SPLITS and not len(manifest := manifest.split(split)):
+        raise InputError(f"The data has no {split} split. Choose the split `all`.")
+    manifest = manifest.take(manifest.text("identity") != JUNK)
+    nameless = np.flatnonzero(manifest.text("camera") == "") if manifest.distinct("camera") else ()
+    return manifest.without(dict.fromkeys(nameless, "it has no camera"))

@@ -1,0 +1,58 @@
+"""The loss of self-training: each image must find its person's tracks among a camera's tracks."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cityguard_ray.losses.triplet import contrastive_loss, cosine_distances
+from cityguard_ray.training.distributed import gather
+from cityguard_ray.training.objective import Batch
+
+_CENTRE_PRIOR = 8  # Images' worth of the memory in a camera's centre, where a batch has few.
+
+
+class MemoryLoss(nn.Module):
+    """Remembers one feature for each track, so that every step has all tracks as negatives.
+
+    Tracks compete within their camera only, so nothing is gained by telling cameras apart, and an
+    unpaired partner in another camera is never pushed away by the memory.
+    """
+
+    memory: Tensor
+    cameras: Tensor
+    people: Tensor
+
+    def __init__(self, means: Tensor, cameras: Tensor, temperature: float, momentum: float) -> None:
+        """`means` is (tracks, dim), and `cameras` numbers each track's camera."""
+        super().__init__()
+        self.temperature, self.momentum = temperature, momentum
+        self.register_buffer("memory", means.clone())
+        self.register_buffer("cameras", cameras.unique(return_inverse=True)[1])
+        self.register_buffer("people", torch.arange(len(means)))
+
+    def forward(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
+        features, own_cameras = F.normalize(features), self.cameras[batch.tracks]
+        members = F.one_hot(self.cameras).to(features.dtype)  # (tracks, cameras)
+        centres = F.normalize(members.T, p=1) @ self.memory
+        remembered = F.normalize(self.memory - centres[self.cameras])
+        present = members[batch.tracks].T
+        centres = (present @ features + _CENTRE_PRIOR * centres) / (
+            present.sum(dim=1, keepdim=True) + _CENTRE_PRIOR
+        )
+        centred = F.normalize(features - centres[own_cameras])
+
+        logits = centred @ remembered.T / self.temperature
+        log_shares = logits - (logits.exp() @ members).log()[:, self.cameras]
+        same = self.people[batch.tracks, None] == self.people
+        at_home = own_cameras[:, None] == self.cameras
+        targets = sum(F.normalize((same & side).to(logits.dtype), p=1) for side in (at_home, ~at_home))
+        self._remember(gather(features.detach()), gather(batch.tracks))
+        return {
+            "memory": -(targets * log_shares).sum(dim=1).mean(),
+            "batch": contrastive_loss(cosine_distances(centred), batch.labels, self.temperature),
+        }
+
+    def _remember(self, features: Tensor, tracks: Tensor) -> None:
+        seen, places = tracks.unique(return_inverse=True)
+        means = F.normalize(F.one_hot(places).T.to(features.dtype), p=1) @ features
+        self.memory[seen] = means.lerp(self.memory[seen], self.momentum)

@@ -1,0 +1,151 @@
+"""Self-training through the one loop: pair the tracks, train on the pairs, and pair again."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from cityguard_ray.adaptation.config import AdaptConfig, SelfTrainingConfig
+from cityguard_ray.adaptation.linear import Transform, fit_centres
+from cityguard_ray.adaptation.matching import Matching, match_vectors
+from cityguard_ray.adaptation.memory_loss import MemoryLoss
+from cityguard_ray.adaptation.tracks import Tracks
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.sampler import SamplerConfig
+from cityguard_ray.model.folder import Model
+from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.fit import Fitted, State
+from cityguard_ray.training.loop import Loop
+from cityguard_ray.training.optimizer import OptimizerConfig
+from cityguard_ray.training.plan import Plan
+
+_MIN_HELD_OUT = 10  # People, or a third of a smaller site's.
+_TYPICAL_SIZE, _LEAST_SHARE = 0.1, 0.3
+
+
+@dataclass(frozen=True)
+class SelfTrainingPlan(Plan):
+    tracks: Tracks = field(kw_only=True)
+    matching: Matching = field(kw_only=True)  # For the first epoch.
+    settings: SelfTrainingConfig = field(kw_only=True)
+
+
+def split_people(people: np.ndarray, config: AdaptConfig) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the tracks to train on and of those to hold out. Each person stays whole."""
+    count, settings = people.max() + 1, config.self_training
+    place = np.random.default_rng(config.seed).permutation(count)[people]
+    share = settings.held_out * min(1, settings.max_tracks / len(people))
+    held = place < max(round(share * count), min(_MIN_HELD_OUT, count // 3))
+    return ~held & (place <= np.sort(place[~held])[: settings.max_tracks][-1]), held
+
+
+def plan_self_training(
+    model: Model, tracks: Tracks, matching: Matching, config: AdaptConfig, epochs: int
+) -> SelfTrainingPlan:
+    settings = config.self_training
+    # The loop numbers tracks as they first appear, so rows go in the order of their tracks.
+    manifest = tracks.manifest.take(np.argsort(tracks.row_tracks, kind="stable"))
+    tracks = replace(
+        tracks, manifest=manifest, frames=tracks.frames[:0], frame_tracks=tracks.frame_tracks[:0]
+    )
+    one_pass = math.ceil(len(manifest) / (2 * settings.people * config.workers))
+    shared = {"seed", "workers", "device", "precision", "cache_mb", "max_failures"}
+    train = TrainConfig(
+        model=model.card.model,
+        sampler=SamplerConfig(
+            identities=settings.people,
+            images=2,
+            balance="paired",
+            steps=min(settings.steps, one_pass),
+        ),
+        augment=settings.augment,
+        optimizer=OptimizerConfig(lr=settings.lr, weight_decay=0, warmup=0.05, decay="linear"),
+        epochs=epochs,
+        **config.model_dump(include=shared),
+    )
+    return SelfTrainingPlan(
+        train,
+        manifest,
+        manifest.take([]),
+        model.card,
+        model.network.state_dict(),
+        tracks=tracks,
+        matching=matching,
+        settings=settings,
+    )
+
+
+def self_train(
+    plan: SelfTrainingPlan,
+    device: torch.device,
+    *,
+    resume_from: State | None = None,
+    on_epoch: Callable[[State], None] | None = None,
+    on_progress: OnProgress = silent,
+) -> Fitted:
+    """As `training.fit.fit`. The model that comes out is not yet fitted to the site's cameras."""
+    for location in plan.data:
+        location.fetch()
+    tracks, settings, network = plan.tracks, plan.settings, plan.network()
+    _freeze(network, settings.freeze_early)
+    loss = MemoryLoss(
+        torch.from_numpy(tracks.means),
+        torch.from_numpy(tracks.cameras),
+        settings.temperature,
+        settings.momentum,
+    )
+    loop = Loop(network, _labelled(tracks, plan.matching), plan.config, device, loss=loss)
+    for group in loop.optimizer.param_groups:
+        # Public weights come at any scale, so each tensor moves in proportion to its size.
+        size = float(group["params"][0].detach().square().mean().sqrt())
+        group["peak"] = settings.lr * max(size / _TYPICAL_SIZE, _LEAST_SHARE)
+    history: list[dict[str, Any]] = []
+    if resume_from:
+        loop.load_state_dict(resume_from["loop"])
+        history = list(resume_from["epochs"])
+    for epoch in range(len(history), plan.config.epochs):
+        started = time.monotonic()
+        matching = _match_again(plan, loss.memory.cpu().numpy()) if epoch else plan.matching
+        loss.people.copy_(torch.from_numpy(matching.people))
+        loop.relabel(_labelled(tracks, matching))
+        losses = loop.run_epoch(epoch, on_progress)
+        pairs, seconds = len(matching.pairs), time.monotonic() - started
+        history.append({"epoch": epoch + 1, "losses": losses, "pairs": pairs, "seconds": seconds})
+        if on_epoch:
+            on_epoch({"loop": loop.state_dict(), "epochs": list(history)})
+        total = sum(losses.values())
+        on_progress(Progress(f"Epoch {epoch + 1}/{plan.config.epochs}: loss {total:.3f}, {pairs} pairs"))
+    return Fitted(Model(network.eval(), plan.card), history, [])
+
+
+def _match_again(plan: SelfTrainingPlan, memory: np.ndarray) -> Matching:
+    tracks = replace(plan.tracks, means=memory)
+    centred = Transform(fit_centres(tracks, np.ones(len(tracks), bool)))
+    return match_vectors(tracks, centred.of_tracks(tracks), plan.matching.prior)
+
+
+def _labelled(tracks: Tracks, matching: Matching) -> Manifest:
+    """People as identities. Half of each batch goes to those with more than one track."""
+    people = matching.people[tracks.row_tracks]
+    paired = np.bincount(matching.people)[people] > 1
+    manifest = tracks.manifest.with_text("identity", people.astype(str).tolist())
+    return manifest.with_text("paired", paired.astype(str).tolist())
+
+
+def _freeze(network: ReidNetwork, early: bool) -> None:
+    """The first stage has the largest maps: without its gradients a step takes half the time."""
+    if network.temporal is not None:
+        network.temporal.requires_grad_(False)  # It learns from clips, which are not drawn here.
+    stages, _ = network.backbone.early_stages()
+    if early and len(stages) > 1:
+        first = {id(parameter) for parameter in stages[0].parameters()}
+        for parameter in network.backbone.parameters():
+            if first:
+                parameter.requires_grad_(False)
+                first.discard(id(parameter))
