@@ -48,7 +48,9 @@ def score_histograms(
         for queries, owners in _queries(fold):
             kinds = _same_and_different(tracks, matching.people, owners)
             for dim, head in (heads | {queries.shape[1]: None}).items():
-                asked, stored = (v if head is None else unit(v @ head) for v in (queries, fold.tracks))
+                asked, stored = (
+                    v if head is None else unit(v @ head) for v in (queries, fold.tracks)
+                )
                 cosines = (asked @ stored.T).clip(-1, 1)
                 found = [np.histogram(cosines[kind], SCORE_BINS, (-1, 1))[0] for kind in kinds]
                 counts[dim] = counts.get(dim, 0) + np.array(found)
@@ -76,7 +78,9 @@ def camera_bias(candidate: Candidate, people: np.ndarray) -> list[float | None]:
             np.add.at(counts[side], cameras[owners], chosen.sum(axis=1))
     means = sums / counts.clip(min=1)
     known = counts.all(axis=0)
-    return [float(bias) if ok else None for bias, ok in zip(means[0] - means[1], known, strict=True)]
+    return [
+        float(bias) if ok else None for bias, ok in zip(means[0] - means[1], known, strict=True)
+    ]
 
 
 def _queries(fold: Fold) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -53,9 +53,11 @@ class Candidate:
 
     @cached_property
     def pairs(self) -> Pairs:
-        """Those of each fold's held tracks, which that fold's transform has not learned by heart."""
+        """Those of each fold's held tracks, which its transform has not learned by heart."""
         found = ((fold.held, pair_tracks(self.tracks, fold.tracks)) for fold in self.folds)
-        return Pairs.of(*(pairs.take(held[pairs.first] | held[pairs.second]) for held, pairs in found))
+        return Pairs.of(
+            *(pairs.take(held[pairs.first] | held[pairs.second]) for held, pairs in found)
+        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,9 @@ def compare(before: Candidate, after: Candidate, people: np.ndarray) -> Check | 
     if len(pairs) < MIN_PAIRS:
         return None
     ranks = [np.array(list(_ranks(each, pairs, people))) for each in (before, after)]
-    return Check(len(pairs), *(float(np.mean(1 / each)) for each in ranks)) if len(ranks[0]) else None
+    return (
+        Check(len(pairs), *(float(np.mean(1 / each)) for each in ranks)) if len(ranks[0]) else None
+    )
 
 
 def _ranks(candidate: Candidate, pairs: Pairs, people: np.ndarray) -> Iterator[int]:

@@ -16,7 +16,7 @@ RECIPES = Path(__file__).with_name("recipes")
 
 
 class SelfTrainingConfig(Settings):
-    lr: float = Field(4e-3, gt=0, description="Peak rate, for a tensor whose values are near 0.1")
+    lr: float = Field(1.5e-3, gt=0, description="Peak rate, for a tensor whose values are near 0.1")
     steps: int = Field(50, ge=1, description="Per epoch; fewer where that is more than one pass")
     people: int = Field(32, ge=2, description="Per step and worker, with two images each")
     temperature: float = Field(0.07, ge=0.02)

@@ -8,28 +8,25 @@ import numpy as np
 import torch
 
 from cityguard_ray.adaptation.calibration import fit_heads, score_histograms
-from cityguard_ray.adaptation.checks import Candidate
 from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.linear import Transform, fit_centres
-from cityguard_ray.adaptation.matching import group_crops, match_site
+from cityguard_ray.adaptation.matching import match_site
+from cityguard_ray.adaptation.reading import own_transform, site_tracks
 from cityguard_ray.adaptation.selection import Decision, Selection, Site, select_linear
 from cityguard_ray.adaptation.self_training import (
     SelfTrainingPlan,
     plan_self_training,
     split_people,
 )
-from cityguard_ray.adaptation.tracks import Tracks, embed_tracks, thinned, without_labels
+from cityguard_ray.adaptation.tracks import Tracks, embed_tracks
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.errors import TooLargeError
-from cityguard_ray.evaluation.assessment import is_foreign
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.fit import Fitted
 
-MAX_TRACKS = 500_000
 DEFAULT_EPOCHS = 8
 MIN_PAIRS_TO_TRAIN = 16
 _MIN_TRAINING_GAIN = 0.01  # It must pay for a threshold that rests on the held-out people alone.
@@ -56,22 +53,6 @@ def fit_site(
     return fit_tracks(parent, tracks, config, train, on_progress)
 
 
-def site_tracks(
-    encoder: Encoder, manifest: Manifest, frames: int, on_progress: OnProgress = silent
-) -> Tracks:
-    lone_crops = not (manifest.distinct("track") or manifest.distinct("identity"))
-    rows = thinned(without_labels(manifest), frames)
-    if (count := len(rows.distinct("track"))) > MAX_TRACKS:
-        raise TooLargeError(
-            f"The data has {count:,} tracks. Give at most {MAX_TRACKS:,}: a day or two is plenty."
-        )
-    tracks = embed_tracks(encoder, rows, on_progress)
-    if not lone_crops:
-        return tracks
-    centred = Transform(fit_centres(tracks, np.ones(len(tracks), bool)))
-    return tracks.merged(group_crops(tracks, centred.of_tracks(tracks)))
-
-
 def fit_tracks(
     parent: Model,
     tracks: Tracks,
@@ -81,7 +62,7 @@ def fit_tracks(
 ) -> Adapted:
     on_progress(Progress(f"Pairing {len(tracks):,} tracks"))
     matching = match_site(tracks, config.whitening)
-    own = _own_transform(parent, tracks)
+    own = own_transform(parent, tracks)
     start = Selection.of(Site.of(tracks, matching), lambda *_: own)
     chosen = select_linear(start, config.whitening)
     cameras = tracks.manifest.distinct("camera")
@@ -104,15 +85,6 @@ def fit_tracks(
             chosen = replace(chosen, decisions=(*chosen.decisions, decision))
     on_progress(Progress("Fitting the release heads and the threshold"))
     return Adapted(_finished(model, parent, chosen, config), start, chosen, history, notes)
-
-
-def _own_transform(model: Model, tracks: Tracks) -> Transform:
-    """What the model already does in these cameras."""
-    network = model.network
-    known = () if is_foreign(tracks.manifest, model.card) else network.cameras
-    rows = [known.index(name) if name in known else -1 for name in tracks.camera_names]
-    whitening = None if network.whitening is None else network.whitening.cpu().numpy()
-    return Transform(network.centres.cpu().numpy()[[*rows, -1]], whitening)
 
 
 def _after_training(

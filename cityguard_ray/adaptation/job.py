@@ -8,12 +8,11 @@ import numpy as np
 
 from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.fit import fit_site
+from cityguard_ray.adaptation.reading import site_rows
 from cityguard_ray.adaptation.self_training import SelfTrainingPlan, self_train
 from cityguard_ray.adaptation.summary import Summary, sample_pairs, summarise
 from cityguard_ray.data.load import load_data
-from cityguard_ray.data.manifest import JUNK, SPLITS, Manifest
-from cityguard_ray.errors import InputError
-from cityguard_ray.evaluation.assessment import OWN_LAYOUTS
+from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.files import atomic, read_versioned, require_free, write_json
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.progress import OnProgress, silent
@@ -100,17 +99,3 @@ def read_summary(model: Path) -> Summary:
     document = read_versioned(model / SUMMARY, "adaptation's report", FORMAT_VERSION)
     del document["format_version"]
     return Summary.checked(**document)
-
-
-def site_rows(manifest: Manifest, split: str | None = None) -> Manifest:
-    """By default, what the data's own split or a public set's leaves for training, or else all."""
-    if split not in (None, *SPLITS, "all"):
-        raise InputError(f"Unknown split {split!r}. Use train, query, gallery or all.")
-    made_up = manifest.seeded_split and manifest.layout in OWN_LAYOUTS
-    if split is None and not made_up and len(manifest.split("train")):
-        manifest = manifest.split("train", "")
-    elif split in SPLITS and not len(manifest := manifest.split(split)):
-        raise InputError(f"The data has no {split} split. Choose the split `all`.")
-    manifest = manifest.take(manifest.text("identity") != JUNK)
-    nameless = np.flatnonzero(manifest.text("camera") == "") if manifest.distinct("camera") else ()
-    return manifest.without(dict.fromkeys(nameless, "it has no camera"))

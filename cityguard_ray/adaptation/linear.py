@@ -67,7 +67,9 @@ def fit_centres(tracks: Tracks, used: np.ndarray, known: np.ndarray | None = Non
     variances = spread / np.append(counts, total).clip(min=1e-9)
     centres = _drawn(np.vstack([means, overall]), overall, variances)
     if known is not None:
-        centres = _drawn(centres, known, np.minimum(variances, _gaps(centres, overall) + variances[-1]))
+        centres = _drawn(
+            centres, known, np.minimum(variances, _gaps(centres, overall) + variances[-1])
+        )
     return centres.astype(np.float32)
 
 

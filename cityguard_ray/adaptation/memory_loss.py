@@ -45,7 +45,9 @@ class MemoryLoss(nn.Module):
         log_shares = logits - (logits.exp() @ members).log()[:, self.cameras]
         same = self.people[batch.tracks, None] == self.people
         at_home = own_cameras[:, None] == self.cameras
-        targets = sum(F.normalize((same & side).to(logits.dtype), p=1) for side in (at_home, ~at_home))
+        targets = sum(
+            F.normalize((same & side).to(logits.dtype), p=1) for side in (at_home, ~at_home)
+        )
         self._remember(gather(features.detach()), gather(batch.tracks))
         return {
             "memory": -(targets * log_shares).sum(dim=1).mean(),

@@ -20,7 +20,9 @@ def number_people(
     people = np.arange(len(tracks))
     members: dict[int, list[int]] = {}
     untimed = np.isnan(tracks.spans[0]) & (not lone_crops)
-    for first, second in (ends for part in pairs for ends in zip(part.first, part.second, strict=True)):
+    for first, second in (
+        ends for part in pairs for ends in zip(part.first, part.second, strict=True)
+    ):
         kept, joined = sorted((people[first], people[second]))
         one, other = members.get(kept, [kept]), members.get(joined, [joined])
         if kept == joined or len(one) + len(other) > MAX_TRACKS_PER_PERSON:

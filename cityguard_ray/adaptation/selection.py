@@ -43,7 +43,10 @@ class Site:
             order[unseen] = -1
         sample = order <= np.sort(order)[:BLOCK][-1]
         return cls(
-            tracks, matching, sample, folds_of(people[sample]) if unseen is None else [unseen[sample]]
+            tracks,
+            matching,
+            sample,
+            folds_of(people[sample]) if unseen is None else [unseen[sample]],
         )
 
     @property
@@ -76,7 +79,7 @@ class Selection:
         return self.fit(tracks, self.site.matching, np.ones(len(tracks), bool))
 
     def trying(self, step: Step, fit: Fit, safe: bool) -> Self:
-        """A `safe` step is kept unless the check shows harm, and any other only if it shows gain."""
+        """A `safe` step is kept unless the check shows harm. Any other must show a gain."""
         candidate = self.site.candidate(fit)
         check = self.site.compare(self.candidate, candidate)
         kept = check.after - check.before > (-MIN_GAIN if safe else MIN_GAIN) if check else safe

@@ -1,5 +1,6 @@
 """Self-training through the one loop: pair the tracks, train on the pairs, and pair again."""
 
+import hashlib
 import math
 import time
 from collections.abc import Callable
@@ -34,6 +35,10 @@ class SelfTrainingPlan(Plan):
     tracks: Tracks = field(kw_only=True)
     matching: Matching = field(kw_only=True)  # For the first epoch.
     settings: SelfTrainingConfig = field(kw_only=True)
+
+    def data_digest(self) -> str:
+        """A run records only `config`, so this keeps it from resuming under other `settings`."""
+        return hashlib.sha256(f"{super().data_digest()} {self.settings}".encode()).hexdigest()
 
 
 def split_people(people: np.ndarray, config: AdaptConfig) -> tuple[np.ndarray, np.ndarray]:
@@ -120,7 +125,9 @@ def self_train(
         if on_epoch:
             on_epoch({"loop": loop.state_dict(), "epochs": list(history)})
         total = sum(losses.values())
-        on_progress(Progress(f"Epoch {epoch + 1}/{plan.config.epochs}: loss {total:.3f}, {pairs} pairs"))
+        on_progress(
+            Progress(f"Epoch {epoch + 1}/{plan.config.epochs}: loss {total:.3f}, {pairs} pairs")
+        )
     return Fitted(Model(network.eval(), plan.card), history, [])
 
 

@@ -46,6 +46,13 @@ class Summary(Settings):
     notes: tuple[str, ...]
     skipped: tuple[Skipped, ...]
 
+    def partners_of(self, camera: str) -> list[tuple[str, int]]:
+        """The other cameras and their pairs with this one, the most first."""
+        ends = ((each, {each.first, each.second} - {camera}) for each in self.camera_pairs)
+        return Counter(
+            {min(other): each.pairs for each, other in ends if len(other) == 1}
+        ).most_common()
+
 
 def summarise(adapted: Adapted, parent: ModelCard) -> Summary:
     site, card, dim = adapted.chosen.site, adapted.model.card, adapted.model.network.dim
@@ -87,7 +94,10 @@ def sample_pairs(adapted: Adapted, count: int = 40) -> tuple[Manifest, np.ndarra
     """Pairs from the surest to the least sure, as two rows each, and their chances."""
     tracks, pairs = adapted.chosen.site.tracks, adapted.chosen.site.matching.pairs
     pairs = pairs.take(np.linspace(0, len(pairs) - 1, min(count, len(pairs))).astype(int))
-    groups = (np.flatnonzero(tracks.row_tracks == end) for end in np.ravel([pairs.first, pairs.second], "F"))
+    groups = (
+        np.flatnonzero(tracks.row_tracks == end)
+        for end in np.ravel([pairs.first, pairs.second], "F")
+    )
     return tracks.manifest.take([rows[len(rows) // 2] for rows in groups]), pairs.weight
 
 
@@ -103,7 +113,7 @@ def _limits(adapted: Adapted, cameras: tuple[CameraSummary, ...], parent: ModelC
     if not card.scores:
         remedy = "tracks with times, some of which overlap" if len(cameras) == 1 else "more tracks"
         notes.append(
-            f"No threshold could be fitted, so searches will rank but give no verdict. Give {remedy}."
+            f"No threshold could be fitted, so searches will give no verdict. Give {remedy}."
         )
     elif (people := site.matching.people.max() + 1) < _FEW_PEOPLE:
         notes.append(

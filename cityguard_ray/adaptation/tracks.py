@@ -63,7 +63,11 @@ class Tracks:
 
     def take(self, chosen: np.ndarray) -> Self:
         """By a Boolean mask."""
-        position, rows, frames = chosen.cumsum() - 1, chosen[self.row_tracks], chosen[self.frame_tracks]
+        position, rows, frames = (
+            chosen.cumsum() - 1,
+            chosen[self.row_tracks],
+            chosen[self.frame_tracks],
+        )
         manifest = numbered(self.manifest.take(rows), position[self.row_tracks[rows]])
         frame_tracks = position[self.frame_tracks[frames]]
         return type(self)(
@@ -76,7 +80,9 @@ class Tracks:
         np.add.at(sums, labels, self.means * self.sizes[:, None].astype(np.float32))
         means = sums / np.bincount(labels, self.sizes)[:, None].astype(np.float32)
         manifest = numbered(self.manifest, labels[self.row_tracks])
-        return type(self)(manifest, self.camera_names, means, self.frames, labels[self.frame_tracks])
+        return type(self)(
+            manifest, self.camera_names, means, self.frames, labels[self.frame_tracks]
+        )
 
 
 def numbered(manifest: Manifest, tracks: np.ndarray) -> Manifest:

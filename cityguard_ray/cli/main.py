@@ -8,6 +8,7 @@ from contextlib import nullcontext
 import typer
 
 from cityguard_ray.cli import (
+    adaptation,
     data,
     demo,
     evaluation,
@@ -35,6 +36,8 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    adaptation.adapt,
+    adaptation.link,
     training.train,
     sweep.sweep,
     federation.federate,

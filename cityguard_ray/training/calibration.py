@@ -98,7 +98,9 @@ def score_histograms(model: Model, held: Embeddings) -> dict[int, ScoreHistogram
         projected = replace(held, vectors=model.project(held.vectors, dim))
         query, judge = leave_one_out(projected)
         rows = cosine_rows(query.vectors, projected.vectors)
-        same, different = pair_histograms(rows, judge, np.zeros(len(query.vectors), int), SCORE_BINS)[0]
+        same, different = pair_histograms(
+            rows, judge, np.zeros(len(query.vectors), int), SCORE_BINS
+        )[0]
         if same.any() and different.any():
             histograms[dim] = ScoreHistogram(same=same.tolist(), different=different.tolist())
     return histograms

@@ -1,0 +1,54 @@
+"""`link`: one number for each person in a manifest, across its cameras."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cityguard_ray.adaptation.linear import fit_centres
+from cityguard_ray.adaptation.matching import match_vectors
+from cityguard_ray.adaptation.reading import own_transform, site_tracks
+from cityguard_ray.adaptation.tracks import without_labels
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.errors import InputError
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.folder import load_model
+from cityguard_ray.progress import OnProgress, silent
+
+_FRAMES = 16
+_ORIGIN = "\0origin"  # No column of the user's can have this name.
+
+
+@dataclass(frozen=True)
+class Linked:
+    """`manifest` has every row again, with a `person` from 1 wherever a track could be read."""
+
+    manifest: Manifest
+    tracks: int
+    people: int
+
+
+def link(
+    data: Path | str | Manifest, model: Path | str, *, on_progress: OnProgress = silent
+) -> Linked:
+    """Join tracks by appearance and time. Nothing is noised: this has no privacy guarantee."""
+    manifest = data if isinstance(data, Manifest) else load_data(data)
+    if len(manifest.distinct("camera")) < 2 or "" in manifest.text("camera"):
+        raise InputError(
+            "Linking joins tracks across cameras. Give every row a `camera`, of two or more."
+        )
+    loaded, origins = load_model(model), without_labels(manifest).text("track")
+    tracks = site_tracks(
+        Encoder(loaded), manifest.with_text(_ORIGIN, origins), _FRAMES, on_progress
+    )
+    own = own_transform(loaded, tracks)
+    centres = fit_centres(tracks, np.ones(len(tracks), bool), own.centres)
+    vectors = replace(own, centres=centres).of_tracks(tracks)
+    matching = match_vectors(tracks, vectors, loaded.card.transit)
+    if matching.prior and not loaded.card.transit:
+        matching = match_vectors(tracks, vectors, matching.prior)
+    numbers = (matching.people[tracks.row_tracks] + 1).astype(str).tolist()
+    person = dict(zip(tracks.manifest.text(_ORIGIN), numbers, strict=True))
+    linked = manifest.with_text("person", map(person.get, origins))
+    return Linked(replace(linked, skipped=tracks.manifest.skipped), len(tracks), len(set(numbers)))
