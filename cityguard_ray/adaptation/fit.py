@@ -12,7 +12,7 @@ from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.linear import Transform, fit_centres
 from cityguard_ray.adaptation.matching import match_site
 from cityguard_ray.adaptation.reading import own_transform, site_tracks
-from cityguard_ray.adaptation.selection import Decision, Selection, Site, select_linear
+from cityguard_ray.adaptation.selection import MIN_GAIN, Decision, Selection, Site, select_linear
 from cityguard_ray.adaptation.self_training import (
     SelfTrainingPlan,
     plan_self_training,
@@ -29,7 +29,6 @@ from cityguard_ray.training.fit import Fitted
 
 DEFAULT_EPOCHS = 8
 MIN_PAIRS_TO_TRAIN = 16
-_MIN_TRAINING_GAIN = 0.01  # It must pay for a threshold that rests on the held-out people alone.
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def _after_training(
     trained = centred.trying_whitening(config.whitening)
     rival = replace(site, tracks=linear.site.tracks, matching=linear.site.matching)
     check = site.compare(rival.candidate(linear.fit), trained.candidate)
-    gained = check is not None and check.after - check.before > _MIN_TRAINING_GAIN
+    gained = check is not None and check.after - check.before > MIN_GAIN
     decision = Decision("self-training", gained, check)
     centring = replace(linear.decisions[0], kept=True)
     return replace(trained, decisions=(centring, decision, *trained.decisions)), decision

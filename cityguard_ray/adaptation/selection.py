@@ -14,7 +14,8 @@ from cityguard_ray.adaptation.tracks import Tracks
 from cityguard_ray.model.site import Step
 
 MIN_TRACKS = 8
-MIN_GAIN = 0.002
+MIN_GAIN = 0.01  # In the check. A smaller one can be noise.
+_TOLERATED_LOSS = 0.005
 Fit = Callable[[Tracks, Matching, np.ndarray], Transform]
 
 
@@ -82,7 +83,7 @@ class Selection:
         """A `safe` step is kept unless the check shows harm. Any other must show a gain."""
         candidate = self.site.candidate(fit)
         check = self.site.compare(self.candidate, candidate)
-        kept = check.after - check.before > (-MIN_GAIN if safe else MIN_GAIN) if check else safe
+        kept = check.after - check.before > (-_TOLERATED_LOSS if safe else MIN_GAIN) if check else safe
         decided = replace(self, decisions=(*self.decisions, Decision(step, kept, check)))
         return replace(decided, fit=fit, candidate=candidate) if kept else decided
 

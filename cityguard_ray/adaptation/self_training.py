@@ -151,8 +151,8 @@ def _freeze(network: ReidNetwork, early: bool) -> None:
         network.temporal.requires_grad_(False)  # It learns from clips, which are not drawn here.
     stages, _ = network.backbone.early_stages()
     if early and len(stages) > 1:
-        first = {id(parameter) for parameter in stages[0].parameters()}
-        for parameter in network.backbone.parameters():
-            if first:
+        modules = list(network.backbone.modules())
+        for module in modules[: modules.index(stages[0])]:
+            for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
-                first.discard(id(parameter))
+        stages[0].requires_grad_(False)
