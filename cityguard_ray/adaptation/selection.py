@@ -83,7 +83,9 @@ class Selection:
         """A `safe` step is kept unless the check shows harm. Any other must show a gain."""
         candidate = self.site.candidate(fit)
         check = self.site.compare(self.candidate, candidate)
-        kept = check.after - check.before > (-_TOLERATED_LOSS if safe else MIN_GAIN) if check else safe
+        kept = (
+            check.after - check.before > (-_TOLERATED_LOSS if safe else MIN_GAIN) if check else safe
+        )
         decided = replace(self, decisions=(*self.decisions, Decision(step, kept, check)))
         return replace(decided, fit=fit, candidate=candidate) if kept else decided
 

@@ -1,0 +1,38 @@
+"""`python -m benchmarks.adaptation MODEL OUT DATA...` prints the tables of docs/adapting.md."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.adaptation import accuracy, scale, verdicts
+from benchmarks.adaptation.accuracy import Experiment
+from benchmarks.study import Study
+
+PARTS = ("accuracy", "robustness", "privacy", "link", "verdicts", "accurate", "scale")
+
+
+def main(
+    model: Path,
+    out: Path,
+    data: list[Path],
+    part: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(PARTS)}.")] = None,
+) -> None:
+    """`verdicts` runs on the first DATA, and `accurate` on the last."""
+    study = Study(out)
+    sites = [Experiment(study, model, each) for each in data]
+    runs = {
+        "accuracy": lambda: accuracy.gains(sites),
+        "robustness": lambda: accuracy.robustness(sites),
+        "privacy": lambda: accuracy.smallest_epsilons(sites),
+        "link": lambda: accuracy.linking(sites),
+        "verdicts": lambda: verdicts.over_http(sites[0]),
+        "accurate": lambda: accuracy.timed_command(sites[-1]),
+        "scale": lambda: scale.linear_fit(study, model),
+    }
+    for name in part or PARTS:
+        runs[name]()
+
+
+if __name__ == "__main__":
+    typer.run(main)
