@@ -16,11 +16,11 @@ RECIPES = Path(__file__).with_name("recipes")
 
 
 class SelfTrainingConfig(Settings):
-    lr: float = Field(1.5e-3, gt=0, description="Peak rate, for a tensor whose values are near 0.1")
+    lr: float = Field(2e-3, gt=0, description="Peak rate, for a tensor whose values are near 0.1")
     steps: int = Field(50, ge=1, description="Per epoch; fewer where that is more than one pass")
     people: int = Field(32, ge=2, description="Per step and worker, with two images each")
     temperature: float = Field(0.07, ge=0.02)
-    momentum: float = Field(0.6, ge=0, lt=1, description="Of each track's remembered feature")
+    remembered: int = Field(5, ge=2, le=32, description="Latest features kept of each track")
     freeze_early: bool = Field(True, description="Leave the stem and the first stage as they are")
     held_out: float = Field(0.15, gt=0, le=0.5, description="Share of people kept for the check")
     max_tracks: int = Field(6000, ge=16, description="A larger site trains on a sample")

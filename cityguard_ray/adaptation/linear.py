@@ -38,9 +38,9 @@ class Transform:
             tracks.means[ends] - self.centres[tracks.cameras[ends]]
             for ends in (pairs.first, pairs.second)
         )
-        frames = used[tracks.frame_tracks] & (tracks.sizes[tracks.frame_tracks] > 1)
+        frames = used[tracks.frame_tracks]
         within = tracks.frames[frames] - tracks.means[tracks.frame_tracks[frames]]
-        scatter = _scatter(first - second) / 2 + _scatter(within)
+        scatter = _scatter(first - second) / 2 + _scatter(within[within.any(axis=1)])
         variances, directions = np.linalg.eigh(scatter.astype(float))
         if variances.sum() < 1e-9:
             return self

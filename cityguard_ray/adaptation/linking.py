@@ -17,7 +17,7 @@ from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, silent
 
 _FRAMES = 16
-_ORIGIN = "\0origin"  # No column of the user's can have this name.
+_ORIGIN = "Origin"  # A file's columns are read in lower case, so none has this name.
 
 
 @dataclass(frozen=True)

@@ -12,29 +12,32 @@ _CENTRE_PRIOR = 8  # Images' worth of the memory in a camera's centre, where a b
 
 
 class MemoryLoss(nn.Module):
-    """Remembers one feature for each track, so that every step has all tracks as negatives.
+    """Remembers each track's latest features, so that every step has all tracks as negatives.
 
     Tracks compete within their camera only, so nothing is gained by telling cameras apart, and an
     unpaired partner in another camera is never pushed away by the memory.
     """
 
-    memory: Tensor
     cameras: Tensor
+    turns: Tensor
     people: Tensor
 
-    def __init__(self, means: Tensor, cameras: Tensor, temperature: float, momentum: float) -> None:
-        """`means` is (tracks, dim), and `cameras` numbers each track's camera."""
+    def __init__(self, means: Tensor, cameras: Tensor, temperature: float, remembered: int) -> None:
+        """`means` is (tracks, dim), on the device to train on, and `cameras` numbers each track's camera."""
         super().__init__()
-        self.temperature, self.momentum = temperature, momentum
-        self.register_buffer("memory", means.clone())
+        self.temperature = temperature
+        # Not a buffer, which DDP would broadcast at every step. All workers write the same values.
+        self.latest = means[:, None].repeat(1, remembered, 1)
+        self.register_buffer("turns", torch.zeros(len(means), dtype=torch.long))
         self.register_buffer("cameras", cameras.unique(return_inverse=True)[1])
         self.register_buffer("people", torch.arange(len(means)))
 
     def forward(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
         features, own_cameras = F.normalize(features), self.cameras[batch.tracks]
         members = F.one_hot(self.cameras).to(features.dtype)  # (tracks, cameras)
-        centres = F.normalize(members.T, p=1) @ self.memory
-        remembered = F.normalize(self.memory - centres[self.cameras])
+        memory = self.latest.mean(dim=1)
+        centres = F.normalize(members.T, p=1) @ memory
+        remembered = F.normalize(memory - centres[self.cameras])
         present = members[batch.tracks].T
         centres = (present @ features + _CENTRE_PRIOR * centres) / (
             present.sum(dim=1, keepdim=True) + _CENTRE_PRIOR
@@ -54,7 +57,14 @@ class MemoryLoss(nn.Module):
             "batch": contrastive_loss(cosine_distances(centred), batch.labels, self.temperature),
         }
 
+    def get_extra_state(self) -> Tensor:
+        return self.latest
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.latest.copy_(state)
+
     def _remember(self, features: Tensor, tracks: Tensor) -> None:
-        seen, places = tracks.unique(return_inverse=True)
-        means = F.normalize(F.one_hot(places).T.to(features.dtype), p=1) @ features
-        self.memory[seen] = means.lerp(self.memory[seen], self.momentum)
+        """Each takes the place of its track's oldest. A batch has at most two of a track."""
+        earlier = (tracks[:, None] == tracks).tril(-1).sum(dim=1)
+        self.latest[tracks, (self.turns[tracks] + earlier) % self.latest.shape[1]] = features
+        self.turns += tracks.bincount(minlength=len(self.turns))

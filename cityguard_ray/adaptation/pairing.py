@@ -19,7 +19,7 @@ _SPILL = 0.55  # Each half of a divided block gets this share, so that the halve
 _NEIGHBOURS = 32
 _MAX_CAMERAS_PASSED = 8
 _RUNNERS_UP = 5
-_TEMPERATURE = 0.3  # In standard deviations of the cosines between cameras.
+_SHARPNESS = 1.6  # Partners become commoner as strangers become rarer, so the odds rise faster.
 _NO_PARTNER = 0.6  # The quantile of the best runners-up at which a pair is as likely as not.
 _DUPLICATE = 0.95  # The quantile of the best scores in other cameras that a duplicate exceeds.
 _ITERATIONS = 10
@@ -128,21 +128,21 @@ def _pair_block(
 ) -> Pairs:
     vectors, cameras = vectors[rows], tracks.cameras[rows]
     nearest, cosines = _nearest(vectors, cameras, _NEIGHBOURS, within=False)
-    scores = cosines.astype(float) / (_TEMPERATURE * stranger_spread(vectors, cameras))
+    counted = _runners_up(cameras[nearest], cosines, _RUNNERS_UP)
+    if not counted.any():
+        return Pairs.of()
+    scores = _SHARPNESS * cosines.astype(float) / _tail_scale(cosines, counted)
     if prior:
         scores += _transit_odds(prior, tracks, rows, rows[nearest])
         order = np.argsort(-scores, axis=1, kind="stable")
         nearest, scores = (np.take_along_axis(each, order, axis=1) for each in (nearest, scores))
-    runner_up = _runners_up(cameras[nearest]) & np.isfinite(scores)
-    if not runner_up.any():
-        return Pairs.of()
+        counted = _runners_up(cameras[nearest], scores, _RUNNERS_UP)
 
     # Some tracks look like everybody. Each score is taken relative to both tracks' runners-up.
-    counted = runner_up & (runner_up.cumsum(axis=1) <= _RUNNERS_UP)
     overall = scores[counted].mean()
     level = np.where(counted, scores - overall, 0).sum(axis=1) / counted.sum(axis=1).clip(min=1)
     scores -= (level[:, None] + level[nearest]) / 2
-    best_strangers = np.where(runner_up, scores, -np.inf).max(axis=1)[runner_up.any(axis=1)]
+    best_strangers = np.where(counted, scores, -np.inf).max(axis=1)[counted.any(axis=1)]
     scores -= np.quantile(best_strangers, _NO_PARTNER)
 
     own, rank = np.nonzero(np.isfinite(scores))
@@ -157,18 +157,20 @@ def _pair_block(
     return Pairs(rows[first], rows[second], chances).take(chances > 0.5)
 
 
-def stranger_spread(vectors: np.ndarray, cameras: np.ndarray) -> float:
-    """The standard deviation of the cosines between cameras."""
-    some = np.random.default_rng(0).permutation(len(vectors))[:256]
-    return max(float((vectors[some] @ vectors.T)[cameras[some, None] != cameras].std()), 1e-6)
-
-
-def _runners_up(cameras: np.ndarray) -> np.ndarray:
-    """Of each track's neighbours, best first, those that cannot be its partners."""
+def _runners_up(cameras: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """Of each track's neighbours, best first, the first `count` that cannot be its partners."""
     repeated = np.zeros(cameras.shape, bool)
     for rank in range(1, cameras.shape[1]):
         repeated[:, rank] = (cameras[:, :rank] == cameras[:, rank, None]).any(axis=1)
-    return repeated | ((~repeated).cumsum(axis=1) > _MAX_CAMERAS_PASSED)
+    strangers = (repeated | ((~repeated).cumsum(axis=1) > _MAX_CAMERAS_PASSED)) & np.isfinite(scores)
+    return strangers & (strangers.cumsum(axis=1) <= count)
+
+
+def _tail_scale(cosines: np.ndarray, runners_up: np.ndarray) -> float:
+    """The rise in cosine over which strangers become e times as rare, after Hill (1975)."""
+    lowest = np.where(runners_up, cosines, 1).min(axis=1, keepdims=True)
+    excesses = (cosines - lowest)[runners_up]
+    return max(float(excesses.sum() / max(1, np.count_nonzero(excesses))), 1e-3)
 
 
 def _transit_odds(

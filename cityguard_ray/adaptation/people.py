@@ -6,7 +6,9 @@ from cityguard_ray.adaptation.pairing import Pairs
 from cityguard_ray.adaptation.tracks import Tracks
 
 MAX_TRACKS_PER_PERSON = 256
-_MIN_COHESION = 0.6  # Of the joining pair's cosine, so that no chain of look-alikes becomes one.
+# As shares of the joining pair's cosine, so that no chain of look-alikes becomes one person:
+_MIN_COHESION = 0.6  # the mean cosine between two groups,
+_MIN_RETURN = 0.95  # and each cosine between their tracks in one camera.
 
 
 def number_people(
@@ -31,8 +33,9 @@ def number_people(
         same_camera = tracks.cameras[rows] == tracks.cameras[columns]
         if (tracks.overlap(rows, columns) | same_camera & (untimed[rows] | untimed[columns])).any():
             continue
-        cohesion = vectors[one].mean(axis=0) @ vectors[other].mean(axis=0)
-        if cohesion >= _MIN_COHESION * (vectors[first] @ vectors[second]):
+        cosines = vectors[one] @ vectors[other].T / (vectors[first] @ vectors[second])
+        returns = cosines[same_camera & (not lone_crops)]
+        if cosines.mean() >= _MIN_COHESION and (returns >= _MIN_RETURN).all():
             members[kept], people[other] = one + other, kept
             members.pop(joined, None)
     return np.unique(people, return_inverse=True)[1]

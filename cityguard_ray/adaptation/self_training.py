@@ -11,8 +11,7 @@ import numpy as np
 import torch
 
 from cityguard_ray.adaptation.config import AdaptConfig, SelfTrainingConfig
-from cityguard_ray.adaptation.linear import Transform, fit_centres
-from cityguard_ray.adaptation.matching import Matching, match_vectors
+from cityguard_ray.adaptation.matching import Matching, match_site
 from cityguard_ray.adaptation.memory_loss import MemoryLoss
 from cityguard_ray.adaptation.tracks import Tracks
 from cityguard_ray.data.manifest import Manifest
@@ -35,6 +34,7 @@ class SelfTrainingPlan(Plan):
     tracks: Tracks = field(kw_only=True)
     matching: Matching = field(kw_only=True)  # For the first epoch.
     settings: SelfTrainingConfig = field(kw_only=True)
+    whitening: float = field(kw_only=True)
 
     def data_digest(self) -> str:
         """A run records only `config`, so this keeps it from resuming under other `settings`."""
@@ -83,6 +83,7 @@ def plan_self_training(
         tracks=tracks,
         matching=matching,
         settings=settings,
+        whitening=config.whitening,
     )
 
 
@@ -100,10 +101,10 @@ def self_train(
     tracks, settings, network = plan.tracks, plan.settings, plan.network()
     _freeze(network, settings.freeze_early)
     loss = MemoryLoss(
-        torch.from_numpy(tracks.means),
+        torch.from_numpy(tracks.means).to(device),
         torch.from_numpy(tracks.cameras),
         settings.temperature,
-        settings.momentum,
+        settings.remembered,
     )
     loop = Loop(network, _labelled(tracks, plan.matching), plan.config, device, loss=loss)
     for group in loop.optimizer.param_groups:
@@ -116,7 +117,7 @@ def self_train(
         history = list(resume_from["epochs"])
     for epoch in range(len(history), plan.config.epochs):
         started = time.monotonic()
-        matching = _match_again(plan, loss.memory.cpu().numpy()) if epoch else plan.matching
+        matching = _match_again(plan, loss.latest.cpu().numpy()) if epoch else plan.matching
         loss.people.copy_(torch.from_numpy(matching.people))
         loop.relabel(_labelled(tracks, matching))
         losses = loop.run_epoch(epoch, on_progress)
@@ -131,10 +132,12 @@ def self_train(
     return Fitted(Model(network.eval(), plan.card), history, [])
 
 
-def _match_again(plan: SelfTrainingPlan, memory: np.ndarray) -> Matching:
-    tracks = replace(plan.tracks, means=memory)
-    centred = Transform(fit_centres(tracks, np.ones(len(tracks), bool)))
-    return match_vectors(tracks, centred.of_tracks(tracks), plan.matching.prior)
+def _match_again(plan: SelfTrainingPlan, latest: np.ndarray) -> Matching:
+    """From the memory, which spares embedding the site again."""
+    count, remembered, dim = latest.shape
+    frames, owners = latest.reshape(-1, dim), np.arange(count).repeat(remembered)
+    tracks = replace(plan.tracks, means=latest.mean(axis=1), frames=frames, frame_tracks=owners)
+    return match_site(tracks, plan.whitening)
 
 
 def _labelled(tracks: Tracks, matching: Matching) -> Manifest:

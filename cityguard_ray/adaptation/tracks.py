@@ -96,8 +96,8 @@ def without_labels(manifest: Manifest) -> Manifest:
     that a tracker could know.
     """
     names, identities = manifest.text("track"), manifest.text("identity")
-    stand_ins = np.where(identities == "", "", "\0" + identities)
-    tracks = manifest.with_text("track", np.where(names == "", stand_ins, names)).track_codes()
+    stand_ins = np.where(identities == "", "", "identity " + identities)
+    tracks = manifest.with_text("track", np.where(names == "", stand_ins, "track " + names)).track_codes()
     blank = [None] * len(manifest)
     bare = numbered(manifest, tracks).with_text("identity", blank).with_text("split", blank)
     return replace(bare, seeded_split=False)

@@ -161,7 +161,7 @@ def test_link_numbers_people_across_cameras_and_keeps_every_row(cli, adapted, si
 def test_the_memory_loss_compares_tracks_within_each_camera():
     """Two cameras see two people, who are opposite once the cameras are centred."""
     means = torch.tensor([[0.6, 0.8, 0], [-0.6, 0.8, 0], [0.6, 0, 0.8], [-0.6, 0, 0.8]])
-    loss, rows = MemoryLoss(means, torch.tensor([0, 0, 1, 1]), 1.0, 0.5), torch.arange(4)
+    loss, rows = MemoryLoss(means, torch.tensor([0, 0, 1, 1]), 1.0, 2), torch.arange(4)
 
     def memory_term(people):
         loss.people.copy_(torch.tensor(people))
@@ -172,7 +172,7 @@ def test_the_memory_loss_compares_tracks_within_each_camera():
     assert memory_term([0, 1, 0, 1]) == pytest.approx(2 * right)
     assert memory_term([0, 1, 1, 0]) == pytest.approx(right + wrong)
     loss(means[[1, 1, 2, 3]], Batch(None, loss.people, None, None, rows, None))
-    assert loss.memory[0].tolist() == pytest.approx([0, 0.8, 0])
+    assert loss.latest[0].mean(dim=0).tolist() == pytest.approx([0, 0.8, 0])
 
 
 def test_self_training_beats_the_linear_fit_and_resumes_bit_for_bit(adapted, site, model_folder):

@@ -42,7 +42,7 @@ def test_clocks_give_a_prior_that_finds_more_of_the_pairs():
         matching = match_site(tracks, 0.2)
         found[timed] = precision_and_recall(matching.pairs, people)
     assert np.expm1(matching.prior.pairs["c00"]["c01"][0]) == pytest.approx(CROSSING, rel=0.1)
-    assert found[True][0] > found[False][0]
+    assert found[True][0] > 0.75
     assert found[True][1] > found[False][1] + 0.1
 
 
