@@ -76,11 +76,9 @@ def camera_bias(candidate: Candidate, people: np.ndarray) -> list[float | None]:
         for side, chosen in enumerate((strangers & within, strangers & ~within)):
             np.add.at(sums[side], cameras[owners], (cosines * chosen).sum(axis=1))
             np.add.at(counts[side], cameras[owners], chosen.sum(axis=1))
-    means = sums / counts.clip(min=1)
-    known = counts.all(axis=0)
-    return [
-        float(bias) if ok else None for bias, ok in zip(means[0] - means[1], known, strict=True)
-    ]
+    within_means, other_means = sums / counts.clip(min=1)
+    biases = (within_means - other_means).tolist()
+    return [bias if counts[:, camera].all() else None for camera, bias in enumerate(biases)]
 
 
 def _queries(fold: Fold) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -14,6 +14,7 @@ from scipy import sparse
 from cityguard_ray.adaptation.linear import Transform
 from cityguard_ray.adaptation.pairing import Pairs, pair_tracks
 from cityguard_ray.adaptation.tracks import Tracks
+from cityguard_ray.model.transit import TransitPrior
 
 MIN_PAIRS = 6
 _FOLDS = 4
@@ -38,6 +39,7 @@ class Candidate:
     tracks: Tracks
     fit: Callable[[np.ndarray], Transform]
     held_out: Sequence[np.ndarray]
+    prior: TransitPrior | None = None
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -54,7 +56,9 @@ class Candidate:
     @cached_property
     def pairs(self) -> Pairs:
         """Those of each fold's held tracks, which its transform has not learned by heart."""
-        found = ((fold.held, pair_tracks(self.tracks, fold.tracks)) for fold in self.folds)
+        found = (
+            (fold.held, pair_tracks(self.tracks, fold.tracks, self.prior)) for fold in self.folds
+        )
         return Pairs.of(
             *(pairs.take(held[pairs.first] | held[pairs.second]) for held, pairs in found)
         )
@@ -96,4 +100,4 @@ def _ranks(candidate: Candidate, pairs: Pairs, people: np.ndarray) -> Iterator[i
             strangers = people != people[track]
             strangers[partners[track]] = False
             for partner in partners[track]:
-                yield 1 + np.count_nonzero(cosines[strangers] >= cosines[partner])
+                yield 1 + int((cosines[strangers] >= cosines[partner]).sum())

@@ -23,7 +23,7 @@ class MemoryLoss(nn.Module):
     people: Tensor
 
     def __init__(self, means: Tensor, cameras: Tensor, temperature: float, remembered: int) -> None:
-        """`means` is (tracks, dim), on the device to train on, and `cameras` numbers each track's camera."""
+        """`means` is (tracks, dim), on the device to train on. `cameras` is (tracks,)."""
         super().__init__()
         self.temperature = temperature
         # Not a buffer, which DDP would broadcast at every step. All workers write the same values.

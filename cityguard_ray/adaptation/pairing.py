@@ -162,7 +162,9 @@ def _runners_up(cameras: np.ndarray, scores: np.ndarray, count: int) -> np.ndarr
     repeated = np.zeros(cameras.shape, bool)
     for rank in range(1, cameras.shape[1]):
         repeated[:, rank] = (cameras[:, :rank] == cameras[:, rank, None]).any(axis=1)
-    strangers = (repeated | ((~repeated).cumsum(axis=1) > _MAX_CAMERAS_PASSED)) & np.isfinite(scores)
+    strangers = (repeated | ((~repeated).cumsum(axis=1) > _MAX_CAMERAS_PASSED)) & np.isfinite(
+        scores
+    )
     return strangers & (strangers.cumsum(axis=1) <= count)
 
 

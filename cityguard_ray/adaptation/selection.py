@@ -57,7 +57,9 @@ class Site:
 
     def candidate(self, fit: Fit) -> Candidate:
         tracks, matching = self.tracks.take(self.sample), self.matching.take(self.sample)
-        return Candidate(tracks, lambda used: fit(tracks, matching, used), self.held_out)
+        return Candidate(
+            tracks, lambda used: fit(tracks, matching, used), self.held_out, matching.prior
+        )
 
     def compare(self, before: Candidate, after: Candidate) -> Check | None:
         return compare(before, after, self.people)

@@ -97,7 +97,9 @@ def without_labels(manifest: Manifest) -> Manifest:
     """
     names, identities = manifest.text("track"), manifest.text("identity")
     stand_ins = np.where(identities == "", "", "identity " + identities)
-    tracks = manifest.with_text("track", np.where(names == "", stand_ins, "track " + names)).track_codes()
+    tracks = manifest.with_text(
+        "track", np.where(names == "", stand_ins, "track " + names)
+    ).track_codes()
     blank = [None] * len(manifest)
     bare = numbered(manifest, tracks).with_text("identity", blank).with_text("split", blank)
     return replace(bare, seeded_split=False)
@@ -122,7 +124,7 @@ def embed_tracks(encoder: Encoder, manifest: Manifest, on_progress: OnProgress =
     frames, frame_rows, done = [], [], 0
     failures: dict[int, str] = {}
     for rows, pixels in decode_batches(manifest, encoder.size, failures, any_order=True):
-        features = unit(encoder.features(pixels, cameras[rows].tolist()))
+        features = unit(encoder.features(pixels, cameras[rows].tolist(), manifest.camera_map))
         np.add.at(sums, owners[rows], features)
         frames.append(features[sampled[rows]])
         frame_rows.append(rows[sampled[rows]])

@@ -39,7 +39,7 @@ def write_adaptation_report(model: Path) -> Path:
 
 def write_pairs_sheet(rows: Manifest, chances: np.ndarray, out: Path) -> None:
     """`rows` holds two for each pair."""
-    pixels = ImageCache(rows, _SHOWN_SIZE, 0)[range(len(rows))] if len(rows) else []
+    pixels = list(ImageCache(rows, _SHOWN_SIZE, 0)[range(len(rows))]) if len(rows) else []
     crops = [
         {
             "url": picture_url(Image.fromarray(crop)),

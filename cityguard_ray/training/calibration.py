@@ -15,12 +15,16 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ScoreHistogram
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.transit import TransitPrior
-from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.settings import Settings
 from cityguard_ray.training import distributed
 from cityguard_ray.training.release_head import fit_release_head
 
 SCORE_BINS = 400
+NO_SCORES = (
+    "Warning: no held-out person was seen twice, in two cameras if there are several, so the model "
+    "has no threshold. Raise `validation`, or fit one with `cityguard adapt`."
+)
 _CENTRE_PRIOR = 20  # People's worth of the overall mean in each camera's.
 
 
@@ -58,8 +62,12 @@ def calibrate(
     held_out: Manifest,
     config: CalibrationConfig,
     on_progress: OnProgress = silent,
+    trained: bool = True,
 ) -> Model:
-    """Fit centring, release heads and transit times on `train`, and score on `held_out`."""
+    """Fit centring, release heads and transit times on `train`, and score on `held_out`.
+
+    If the network was not `trained` on them, the people of `train` can be scored as well.
+    """
     people = shuffled(train.distinct("identity"), "calibration")
     chosen = people[: max(2, len(people) * config.images // len(train))]
     sample = train.take(np.isin(train.text("identity"), chosen))
@@ -67,16 +75,19 @@ def calibrate(
     centres = _centres(unit(features), sample, encoder.network.cameras, config.per_camera)
     encoder.network.centres.copy_(torch.from_numpy(centres))
 
-    vectors = encoder.from_raw(sample, features, tracks=False).vectors
+    embedded = encoder.from_raw(sample, features, tracks=False)
     labels, cameras = sample.codes("identity"), sample.codes("camera")
     heads = {
-        dim: fit_release_head(vectors, labels, cameras, dim, config.release_steps)
+        dim: fit_release_head(embedded.vectors, labels, cameras, dim, config.release_steps)
         for dim in config.release_dims
         if 2 <= dim < encoder.network.dim
     }
     model = replace(encoder.model, heads=heads)
     held = encoder.from_raw(*raw_features(encoder, held_out), tracks=False)
-    fitted = {"transit": TransitPrior.fit(train), "scores": score_histograms(model, held)}
+    scores = score_histograms(model, held) or ({} if trained else score_histograms(model, embedded))
+    if not scores:
+        on_progress(Progress(NO_SCORES))
+    fitted = {"transit": TransitPrior.fit(train), "scores": scores}
     return replace(model, card=model.card.model_copy(update=fitted))
 
 

@@ -68,7 +68,9 @@ def fit(
         everyone = torch.arange(len(loop.learner.prototypes), device=device)
         margins = sorted(loop.learner.margins(everyone).tolist())
     encoder = Encoder(model, device)
-    model = calibrate(encoder, plan.train, plan.held_out, config.calibration, on_progress)
+    model = calibrate(
+        encoder, plan.train, plan.held_out, config.calibration, on_progress, bool(history)
+    )
     return Fitted(model, history, margins)
 
 

@@ -136,3 +136,17 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(city_folder, 
         run.claim(changed, []),
     ):
         pass
+
+
+@pytest.mark.parametrize("validation", [0.06, 0])
+def test_recalibrating_without_training_keeps_a_threshold(validation, city_folder, model_folder):
+    config = tiny_config({"epochs": 0, "validation": validation})
+    plan = make_plan([city_folder], config, start_from=load_model(model_folder))
+    model = fit(plan, torch.device("cpu")).model
+    assert sorted(model.card.scores) == model.dims
+
+
+def test_a_run_that_can_fit_no_threshold_says_so(city_folder):
+    plan, said = make_plan([city_folder], tiny_config({"epochs": 1, "validation": 0})), []
+    assert not fit(plan, torch.device("cpu"), on_progress=said.append).model.card.scores
+    assert "has no threshold" in said[-1].stage
