@@ -1,7 +1,6 @@
 """Sending a job with the code and its settings files, and following it."""
 
 import asyncio
-import logging
 import shlex
 import shutil
 import sys
@@ -16,7 +15,7 @@ from typing import Any
 import cityguard_ray
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.jobs.spec import Job
-from cityguard_ray.runtime import cluster, storage
+from cityguard_ray.runtime import cluster, internals, storage
 
 _SENT_ALONG = ("--config", "--space")
 
@@ -86,9 +85,7 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
         from ray.exceptions import AuthenticationError
         from ray.job_submission import JobSubmissionClient
 
-        for name in ("dashboard_sdk", "job.sdk"):
-            logging.getLogger(f"ray.dashboard.modules.{name}").setLevel(logging.ERROR)
-        logging.getLogger("ray._private.runtime_env").setLevel(logging.ERROR)
+        internals.quieten_job_uploads()
         try:
             if not url.startswith(("http://", "https://")):
                 raise ValueError("it is not an HTTP address")

@@ -4,6 +4,8 @@ from typing import Literal
 
 import torch
 
+from cityguard_ray.runtime.internals import cpu_has_bfloat16
+
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
@@ -18,7 +20,7 @@ def compute_dtype(device: torch.device, precision: Precision = "auto") -> torch.
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -12,10 +12,10 @@ import yaml
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.runtime import cluster
+from cityguard_ray.runtime.internals import HEAD_RESOURCE, kuberay_config
 
 Device = Literal["auto", "cpu", "gpu"]
 Resources = Mapping[str, float]
-_HEAD = "node:__internal_head__"
 _BUILT_IN = ("node:", "memory", "object_store_memory", "accelerator_type:")
 
 
@@ -58,7 +58,7 @@ def survey(address: str | None = None) -> Iterator[Nodes]:
         if cluster.private_folder():
             yield Nodes([(node, 1) for node in alive], cores=cluster.cores())
             return
-        ask = ray.remote(num_cpus=0, resources={_HEAD: 0.001})(_autoscaler_config)
+        ask = ray.remote(num_cpus=0, resources={HEAD_RESOURCE: 0.001})(_autoscaler_config)
         yield with_growth(alive, ray.get(ask.remote()))
 
 
@@ -77,7 +77,8 @@ def with_growth(alive: Sequence[Resources], config: Mapping[str, Any]) -> Nodes:
 
     def is_fixed(node: Resources) -> bool:
         """The head, or a node that joined by hand with a resource of its own, such as a site's."""
-        return _HEAD in node or any(not n.startswith(_BUILT_IN) for n in node.keys() - grown)
+        own = (name for name in node.keys() - grown if not name.startswith(_BUILT_IN))
+        return HEAD_RESOURCE in node or any(own)
 
     return Nodes(kinds, limit, list(filter(is_fixed, alive)))
 
@@ -115,10 +116,8 @@ def worker_resources(nodes: Nodes, count: int, device: Device = "auto") -> dict[
 def _autoscaler_config() -> dict[str, Any]:
     """Runs on the head, where `ray up` leaves its file and KubeRay its credentials."""
     if namespace := os.environ.get("RAY_CLUSTER_NAMESPACE"):
-        from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
-
         try:
-            return AutoscalingConfigProducer(os.environ["RAY_CLUSTER_NAME"], namespace)()
+            return kuberay_config(os.environ["RAY_CLUSTER_NAME"], namespace)
         except (KeyError, OSError):  # Without autoscaling, the head may not read its RayCluster.
             return {}
     file = Path.home() / "ray_bootstrap_config.yaml"

@@ -19,7 +19,7 @@ import joblib
 import psutil
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.runtime import storage
+from cityguard_ray.runtime import internals, storage
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _OBJECT_STORE_BYTES = 1 << 30
@@ -97,15 +97,12 @@ def private_folder() -> Path | None:
 def keep_replica_on_loopback() -> None:
     """Call from a Serve replica's constructor, which runs before the replica opens its port.
 
-    Ray Serve has no setting for this: even on a loopback cluster, each replica's internal gRPC
-    server would listen on every interface.
+    Even on a loopback cluster, its internal gRPC server would listen on every interface.
     """
     import ray
-    from ray.serve._private import replica
 
     if ray.util.get_node_ip_address() == "127.0.0.1":
-        listen = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, address: listen(server, "127.0.0.1:0")
+        internals.bind_replica_to_loopback()
 
 
 @contextmanager
@@ -125,15 +122,7 @@ def private_environment() -> Iterator[Path]:
         own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN, "RAY_TMPDIR": str(folder)}
         tuning = {name: os.environ.get(name, value) for name, value in _LEAN.items()}
         stack.enter_context(environment(_PRIVATE | tuning | own | {_MARKER: str(folder)}))
-        from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-        # Ray reads both only once, which may have been before now.
-        AuthenticationTokenLoader.instance().reset_cache()
-        stack.callback(
-            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
-        )
-        ray_constants.ENABLE_RAY_CLUSTER = False
+        stack.enter_context(internals.private_settings_applied())
         stack.callback(_stop, str(folder))
         yield folder
 
@@ -190,19 +179,15 @@ def private_jobs_api() -> Iterator[str]:
 def _private(cpus: int) -> Iterator[None]:
     home = str(Path.home())
     with private_environment() as folder:
-        import ray
-
         with starting_daemons(folder):
-            ray.init(
-                "local",
+            internals.init_on_loopback(
+                folder,
                 num_cpus=max(cpus, logical_cpus()),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": {"HOME": home}},
-                _node_ip_address="127.0.0.1",
-                _temp_dir=str(folder),
             )
         yield
 

@@ -7,11 +7,11 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-import ray
 from ray.train.torch import TorchConfig
-from ray.train.torch import config as ray_torch
 
-from cityguard_ray.runtime import cluster
+from cityguard_ray.runtime import cluster, internals
+
+_Backend: Any = internals.torch_backend()
 
 
 def torch_config() -> TorchConfig:
@@ -28,19 +28,11 @@ class _FileConfig(TorchConfig):
         return _FileBackend
 
 
-class _FileBackend(ray_torch._TorchBackend):
+class _FileBackend(_Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        group = {
-            "backend": "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
-            "world_size": len(worker_group),
-            "init_method": f"file://{backend_config.folder}/group-{secrets.token_hex(8)}",
-            "timeout_s": backend_config.timeout_s,
-        }
-        worker_group.execute(ray_torch._set_torch_distributed_env_vars)
-        join = ray_torch._setup_torch_process_group
-        ray.get(
-            [
-                worker_group.execute_single_async(rank, join, world_rank=rank, **group)
-                for rank in range(len(worker_group))
-            ]
+        internals.start_process_group(
+            worker_group,
+            backend="nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
+            init_method=f"file://{backend_config.folder}/group-{secrets.token_hex(8)}",
+            timeout_s=backend_config.timeout_s,
         )

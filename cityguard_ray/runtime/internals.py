@@ -1,0 +1,86 @@
+"""Every private name of Ray or torch that the package uses, so an upgrade has one file to check.
+
+Each is imported only when it is used, since Ray reads some of its settings as it is imported.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+HEAD_RESOURCE = "node:__internal_head__"  # Only the head node has it.
+
+
+def cpu_has_bfloat16() -> bool:
+    import torch
+
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def init_on_loopback(folder: Path, **options: Any) -> None:
+    """`ray.init` of a new cluster that keeps its sockets and logs in `folder`."""
+    import ray
+
+    ray.init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), **options)
+
+
+@contextmanager
+def private_settings_applied() -> Iterator[None]:
+    """Ray reads its token, and whether to stay on loopback, once. That may have been before now."""
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    AuthenticationTokenLoader.instance().reset_cache()
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def bind_replica_to_loopback() -> None:
+    """Ray Serve has no setting for the address of a replica's internal gRPC server."""
+    from ray.serve._private import replica
+
+    listen = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: listen(server, "127.0.0.1:0")
+
+
+def kuberay_config(cluster: str, namespace: str) -> dict[str, Any]:
+    """A RayCluster in the form of cluster.yaml."""
+    from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+    return AutoscalingConfigProducer(cluster, namespace)()
+
+
+def torch_backend() -> Any:
+    """The class by which Ray Train starts and ends its workers' process group."""
+    from ray.train.torch.config import _TorchBackend
+
+    return _TorchBackend
+
+
+def start_process_group(workers: Any, backend: str, init_method: str, timeout_s: int) -> None:
+    import ray
+    from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group
+
+    workers.execute(_set_torch_distributed_env_vars)
+    group = {"backend": backend, "init_method": init_method, "timeout_s": timeout_s}
+    ray.get(
+        [
+            workers.execute_single_async(
+                rank, _setup_torch_process_group, world_rank=rank, world_size=len(workers), **group
+            )
+            for rank in range(len(workers))
+        ]
+    )
+
+
+def quieten_job_uploads() -> None:
+    for module in (
+        "ray._private.runtime_env",
+        "ray.dashboard.modules.dashboard_sdk",
+        "ray.dashboard.modules.job.sdk",
+    ):
+        logging.getLogger(module).setLevel(logging.ERROR)
