@@ -2,6 +2,10 @@
 
 A copy has the same path on every node, so a manifest that names its files can travel. What
 `files.atomic` writes into a writable copy is uploaded at once. Copies end with the process.
+
+A copy's path spells out its URI and whether it is writable, so no process has to remember either:
+
+    COPIES/+s3%3A%2F%2Fbucket%3Fregion%3Dx/copy-0a1b2c3d-writable/bucket/key
 """
 
 import atexit
@@ -24,7 +28,11 @@ CHECKPOINTS = "checkpoints"  # Large and seldom needed, so not copied with the f
 COPIES = Path(tempfile.gettempdir(), f"cityguard-copies-{secrets.token_hex(8)}")
 PARTIAL = ".partial-"
 _TRANSFERS = 16
-_known: dict[Path, "Location"] = {}
+_NAME_LENGTH = 200  # File systems allow 255 bytes, and a URI's query may be longer.
+_WITHIN_COPIES = (
+    r"/(?P<origin>(?:\+[\w%.~-]+/)+)copy-[0-9a-f]{8}(?P<writable>-writable)?(?P<data>-data)?"
+)
+_COPY = re.compile(rf"(?P<copies>.*?/cityguard-copies-[0-9a-f]{{16}}){_WITHIN_COPIES}(?=/|$)")
 atexit.register(shutil.rmtree, COPIES, ignore_errors=True)
 
 
@@ -34,7 +42,6 @@ class Location:
 
     path: Path
     uri: SplitResult | None = None
-    mirror: Path = Path()  # The folder that stands for the URI's bucket or host.
     writable: bool = False
     data: bool = False  # A file is a manifest, and brings the images of its folder.
 
@@ -62,9 +69,10 @@ class Location:
             return self.path
         from filelock import FileLock
 
-        _known.setdefault(self.mirror, self)
-        self.mirror.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(self.mirror.parent / "lock"), _explained(self):
+        copy = _COPY.match(str(self.path))
+        assert copy is not None
+        Path(copy["copies"]).mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(f"{copy[0]}.lock"), _explained(self):
             _download(self)
         return self.path
 
@@ -74,14 +82,9 @@ def is_uri(name: Path | str) -> bool:
 
 
 def locate(name: Path | str, *, writable: bool = False, data: bool = False) -> Location:
-    """Takes a path, a URI, or a path within a copy. Nothing is downloaded."""
+    """Takes a path, a path within a copy, or a URI, which gets a new copy that is still empty."""
     if not is_uri(name):
-        path = Path(name).expanduser().absolute()
-        for mirror, known in _known.items():
-            if known.uri and path.is_relative_to(mirror):
-                uri = known.uri._replace(path=f"/{path.relative_to(mirror).as_posix()}")
-                return replace(known, path=path, uri=uri)
-        return Location(path)
+        return _of_path(Path(name).expanduser().absolute())
     uri = urlsplit(str(name), allow_fragments=False)
     if uri.password is not None:
         raise InputError(
@@ -90,10 +93,26 @@ def locate(name: Path | str, *, writable: bool = False, data: bool = False) -> L
         )
     if ".." in (parts := [uri.netloc, *unquote(uri.path).split("/")]):
         raise InputError(f"{name} has a '..' in it. Give the URI without.")
-    mirror = COPIES.resolve() / str(len(_known)) / (uri.netloc or "root")
-    uri = uri._replace(path=uri.path.rstrip("/"))
-    _known[mirror] = Location(mirror.joinpath(*parts[1:]), uri, mirror, writable, data)
-    return _known[mirror]
+    origin = quote(f"{uri.scheme}://{uri.netloc}?{uri.query}", safe="")
+    folders = [f"+{origin[n : n + _NAME_LENGTH]}" for n in range(0, len(origin), _NAME_LENGTH)]
+    copy = f"copy-{secrets.token_hex(4)}{'-writable' * writable}{'-data' * data}"
+    COPIES.mkdir(mode=0o700, exist_ok=True)
+    path = COPIES.resolve().joinpath(*folders, copy, *parts)
+    return Location(path, uri._replace(path=uri.path.rstrip("/")), writable, data)
+
+
+def _of_path(path: Path) -> Location:
+    if not (copy := _COPY.match(str(path))):
+        return Location(path)
+    origin = _origin(copy)
+    within = str(path)[copy.end() + 1 :].removeprefix(origin.netloc)
+    uri = origin._replace(path=f"/{within.lstrip('/')}")
+    return Location(path, uri, bool(copy["writable"]), bool(copy["data"]))
+
+
+def _origin(copy: re.Match[str]) -> SplitResult:
+    """The URI without its path."""
+    return urlsplit(unquote(re.sub("[+/]", "", copy["origin"])), allow_fragments=False)
 
 
 def fetch(name: Path | str, *, writable: bool = False, data: bool = False) -> Path:
@@ -103,15 +122,20 @@ def fetch(name: Path | str, *, writable: bool = False, data: bool = False) -> Pa
 
 
 def in_use() -> bool:
-    return bool(_known)
+    """Whether this process has met a URI, even one that only workers have fetched."""
+    return COPIES.exists()
 
 
 def named(text: str) -> str:
-    """Put each URI in place of its copy's path."""
-    for mirror, known in _known.items():
-        if known.uri:
-            text = text.replace(str(mirror), f"{known.uri.scheme}://{known.uri.netloc}")
-    return text
+    """Put each URI in place of its copy's path. Nobody's text can pose as one of our own copies."""
+
+    def scheme(copy: re.Match[str]) -> str:
+        origin = _origin(copy)
+        return f"{origin.scheme}://" if origin.netloc else f"{origin.scheme}:///"
+
+    if COPIES.name not in text:
+        return text
+    return re.sub(f"{re.escape(str(COPIES.resolve()))}{_WITHIN_COPIES}/?", scheme, text)
 
 
 def publish(path: Path) -> None:

@@ -91,7 +91,7 @@ def _trial(given: dict[str, Any], work: Work) -> dict[str, Any]:
         found = assess(Encoder(load_model(run.model), device), plan.held_out, work.options.release)
         storage.remove(run.path / storage.CHECKPOINTS)
     except CityGuardError as error:  # Raising would make Tune retry what can only fail again.
-        return {"outcome": [{"status": "failed", "error": storage.named(str(error))}]}
+        return {"outcome": [{"status": "failed", "error": str(error)}]}
     return {"outcome": [found | {"status": "finished", "scores": scores(run.history()["epochs"])}]}
 
 
@@ -147,6 +147,7 @@ class EarlyStopping(FIFOScheduler):
     def hear(self, own: Trial, result: dict[str, Any]) -> None:
         if "outcome" in result:
             vars(own).update(*result["outcome"])  # In a list, which Tune does not flatten.
+            own.error = own.error and storage.named(own.error)
         else:
             own.scores = result["scores"]
             verdict = self._ask(own, len(own.scores), own.scores[-1])

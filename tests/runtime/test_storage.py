@@ -65,7 +65,7 @@ def test_another_process_makes_the_same_copy_and_its_own_end_with_it(root):
     location = storage.locate(f"{root}/shared")
     assert not location.path.exists()
     script = (
-        "import pickle, sys; from cityguard_ray import storage; "
+        "import pickle, sys; from cityguard_ray.runtime import storage; "
         "sent = pickle.load(sys.stdin.buffer); sent.fetch(); print(storage.fetch(sent.name))"
     )
     done = subprocess.run(
@@ -79,6 +79,29 @@ def test_another_process_makes_the_same_copy_and_its_own_end_with_it(root):
     assert own.name == "shared"
     assert not own.exists()
     assert storage.COPIES.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "file:///data/résultat 1+2.json",
+        "s3://root/root/copy-00000000",
+        "s3://bucket/run?endpoint_override=127.0.0.1%3A9000&scheme=http",
+        f"gs://anonymous@bucket/run?option={'x.' * 300}",
+    ],
+)
+@pytest.mark.parametrize("how", [{}, {"writable": True}, {"data": True}])
+def test_a_copy_s_path_is_all_that_is_needed_to_find_its_uri(uri, how):
+    location = storage.locate(uri, **how)
+    assert storage.locate(str(location.path)) == location
+    assert storage.locate(location.path / "a/b") == location / "a/b"
+    assert max(map(len, location.path.parts)) < 256
+    assert storage.named(f"See {location.path}.") == f"See {uri.partition('?')[0]}."
+    assert storage.locate(uri, **how).path != location.path  # Or deleted files would linger.
+
+    of_another_process = str(location.path).replace(storage.COPIES.name[-16:], "0" * 16)
+    assert storage.locate(of_another_process).name == uri
+    assert storage.named(of_another_process) == of_another_process
 
 
 def test_a_missing_uri_is_named(cli, root):
