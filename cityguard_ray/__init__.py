@@ -1,35 +1,106 @@
 """CityGuard: privacy-preserving person re-identification on Ray."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-# Loaded on first use, so that importing the package does not import torch or Ray.
+# Loaded on first use, so that importing the package does not import torch or Ray. A new export
+# goes here and among the imports below, which only a type checker reads.
 _EXPORTS = {
-    "Client": "serving.client",
-    "Encoder": "inference.encoder",
-    "Gallery": "gallery.folder",
-    "Policy": "gallery.config",
-    "add_data": "ingest.add",
-    "add_embeddings": "ingest.add",
-    "create_gallery": "ingest.provision",
-    "create_key": "gallery.governance.keys",
-    "evaluate": "evaluation.retrieval",
-    "export_model": "inference.export",
-    "federate": "federated.job",
-    "load_config": "training.config",
-    "load_data": "data.load",
-    "load_federation_config": "federated.config",
-    "load_model": "model.folder",
-    "load_space": "sweeps.space",
-    "open_encoder": "ingest.provision",
-    "running": "serving.server",
-    "sweep": "sweeps.job",
-    "train": "training.job",
+    "data.cameras": "Camera CameraMap",
+    "data.embeddings": "Embeddings",
+    "data.images": "ImageError",
+    "data.load": "load_data",
+    "data.manifest": "Manifest Skipped",
+    "errors": "BudgetError CityGuardError ConflictError InputError NotFoundError TooLargeError",
+    "evaluation.job": "EvaluationResult RetrievalScores Scores evaluate_embeddings evaluate_model",
+    "evaluation.retrieval": "Evaluation evaluate",
+    "federated.config": "FederationConfig load_federation_config",
+    "federated.job": "FederationResult federate",
+    "gallery.config": "GalleryConfig Policy",
+    "gallery.folder": "Gallery",
+    "gallery.governance.keys": "create_key",
+    "gallery.store.databases": "StoreUnavailableError",
+    "inference.encoder": "Encoder",
+    "inference.export": "export_model",
+    "inference.runtimes": "Exported",
+    "ingest.add": "Ingested add_data add_embeddings",
+    "ingest.provision": "create_gallery open_encoder",
+    "model.backbones.backbone": "WeightsUnavailableError",
+    "model.card": "ModelCard",
+    "model.folder": "Model load_model",
+    "progress": "Progress",
+    "serving.client": "Client",
+    "serving.server": "running",
+    "sweeps.job": "sweep",
+    "sweeps.space": "Space load_space",
+    "training.config": "TrainConfig load_config",
+    "training.job": "TrainResult train",
+    "training.loop": "DivergedError",
 }
-__all__ = list(_EXPORTS)
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
+if TYPE_CHECKING:
+    from cityguard_ray.data.cameras import Camera as Camera
+    from cityguard_ray.data.cameras import CameraMap as CameraMap
+    from cityguard_ray.data.embeddings import Embeddings as Embeddings
+    from cityguard_ray.data.images import ImageError as ImageError
+    from cityguard_ray.data.load import load_data as load_data
+    from cityguard_ray.data.manifest import Manifest as Manifest
+    from cityguard_ray.data.manifest import Skipped as Skipped
+    from cityguard_ray.errors import BudgetError as BudgetError
+    from cityguard_ray.errors import CityGuardError as CityGuardError
+    from cityguard_ray.errors import ConflictError as ConflictError
+    from cityguard_ray.errors import InputError as InputError
+    from cityguard_ray.errors import NotFoundError as NotFoundError
+    from cityguard_ray.errors import TooLargeError as TooLargeError
+    from cityguard_ray.evaluation.job import EvaluationResult as EvaluationResult
+    from cityguard_ray.evaluation.job import RetrievalScores as RetrievalScores
+    from cityguard_ray.evaluation.job import Scores as Scores
+    from cityguard_ray.evaluation.job import evaluate_embeddings as evaluate_embeddings
+    from cityguard_ray.evaluation.job import evaluate_model as evaluate_model
+    from cityguard_ray.evaluation.retrieval import Evaluation as Evaluation
+    from cityguard_ray.evaluation.retrieval import evaluate as evaluate
+    from cityguard_ray.federated.config import FederationConfig as FederationConfig
+    from cityguard_ray.federated.config import load_federation_config as load_federation_config
+    from cityguard_ray.federated.job import FederationResult as FederationResult
+    from cityguard_ray.federated.job import federate as federate
+    from cityguard_ray.gallery.config import GalleryConfig as GalleryConfig
+    from cityguard_ray.gallery.config import Policy as Policy
+    from cityguard_ray.gallery.folder import Gallery as Gallery
+    from cityguard_ray.gallery.governance.keys import create_key as create_key
+    from cityguard_ray.gallery.store.databases import StoreUnavailableError as StoreUnavailableError
+    from cityguard_ray.inference.encoder import Encoder as Encoder
+    from cityguard_ray.inference.export import export_model as export_model
+    from cityguard_ray.inference.runtimes import Exported as Exported
+    from cityguard_ray.ingest.add import Ingested as Ingested
+    from cityguard_ray.ingest.add import add_data as add_data
+    from cityguard_ray.ingest.add import add_embeddings as add_embeddings
+    from cityguard_ray.ingest.provision import create_gallery as create_gallery
+    from cityguard_ray.ingest.provision import open_encoder as open_encoder
+    from cityguard_ray.model.backbones.backbone import (
+        WeightsUnavailableError as WeightsUnavailableError,
+    )
+    from cityguard_ray.model.card import ModelCard as ModelCard
+    from cityguard_ray.model.folder import Model as Model
+    from cityguard_ray.model.folder import load_model as load_model
+    from cityguard_ray.progress import Progress as Progress
+    from cityguard_ray.serving.client import Client as Client
+    from cityguard_ray.serving.server import running as running
+    from cityguard_ray.sweeps.job import sweep as sweep
+    from cityguard_ray.sweeps.space import Space as Space
+    from cityguard_ray.sweeps.space import load_space as load_space
+    from cityguard_ray.training.config import TrainConfig as TrainConfig
+    from cityguard_ray.training.config import load_config as load_config
+    from cityguard_ray.training.job import TrainResult as TrainResult
+    from cityguard_ray.training.job import train as train
+    from cityguard_ray.training.loop import DivergedError as DivergedError
+else:
+    __all__ = sorted(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

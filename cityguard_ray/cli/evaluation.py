@@ -20,7 +20,7 @@ from cityguard_ray.cli.options import (
 )
 from cityguard_ray.cli.output import METRICS
 from cityguard_ray.errors import InputError
-from cityguard_ray.files import require_output_file, write_json
+from cityguard_ray.files import require_output_file
 from cityguard_ray.runtime import storage
 
 Tracks = Annotated[bool, Option("--tracks", help="Pool each track's frames into one vector.")]
@@ -95,32 +95,27 @@ def evaluate(
         raise InputError("Give DATA and --model, or else --embeddings. --under needs a model.")
     if out:
         require_output_file(out, overwrite)
-    from cityguard_ray.data.embeddings import read_embeddings
-    from cityguard_ray.evaluation import assessment
-    from cityguard_ray.inference.encoder import Encoder
-    from cityguard_ray.model.folder import load_model
+    from cityguard_ray.evaluation.job import evaluate_embeddings, evaluate_model
 
-    options = assessment.Options(
-        tracks,
-        rerank,
-        transit,
-        zero_shot,
-        tuple(group_by or ()),
-        tuple(conditions or ()),
-        max_attacked,
-    )
+    options: dict[str, Any] = {"tracks": tracks, "rerank": rerank, "group_by": group_by or ()}
     if embeddings:
-        loaded = read_embeddings(embeddings)
-        summary = assessment.assess_embeddings(
-            loaded.mean_of_tracks() if tracks else loaded, options
-        )
+        result = evaluate_embeddings(embeddings, **options)
     elif data and model:
-        encoder = Encoder(load_model(model))
-        manifest = assessment.load_test_data(data, encoder.model.card, cameras)
         with output.progress() as on_progress:
-            summary, _ = assessment.assess_model(encoder, manifest, options, on_progress)
+            result = evaluate_model(
+                data,
+                model,
+                **options,
+                transit=transit,
+                zero_shot=zero_shot,
+                conditions=conditions or (),
+                max_attacked=max_attacked,
+                cameras=cameras,
+                on_progress=on_progress,
+            )
     if out:
-        write_json(out, {"format_version": assessment.FORMAT_VERSION, **summary})
+        result.save(out, overwrite=overwrite)
+    summary = result.as_dict()
     for part in (summary, summary["appearance_only"] or {}):
         part.pop("by_identity", None)
     output.note_skipped(summary["skipped"])
@@ -220,5 +215,7 @@ def _show(summary: dict[str, Any]) -> None:
                 [name, g["queries"], f"{g['rank1']:.1%}", f"{g['mAP']:.1%}", f"{g['auc']:.3f}"]
                 for name, g in found["groups"].items()
             ),
-            "DPD {dpd:.3f}, DEOdds {deodds:.3f}, ES-AUC {es_auc:.3f}".format(**found),
+            "One group, so no disparity to measure"
+            if found["dpd"] is None
+            else "DPD {dpd:.3f}, DEOdds {deodds:.3f}, ES-AUC {es_auc:.3f}".format(**found),
         )

@@ -1,6 +1,7 @@
 """Does the model serve some cameras or groups worse? Only the user defines groups."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,7 +15,29 @@ FALSE_MATCH_RATE = 0.01
 _BINS = 4000
 
 
-def disparities(embeddings: Embeddings, column: str) -> dict[str, Any]:
+class GroupScores(TypedDict):
+    queries: int
+    rank1: float
+    mAP: float
+    auc: float
+    true_match_rate: float
+    false_match_rate: float
+
+
+class Gaps(TypedDict):
+    """All but `auc` are None if only one group could be scored, since 0 would claim equality."""
+
+    dpd: float | None
+    deodds: float | None
+    auc: float
+    es_auc: float | None
+
+
+class Disparities(Gaps):
+    groups: dict[str, GroupScores]
+
+
+def disparities(embeddings: Embeddings, column: str) -> Disparities:
     """Group the queries by a column, and compare retrieval and pairwise verification.
 
     All groups share the threshold that gives 1% false matches overall. DPD is the range of the
@@ -29,7 +52,7 @@ def disparities(embeddings: Embeddings, column: str) -> dict[str, Any]:
     counts = pair_histograms(cosine(query, gallery), judge, codes, _BINS)
     strangers = counts[:, 1].sum(axis=0)
     passes = strangers[::-1].cumsum()[::-1] <= FALSE_MATCH_RATE * strangers.sum()
-    groups = {}
+    groups: dict[str, GroupScores] = {}
     for code, name in enumerate(names):
         if not counts[code].sum(axis=1).all():
             continue
@@ -49,10 +72,11 @@ def disparities(embeddings: Embeddings, column: str) -> dict[str, Any]:
     return {"groups": groups, **gaps(groups, histogram_auc(*counts.sum(axis=0)))}
 
 
-def gaps(groups: dict[str, dict[str, float]], overall_auc: float) -> dict[str, float]:
-    true_rates, false_rates, aucs = (
-        np.array([group[name] for group in groups.values()])
-        for name in ("true_match_rate", "false_match_rate", "auc")
+def gaps(groups: Mapping[str, GroupScores], overall_auc: float) -> Gaps:
+    if len(groups) < 2:
+        return {"dpd": None, "deodds": None, "auc": overall_auc, "es_auc": None}
+    true_rates, false_rates, aucs = np.transpose(
+        [(g["true_match_rate"], g["false_match_rate"], g["auc"]) for g in groups.values()]
     )
     return {
         "dpd": float(np.ptp((true_rates + false_rates) / 2)),

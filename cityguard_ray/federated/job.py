@@ -14,6 +14,7 @@ from cityguard_ray.data.load import load_data
 from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation import assessment
+from cityguard_ray.evaluation.job import evaluate_model
 from cityguard_ray.evaluation.retrieval import scored_rows
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.coordinator import Coordinator
@@ -23,8 +24,7 @@ from cityguard_ray.federated.site import Samples, Site, sample_rows, samples_of
 from cityguard_ray.federated.site_folder import SiteFolder
 from cityguard_ray.federated.transport.links import InProcess, Link
 from cityguard_ray.federated.transport.placement import client_needs
-from cityguard_ray.files import read_versioned, write_json
-from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.files import read_versioned
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.progress import OnProgress, Progress, silent
@@ -60,13 +60,13 @@ class FederationResult:
 
 
 def federate(
-    data: Sequence[Path | str],
+    data: Path | str | Sequence[Path | str],
     out: Path | str,
     config: FederationConfig,
     *,
     target: Path | str | None = None,
     pins: Sequence[str] = (),
-    site_state: Path | None = None,
+    site_state: Path | str | None = None,
     resume: bool = False,
     address: str | None = None,
     in_process: bool = False,
@@ -78,6 +78,7 @@ def federate(
     """
     started = time.monotonic()
     out = storage.fetch(out, writable=True).expanduser().absolute()
+    data = [data] if isinstance(data, Path | str) else data
     splits = make_splits(name_sites(data, pins), target, config)
     runs = _folders(out, splits, config, resume)
     site_state = _site_state(out, site_state)
@@ -133,13 +134,13 @@ def _folders(
     return runs
 
 
-def _site_state(out: Path, given: Path | None) -> Path:
+def _site_state(out: Path, given: Path | str | None) -> Path:
     if given is None and storage.locate(out).uri:
         raise InputError(
             "Classifiers and anchors stay at their sites, and are not uploaded with the run. "
-            "Give --site-state, a folder on each site's own disk."
+            "Give `site_state=...`, a folder on each site's own disk."
         )
-    return given.expanduser().absolute() if given else out / SITES
+    return Path(given).expanduser().absolute() if given else out / SITES
 
 
 def _target_samples(target: Site | None) -> Samples:
@@ -179,9 +180,6 @@ def _evaluation(run: FederationFolder, target: Site, on_progress: OnProgress) ->
     """Kept as `evaluate --out` writes it, so that `compare` takes two methods' runs."""
     file = run.path / "evaluation.json"
     if not file.is_file():
-        encoder = Encoder(load_model(run.model))
-        rows = assessment.load_test_data(target.data[0].fetch(), encoder.model.card)
-        options = assessment.Options(zero_shot=True)
-        summary, _ = assessment.assess_model(encoder, rows, options, on_progress)
-        write_json(file, {"format_version": assessment.FORMAT_VERSION, **summary})
+        data, model = target.data[0].path, load_model(run.model)
+        evaluate_model(data, model, zero_shot=True, on_progress=on_progress).save(file)
     return read_versioned(file, "federation", assessment.FORMAT_VERSION)

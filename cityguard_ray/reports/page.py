@@ -44,10 +44,10 @@ class Subject:
         """Of a run, a federation or a bare model folder."""
         run, rounds = RunFolder(path), read_rounds(path)
         if (run.started or rounds) and not run.finished:
-            raise InputError(f"{path} has no model yet. Finish it with --resume.")
+            raise InputError(f"{path} has no model yet. Finish it with `resume=True`.")
         own = run.description()["data"][0] if run.started else rounds and rounds.data
         if not data and not own:
-            raise InputError(f"{path} names no data to score its model on. Give --data.")
+            raise InputError(f"{path} names no data to score its model on. Give `data=...`.")
         data = data or storage.fetch(str(own), data=True)
         return cls(storage.named(str(path)), path, data, rounds=rounds, **run.history())
 
@@ -100,6 +100,8 @@ def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
             "The data has one camera or none: this says nothing about matching across cameras."
         )
     for column, found in summary["disparities"].items():
+        if found["dpd"] is None:
+            notes.append(f"By {column} there is only one group, so no disparity could be measured.")
         maps = {
             n: g["mAP"] for n, g in found["groups"].items() if g["queries"] >= _MIN_GROUP_QUERIES
         }

@@ -27,7 +27,7 @@ _PARALLEL = 4  # More would leave Optuna and ASHA few results to decide by.
 
 
 def sweep(
-    data: Sequence[Path | str],
+    data: Path | str | Sequence[Path | str],
     out: Path | str,
     config: TrainConfig,
     space: Space,
@@ -40,11 +40,12 @@ def sweep(
 ) -> dict[str, Any]:
     """Search `space` around `config`. Only the train split of the data is read."""
     started, total = time.monotonic(), trial_count(space)
+    data = [data] if isinstance(data, Path | str) else data
     folder = SweepFolder(storage.locate(out, writable=True).fetch())
     require_new_or_resumed(folder.path, folder.started, resume)
     workers = max(each.workers for each in (config, *space.extremes(config)))
     if start_from and (shapes := [name for name in space.names if name.startswith("model.")]):
-        raise InputError(f"--from fixes the architecture, so {some_of(shapes)} cannot vary.")
+        raise InputError(f"`start_from=...` fixes the architecture: {some_of(shapes)} cannot vary.")
 
     with capacity.survey(address) as nodes:
         need = capacity.worker_resources(nodes, workers, config.device)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-import cityguard_ray
 from cityguard_ray.cli import demo, output
 from cityguard_ray.model.folder import load_model, save_model
 from tests.builders import tiny_config
@@ -16,10 +15,6 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in printed.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "ray", "numpy", "pydantic", "sqlalchemy"}
-
-
-def test_every_public_name_resolves():
-    assert all(callable(getattr(cityguard_ray, name)) for name in cityguard_ray.__all__)
 
 
 def test_synth_and_inspect(cli, tmp_path):
@@ -63,6 +58,7 @@ def test_a_gallery_s_life(cli, city_folder, model_folder, tmp_path):
     cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, status=2)
     other = save_model(replace(load_model(model_folder), heads={}), tmp_path / "other")
     refused = cli("gallery", "add", gallery, city_folder, "--model", tmp_path / "other", status=2)
+    assert load_model(model_folder).fingerprint[:12] in refused["error"]
     assert other.fingerprint[:12] not in refused["error"]
     assert "is not the model" in refused["error"]
     assert cli("gallery", "add", gallery, city_folder)["added"] == 40

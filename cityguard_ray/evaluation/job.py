@@ -1,0 +1,142 @@
+"""`evaluate_model` and `evaluate_embeddings`: what the `evaluate` command computes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from cityguard_ray.data.embeddings import Embeddings, read_embeddings
+from cityguard_ray.data.manifest import Manifest, Skipped
+from cityguard_ray.errors import InputError
+from cityguard_ray.evaluation import assessment
+from cityguard_ray.evaluation.disparities import Disparities
+from cityguard_ray.evaluation.intervals import IdentityTotals
+from cityguard_ray.evaluation.retrieval import scored_rows
+from cityguard_ray.files import require_output_file, write_json
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.folder import Model, load_model
+from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.runtime import storage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """Fractions from 0 to 1, with their 95% intervals by metric."""
+
+    rank1: float
+    rank5: float
+    rank10: float
+    mAP: float
+    mINP: float
+    intervals: dict[str, list[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrievalScores(Scores):
+    queries: int  # Those that were scored.
+    queries_without_match: int
+    gallery: int
+    trials: int
+    camera_filter: bool  # Whether a match must come from another camera.
+    by_identity: IdentityTotals
+    modes: dict[str, dict[str, float]]  # Of a protocol that has several.
+
+    @classmethod
+    def of(cls, summary: dict[str, Any]) -> Self:
+        return cls(**summary | {"by_identity": IdentityTotals(**summary["by_identity"])})
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationResult(RetrievalScores):
+    """The fields of `cityguard evaluate --json`. Those with a default need a model."""
+
+    rerank: bool
+    transit: bool  # Whether the scores include the transit prior.
+    appearance_only: RetrievalScores | None  # The scores without it, if they do.
+    compactness: float | None
+    disparities: dict[str, Disparities]  # By column.
+    skipped: list[Skipped]
+    cmc: list[float]
+    parameters: int | None = None
+    flops: int | None = None
+    zero_shot: bool | None = None
+    tracks: bool | None = None
+    runtime: str | None = None
+    conditions: dict[str, Scores] | None = None
+
+    @classmethod
+    def of(cls, summary: dict[str, Any]) -> Self:
+        alone, conditions = summary["appearance_only"], summary.get("conditions")
+        typed = {
+            "appearance_only": alone and RetrievalScores.of(alone),
+            "skipped": [Skipped(**entry) for entry in summary["skipped"]],
+            "conditions": conditions and {name: Scores(**s) for name, s in conditions.items()},
+        }
+        return super().of(summary | typed)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain JSON values, without the fields that were not measured."""
+        optional = {field.name for field in fields(self) if field.default is None}
+        return {n: v for n, v in asdict(self).items() if v is not None or n not in optional}
+
+    def save(self, out: Path | str, *, overwrite: bool = False) -> None:
+        """Write the JSON file that `cityguard compare` takes."""
+        require_output_file(file := storage.locate(out, writable=True).fetch(), overwrite)
+        write_json(file, {"format_version": assessment.FORMAT_VERSION, **self.as_dict()})
+
+
+def evaluate_model(
+    data: Manifest | Path | str,
+    model: Encoder | Model | Path | str,
+    *,
+    tracks: bool = False,
+    rerank: bool = False,
+    transit: bool = True,
+    zero_shot: bool = False,
+    group_by: Sequence[str] = (),
+    conditions: Sequence[str] = (),
+    max_attacked: int = 1000,
+    cameras: Path | str | None = None,
+    on_progress: OnProgress = silent,
+) -> EvaluationResult:
+    """Embed the data's queries and gallery, and score them under its protocol.
+
+    `tracks` pools each track's frames, `transit` uses the model's prior where there are times, and
+    `zero_shot` takes no camera for one that the model knows. `group_by` names columns to compare.
+    `conditions` names attacks and corruptions, each scored on up to `max_attacked` queries.
+    """
+    if max_attacked < 1:
+        raise InputError(f"`max_attacked=...` is {max_attacked}. Give 1 or more.")
+    if isinstance(model, Path | str):
+        model = load_model(storage.fetch(model))
+    encoder = model if isinstance(model, Encoder) else Encoder(model)
+    if not isinstance(data, Manifest):
+        camera_map = storage.fetch(cameras) if cameras else None
+        path = storage.fetch(data, data=True)
+        data = assessment.load_test_data(path, encoder.model.card, camera_map)
+    elif cameras:
+        raise InputError("A manifest has its own camera map. Give `cameras=...` to `load_data`.")
+    options = assessment.Options(
+        tracks, rerank, transit, zero_shot, _names(group_by), _names(conditions), max_attacked
+    )
+    summary, _ = assessment.assess_model(encoder, scored_rows(data), options, on_progress)
+    return EvaluationResult.of(summary)
+
+
+def evaluate_embeddings(
+    embeddings: Embeddings | Path | str,
+    *,
+    tracks: bool = False,
+    rerank: bool = False,
+    group_by: Sequence[str] = (),
+) -> EvaluationResult:
+    """Score embeddings, or a Parquet file of them, by cosine. A track is the mean of its rows."""
+    if not isinstance(embeddings, Embeddings):
+        embeddings = read_embeddings(storage.fetch(embeddings))
+    options = assessment.Options(rerank=rerank, group_by=_names(group_by))
+    scored = embeddings.mean_of_tracks() if tracks else embeddings
+    return EvaluationResult.of(assessment.assess_embeddings(scored, options))
+
+
+def _names(given: Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
