@@ -67,8 +67,8 @@ class FederationConfig(TrainConfig):
     def _refuse_what_cannot_be_federated(self) -> Self:
         refusals = {
             "Each site is one worker. Leave out workers.": self.workers > 1,
-            "A federation's weights cannot be private. Leave out private.epsilon, or use "
-            "`train --recipe private` at one site.": self.private.epsilon is not None,
+            "A federation's weights cannot be private. Leave out private.epsilon, or "
+            'train at one site with `recipe="private"`.': self.private.epsilon is not None,
             "A shared model knows no site's cameras. Turn off model.camera_attention.enabled and "
             "calibration.per_camera.": (
                 self.model.camera_attention.enabled or self.calibration.per_camera
@@ -87,7 +87,10 @@ class FederationConfig(TrainConfig):
 
 
 def load_federation_config(
-    recipe: str | None = None, file: Path | None = None, overrides: Mapping[str, Any] | None = None
+    recipe: str | None = None,
+    file: Path | str | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> FederationConfig:
     """A recipe, then a file, then overrides, as for `train`."""
-    return FederationConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})
+    layers = recipe_layers(RECIPES, recipe, Path(file) if file else None)
+    return FederationConfig.from_layers(*layers, overrides or {})

@@ -116,7 +116,7 @@ class Coordinator:
         shared = self.link.serve(Server.calibrate, totals.payloads)
         scored = self._exchange("score", shared)
         if missing := {s: p for s, p in scored.left_out.items() if s in self.split.tested}:
-            raise problems.stop(missing, self.folders, "--resume tries again.")
+            raise problems.stop(missing, self.folders, "`resume=True` tries again.")
         self._history["tests"] = {
             site: message.scores | {"intervals": message.intervals}
             for site, message in scored.messages.items()
@@ -198,7 +198,7 @@ class Coordinator:
                 found.left_out,
                 self.folders,
                 f"So {stage} has {len(found.messages)} of the {needed} sites that it needs. "
-                "--resume tries it again, and may change quorum and timeout.",
+                "`resume=True` tries it again, and may change quorum and timeout.",
             )
         for site, problem in found.left_out.items():
             cause = problems.describe(site, problem, self.folders[site])

@@ -10,13 +10,14 @@ from cityguard_ray.runtime import cluster
 _REFUSALS: dict[Problem, str] = {
     "no data": "has no usable training images. It needs readable crops of two or more people.",
     "holds target": "holds images of the target, which would not be unseen. Leave the site out, "
-    "or use --protocol III.",
+    'or use `protocol="III"`.',
     "no test people": "has no query and gallery images for protocol III. Add some.",
-    "data changed": "has other data than when the run began. Restore it, or choose another --out.",
-    "no state": "has lost its state. Resume with the same --pin and --site-state.",
-    "cannot write": "cannot write its state. Give --site-state a folder with room on its node.",
+    "data changed": "has other data than when the run began. Restore it, or choose another "
+    "`out=...`.",
+    "no state": "has lost its state. Resume with the same `pins=...` and `site_state=...`.",
+    "cannot write": "cannot write its state. Give `site_state=...` a folder with room on its node.",
     "no towers": "cannot load the towers for its anchors. Point anchors.towers.weights at a local "
-    "copy of CLIP, set anchors.towers.kind=stand-in, or choose a --method without anchors.",
+    "copy of CLIP, set anchors.towers.kind=stand-in, or choose a `method=...` without anchors.",
 }
 FAULTS: dict[Problem, str] = {
     "non-finite": "had non-finite weights",

@@ -31,7 +31,7 @@ def name_sites(data: Sequence[Path | str], pins: Sequence[str] = ()) -> list[Sit
         raise InputError(f"A federation has 1 to {MAX_SITES} sites, and {len(data)} were given.")
     if pins and len(pins) != len(data):
         raise InputError(
-            f"There are {len(data)} sites and {len(pins)} --pin. Give one for each DATA, in order."
+            f"There are {len(data)} sites and {len(pins)} `pins=...`. Give one for each, in order."
         )
     sites: list[Site] = []
     taken: Counter[str] = Counter()
@@ -61,7 +61,7 @@ def make_splits(
     elif own:
         raise InputError(
             f"The target {target} is also the source {own[0]!r}, so it would not be unseen. Leave "
-            "it out of the sources, or pass --protocol III to score on a source's test people."
+            'it out of the sources, or use `protocol="III"` to score on its own test people.'
         )
     else:
         splits = _with_unseen_targets(sites, unseen, config.protocol)
@@ -103,7 +103,7 @@ def _arrange(split: Split, method: str) -> list[Split]:
         if split.tested or any(site.resource for site in split.sites):
             raise InputError(
                 "`pooled` is a reference that reads all the data in one place, for an unseen "
-                "target. Leave out --pin and --protocol III, or use `cityguard train`."
+                'target. Leave out `pins=...` and `protocol="III"`, or use `train`.'
             )
         data = tuple(site.data[0] for site in split.sites)
         return [replace(split, sites=(Site("pooled", data),))]

@@ -77,7 +77,7 @@ class FederationFolder:
 
     def checkpoint(self, round: int) -> bytes:
         if not (file := storage.fetch(self._checkpoint(round))).is_file():
-            raise InputError(f"{file} is missing. Restore it, or start again with another --out.")
+            raise InputError(f"{file} is missing. Restore it, or start anew in another `out=...`.")
         return file.read_bytes()
 
     def log(self, entries: Iterable[dict[str, Any]]) -> None:

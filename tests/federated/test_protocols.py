@@ -49,7 +49,7 @@ def test_sites_get_distinct_names_that_are_safe_as_folders():
         ({"target": "/data/other", "protocol": "III"}, "none of them"),
         ({"data": ["/data/M", "/data/M/"]}, "same data"),
         ({"data": PAPER[:2], "protocol": "II"}, "needs 3 or more"),
-        ({"pins": ["a"]}, "one for each DATA"),
+        ({"pins": ["a"]}, "4 sites and 1 `pins="),
         ({"quorum": 4, "protocol": "I"}, "only 3 sites"),
         ({"method": "pooled", "pins": list("abcd")}, "in one place"),
         ({"method": "fedavg"}, "'fedpav'"),

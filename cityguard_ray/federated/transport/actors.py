@@ -82,7 +82,7 @@ class Actors:
             return ray.get(getattr(self.server, method.__name__).remote(*args, **kwargs))
         except ray.exceptions.RayActorError:
             raise CityGuardError(
-                "The server died. --resume continues from its last round."
+                "The server died. `resume=True` continues from its last round."
             ) from None
 
     def close(self) -> None:
