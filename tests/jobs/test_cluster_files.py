@@ -54,7 +54,8 @@ def test_kuberay_and_the_image_match_this_release(kuberay):
     assert kuberay["spec"]["authOptions"] == {"mode": "token"}
     assert set(re.findall(r"cityguard:(\S+)", yaml.safe_dump(kuberay))) == {VERSION}
     admitted = (ROOT / ".dockerignore").read_text().split()
-    for line in re.findall(r"^COPY (.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
-        for name in line.split():
-            assert (ROOT / name).exists()
-            assert f"!{name}" in admitted
+    lines = re.findall(r"^COPY (.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    assert "cityguard_ray" in (copied := " ".join(lines).split())
+    for name in copied:
+        assert (ROOT / name).exists()
+        assert f"!{name}" in admitted

@@ -9,6 +9,7 @@ import yaml
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.settings import flatten
 from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.job import with_held_out
 from cityguard_ray.sweeps.results import pareto_front, summarise
@@ -25,6 +26,8 @@ from tests.processes import assert_all_end, assert_private, command
 
 CPU = torch.device("cpu")
 GAMMA = "loss.act.gamma0"
+TRIALS = {"default": 16, "paper-margins": 10, "paper-privacy": 5, "paper-transport": 4}
+TRIALS |= {"private": 24, "release": 1}
 
 
 def record_of(space, score):
@@ -42,9 +45,10 @@ def record_of(space, score):
 def test_every_packaged_space_fits_its_recipe_and_survives_being_stored(name):
     space = load_space(name)
     base = load_config(space.options.recipe, overrides=space.fixed())
-    space.extremes(base)
+    tried = [dict(flatten(config.model_dump())) for config in space.extremes(base)]
+    assert all(len({each[setting] for each in tried}) > 1 for setting in space.names)
     assert Space.parse(json.loads(json.dumps(space.document()))) == space
-    assert space.size == {"paper-margins": 10, "paper-transport": 4}.get(name, space.size)
+    assert trial_count(space) == TRIALS[name]
 
 
 def test_optuna_starts_from_the_recipe_and_closes_in_on_the_best_value():
