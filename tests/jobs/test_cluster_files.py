@@ -55,7 +55,8 @@ def test_kuberay_and_the_image_match_this_release(kuberay):
     assert set(re.findall(r"cityguard:(\S+)", yaml.safe_dump(kuberay))) == {VERSION}
     admitted = (ROOT / ".dockerignore").read_text().split()
     lines = re.findall(r"^COPY (.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
-    assert "cityguard_ray" in (copied := " ".join(lines).split())
+    copied = " ".join(lines).split()
+    assert "cityguard_ray" in copied
     for name in copied:
         assert (ROOT / name).exists()
         assert f"!{name}" in admitted

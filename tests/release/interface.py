@@ -95,8 +95,8 @@ def routes(openapi):
     }
 
 
-def exports():
-    found = {name: getattr(cityguard_ray, name) for name in cityguard_ray.__all__}
+def exports(names):
+    found = {name: getattr(cityguard_ray, name) for name in names if name in cityguard_ray.__all__}
     for path in BY_MODULE:
         module, _, name = path.rpartition(".")
         found[path] = getattr(import_module(f"cityguard_ray.{module}"), name)

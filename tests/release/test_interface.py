@@ -20,7 +20,7 @@ def test_commands_keep_their_flags():
 
 def test_exports_and_the_names_documented_by_module_keep_their_signatures():
     assert set(interface.BY_MODULE) < set(RELEASED["exports"])
-    assert_kept("exports", interface.exports())
+    assert_kept("exports", interface.exports(RELEASED["exports"]))
 
 
 def test_routes_keep_their_fields(stored):
@@ -36,6 +36,7 @@ def test_recipes_keep_their_settings(kind):
     assert_kept(kind, interface.recipes(RELEASED)[kind])
 
 
+@pytest.mark.system
 def test_commands_keep_their_json_fields(stored, answers):
     for line, released in answers["fields"].items():
         assert not set(released) - set(calls.fields(calls.command(line))), line

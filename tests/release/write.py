@@ -185,7 +185,7 @@ def record():
     described = {
         "commands": interface.commands(),
         "routes": interface.routes(openapi),
-        "exports": interface.exports(),
+        "exports": interface.exports(cg.__all__),
         **interface.recipes(names),
     }
     save(HERE / "interface.json", described)
