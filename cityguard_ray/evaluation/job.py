@@ -43,7 +43,8 @@ class RetrievalScores(Scores):
 
     @classmethod
     def of(cls, summary: dict[str, Any]) -> Self:
-        return cls(**summary | {"by_identity": IdentityTotals(**summary["by_identity"])})
+        typed: dict[str, Any] = {"by_identity": IdentityTotals(**summary["by_identity"])}
+        return cls(**summary | typed)
 
 
 @dataclass(frozen=True, kw_only=True)
