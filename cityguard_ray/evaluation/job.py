@@ -14,7 +14,7 @@ from cityguard_ray.evaluation.intervals import IdentityTotals
 from cityguard_ray.evaluation.retrieval import scored_rows
 from cityguard_ray.files import require_output_file, write_json
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.model.folder import Model, load_model
+from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.runtime import storage
 
@@ -109,7 +109,7 @@ def evaluate_model(
     if max_attacked < 1:
         raise InputError(f"`max_attacked=...` is {max_attacked}. Give 1 or more.")
     if isinstance(model, Path | str):
-        model = load_model(storage.fetch(model))
+        model = storage.fetch(model) if storage.is_uri(model) else model
     encoder = model if isinstance(model, Encoder) else Encoder(model)
     if not isinstance(data, Manifest):
         camera_map = storage.fetch(cameras) if cameras else None

@@ -132,7 +132,7 @@ def replies(http):
 
 
 def loss_curve():
-    """Large enough that each of the release's own convolutions took part. Nothing is frozen."""
+    """Three epochs of a network with every part on, and nothing frozen."""
     larger = {"model.backbone.drop_stages": 1, "model.height": 64, "model.width": 32}
     config = load_config("demo", None, EVERY_PART | larger | {"optimizer.freeze": []})
     fitted = fit(make_plan(["city"], config), torch.device("cpu"))

@@ -53,7 +53,6 @@ def vectors(file):
 
 
 def assert_same_losses(released, today):
-    """Rounding alone, as between kinds of convolution, moves a term by under a tenth of this."""
     assert_same([e["losses"] for e in released], [e["losses"] for e in today], tolerance=0.01)
 
 
@@ -73,7 +72,10 @@ def test_the_exported_runtime_is_still_used(stored):
 
 
 def test_a_seeded_run_has_the_same_loss_curve(stored, answers):
-    assert_same(answers["loss curve"], calls.loss_curve(), tolerance=0.01)
+    """Rounding grows by epoch. Turning oneDNN off moves a term by a tenth of each tolerance."""
+    curves = zip(answers["loss curve"], calls.loss_curve(), (0.002, 0.015, 0.05), strict=True)
+    for epoch, (released, today, tolerance) in enumerate(curves, 1):
+        assert_same(released, today, f"epoch {epoch}", tolerance)
 
 
 def test_an_unfinished_run_goes_on_from_its_checkpoint(stored):
