@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import (
+    WRITES,
     Cameras,
     Config,
     Data,
@@ -27,7 +28,8 @@ def inspect(
     cameras: Cameras = None,
     levels: Levels = None,
     out: Annotated[
-        Path | None, Option(help="Save what was understood as a manifest: .csv or .parquet.")
+        Path | None,
+        Option(help="Save the data as a CSV or Parquet manifest.", **WRITES),
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,

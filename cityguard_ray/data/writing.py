@@ -14,6 +14,7 @@ from cityguard_ray.data.parsing.tables import as_inert_text, is_parquet
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic, require_output_file
+from cityguard_ray.runtime import storage
 
 
 def require_manifest_file(path: Path | str, overwrite: bool = False) -> None:
@@ -28,7 +29,11 @@ def write_manifest(manifest: Manifest, path: Path | str, *, overwrite: bool = Fa
     """Write CSV or Parquet, by the suffix, with paths relative to the new file."""
     path = Path(path)
     require_manifest_file(path, overwrite)
-    root, folder = manifest.root.resolve(), path.parent.resolve()
+    (source, root), (target, folder) = _address(manifest.root), _address(path.parent)
+    if source != target:
+        raise InputError(
+            f"A manifest in {target} cannot name images in {source}. Save it where they are."
+        )
     relative = cache(lambda name: Path(os.path.relpath(root / name, folder)).as_posix())
     table = manifest.with_text("path", map(relative, manifest.text("path"))).table
     usual = {*TEXT_COLUMNS, *NUMBER_COLUMNS, "frame"} - {"path"}
@@ -36,6 +41,15 @@ def write_manifest(manifest: Manifest, path: Path | str, *, overwrite: bool = Fa
     table = table.drop_columns(unused if len(table) else [])
     with atomic(path) as scratch:
         (_write_parquet if is_parquet(path) else _write_csv)(table, scratch)
+
+
+def _address(folder: Path) -> tuple[str, Path]:
+    """The store, and the path within it. The local copy of a URI is gone after the command."""
+    if not storage.is_uri(name := storage.named(str(folder.resolve()))):
+        return "this machine's folders", Path(name)
+    scheme, _, rest = name.partition("://")
+    bucket, _, within = rest.partition("/")
+    return f"{scheme}://{bucket}", Path("/", within)
 
 
 def _write_parquet(table: pa.Table, path: Path) -> None:

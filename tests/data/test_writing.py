@@ -6,6 +6,7 @@ from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.writing import write_manifest
 from cityguard_ray.errors import ConflictError, InputError
+from tests.builders import write_images
 
 NAMES = ["=1+1", "'=1", "@home", "-2+3", "-1", "'t Hart", 'a,"b"\nc', "007", "Zoë;张"]
 
@@ -45,3 +46,11 @@ def test_nothing_is_overwritten_unasked_or_saved_under_a_false_name(manifest, tm
     assert len(load_data(tmp_path / "m.csv")) == 1
     with pytest.raises(InputError, match=r"\.csv or \.parquet"):
         write_manifest(manifest, tmp_path / "m.xlsx")
+
+
+def test_a_manifest_never_names_the_passing_copy_of_a_uri(cli, tmp_path):
+    crops = write_images(tmp_path / "crops", "a.jpg").as_uri()
+    refusal = cli("data", "inspect", crops, "--out", tmp_path / "m.csv", status=2)
+    assert "cannot name images in file://" in refusal["error"]
+    cli("data", "inspect", crops, "--out", (tmp_path / "m.csv").as_uri())
+    assert load_data(tmp_path / "m.csv").text("path").tolist() == ["crops/a.jpg"]

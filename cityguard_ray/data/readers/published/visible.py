@@ -1,21 +1,24 @@
-"""Readers for the public data sets. Each returns None for a folder that is not its own."""
+"""The data sets of ordinary cameras."""
 
 import os
 import re
-from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from scipy.io import loadmat
 
-from cityguard_ray.data.manifest import Manifest, Record
+from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.protocol import Protocol, Trial
 from cityguard_ray.data.readers.folders import image_paths
+from cityguard_ray.data.readers.published.records import (
+    folder_of,
+    labelled,
+    paths_with,
+    read_listing,
+)
 from cityguard_ray.data.splits import with_seeded_split
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_text
-
-FOLDS = 10
 
 
 def read_msmt17(root: Path, fold: int) -> Manifest | None:
@@ -26,10 +29,10 @@ def read_msmt17(root: Path, fold: int) -> Manifest | None:
     for listing in ("train", "val", "query", "gallery"):
         half = "train" if listing in ("train", "val") else "test"
         folder = f"mask_{half}_v2" if masked else half
-        for path, label in _listed(root / f"list_{listing}.txt"):
+        for path, label in read_listing(root / f"list_{listing}.txt"):
             camera = _fields(path, r"\d+_\d+_0*(\d+)_.*", root)[0]
             split = "train" if half == "train" else listing
-            records.append(_record(f"{folder}/{path}", f"{half}-{label}", camera, split))
+            records.append(labelled(f"{folder}/{path}", f"{half}-{label}", camera, split))
     return Manifest.from_records(records, root, "msmt17")
 
 
@@ -47,78 +50,12 @@ def read_mars(root: Path, fold: int) -> Manifest | None:
                 continue
             split = half if half == "train" else "query" if number in queries else "gallery"
             records += [
-                _record(f"bbox_{half}/{name[:4]}/{name}", f"{person:04d}", str(camera), split)
+                labelled(f"bbox_{half}/{name[:4]}/{name}", f"{person:04d}", str(camera), split)
                 | {"track": f"{half}-{number}"}
                 for name in names[first - 1 : last]
             ]
     protocol = Protocol(by_track=True, queries_in_gallery=True)
     return Manifest.from_records(records, root, "mars", protocol=protocol)
-
-
-def read_sysu(root: Path, fold: int) -> Manifest | None:
-    if not (root / "exp" / "test_id.txt").is_file():
-        return None
-    records = []
-    shots: dict[tuple[int, str], list[str]] = defaultdict(list)
-    for listing in ("train", "val", "test"):
-        for person in re.findall(r"\d+", read_text(root / "exp" / f"{listing}_id.txt")):
-            for camera in range(1, 7):
-                infrared = camera in (3, 6)
-                split = "train" if listing != "test" else "query" if infrared else "gallery"
-                for path in image_paths(root, f"cam{camera}/{int(person):04d}"):
-                    record = _record(path, f"{int(person):04d}", str(camera), split)
-                    records.append(record | {"modality": "infrared" if infrared else "visible"})
-                    if split == "gallery":
-                        shots[camera, person].append(path)
-    query = _paths(records, split="query")
-    trials = []
-    for name, cameras in (("all-search", (1, 2, 4, 5)), ("indoor-search", (1, 2))):
-        for draw in range(FOLDS):
-            rng = np.random.default_rng(draw)
-            pools = [paths for (camera, _), paths in shots.items() if camera in cameras]
-            trials.append(Trial(name, query, frozenset(str(rng.choice(pool)) for pool in pools)))
-    protocol = Protocol(tuple(trials), ignored_cameras=(("3", "2"),), distinct_ranks=True)
-    return Manifest.from_records(records, root, "sysu-mm01", protocol=protocol)
-
-
-def read_regdb(root: Path, fold: int) -> Manifest | None:
-    if not (root / "idx" / "train_visible_1.txt").is_file():
-        return None
-
-    def listed(half: str, modality: str, number: int) -> list[tuple[str, str]]:
-        return _listed(root / "idx" / f"{half}_{modality}_{number}.txt")
-
-    # Every list counts its labels from 0, so only its folder says who a person is. The folds mix
-    # the two halves, and so no tested person may share a name with a trained one.
-    trained = {_folder(path): label for path, label in listed("train", "visible", fold)}
-    tested = {_folder(path) for path, _ in listed("test", "visible", fold)}
-    prefix = "test-" if tested & set(trained.values()) else ""
-    records = [
-        _record(
-            path,
-            trained.get(_folder(path), prefix + _folder(path)),
-            modality,
-            "train" if half == "train" else split,
-        )
-        | {"modality": modality}
-        for half in ("train", "test")
-        for modality, split in (("visible", "query"), ("thermal", "gallery"))
-        for path, _ in listed(half, modality, fold)
-    ]
-    if tested & set(trained):
-        raise InputError(
-            f"The lists in {root / 'idx'} train and test on one folder. Restore RegDB's lists, "
-            "and its folder for each person."
-        )
-    trials = []
-    for number in range(1, FOLDS + 1):
-        visible, thermal = (
-            frozenset(path for path, _ in listed("test", modality, number))
-            for modality in ("visible", "thermal")
-        )
-        trials.append(Trial("visible-to-thermal", visible, thermal, number))
-        trials.append(Trial("thermal-to-visible", thermal, visible, number))
-    return Manifest.from_records(records, root, "regdb", protocol=Protocol(tuple(trials)))
 
 
 def read_occluded_or_partial(root: Path, fold: int) -> Manifest | None:
@@ -130,7 +67,7 @@ def read_occluded_or_partial(root: Path, fold: int) -> Manifest | None:
     ):
         if (root / query).is_dir() and (root / gallery).is_dir():
             records = [
-                _record(path, _person_number(path, root), split, split)
+                labelled(path, _person_number(path, root), split, split)
                 for folder, split in ((query, "query"), (gallery, "gallery"))
                 for path in image_paths(root, folder)
             ]
@@ -142,7 +79,7 @@ def read_cuhk02(root: Path, fold: int) -> Manifest | None:
     if not all((root / pair / "cam1").is_dir() for pair in ("P1", "P5")):
         return None
     records = [
-        _record(
+        labelled(
             path,
             f"{pair}-{_fields(path, '([0-9]+)_.*', root)[0]}",
             f"{pair}-{camera}",
@@ -162,7 +99,7 @@ def read_viper(root: Path, fold: int) -> Manifest | None:
     if not listing.is_file() and not any(re.match(r"\d+_", n) for n in os.listdir(root / "cam_a")):
         return None  # Other sets name their cameras so too.
     records = [
-        _record(path, _fields(path, r"(\d+)_.*", root)[0], camera, None)
+        labelled(path, _fields(path, r"(\d+)_.*", root)[0], camera, None)
         for camera in ("a", "b")
         for path in image_paths(root, f"cam_{camera}")
     ]
@@ -188,7 +125,7 @@ def read_viper(root: Path, fold: int) -> Manifest | None:
 def read_ward(root: Path, fold: int) -> Manifest | None:
     names = _all_named(root, r"(\d{4})000(\d)0\d{3}\.\w+")
     records = [
-        _record(name[0], name[1], name[2], None) | {"track": f"{name[1]}-{name[2]}"}
+        labelled(name[0], name[1], name[2], None) | {"track": f"{name[1]}-{name[2]}"}
         for name in names
     ]
     return with_seeded_split(Manifest.from_records(records, root, "ward"), 0.5) if names else None
@@ -196,42 +133,16 @@ def read_ward(root: Path, fold: int) -> Manifest | None:
 
 def read_pku(root: Path, fold: int) -> Manifest | None:
     names = _all_named(root, r"(\d{3})[/_]0([12])_[1-8]\.png")
-    records = [_record(name[0], name[1], name[2], None) for name in names]
-    if len(_paths(records, camera="2")) == 0:
+    records = [labelled(name[0], name[1], name[2], None) for name in names]
+    if len(paths_with(records, camera="2")) == 0:
         return None
     return with_seeded_split(Manifest.from_records(records, root, "pku-reid"), 0.5)
 
 
-# Each with what it takes the levels of folders for. The lists and file names tell the rest.
-READERS = {
-    read_msmt17: ("split", "identity"),
-    read_mars: ("split", "identity"),
-    read_sysu: ("camera", "identity"),
-    read_regdb: ("camera", "identity"),
-    read_occluded_or_partial: ("split", "identity"),
-    read_cuhk02: ("camera", "camera"),
-    read_viper: ("camera",),
-    read_ward: (),
-    read_pku: ("identity",),
-}
-
-
-def _record(path: str, identity: str, camera: str, split: str | None) -> Record:
-    return {"path": path, "identity": identity, "camera": camera, "split": split}
-
-
-def _folder(path: str) -> str:
-    return PurePosixPath(path).parent.name
-
-
 def _person_number(path: str, root: Path) -> str:
     """Inside a person's folder, the files may be numbered from 1."""
-    folder = _folder(path)
+    folder = folder_of(path)
     return str(int(folder if folder.isdecimal() else _fields(path, r"(\d+).*", root)[0]))
-
-
-def _paths(records: list[Record], **wanted: str) -> frozenset[str]:
-    return frozenset(record["path"] for record in records if wanted.items() <= record.items())
 
 
 def _all_named(root: Path, pattern: str) -> list[re.Match[str]]:
@@ -244,16 +155,6 @@ def _fields(path: str, pattern: str, root: Path) -> tuple[str, ...]:
     if found := re.fullmatch(pattern, PurePosixPath(path).name):
         return found.groups()
     raise InputError(f"{root / path} is not named as this data set's images are. Move it away.")
-
-
-def _listed(listing: Path) -> list[tuple[str, str]]:
-    entries = []
-    for number, line in enumerate(read_text(listing).splitlines(), start=1):
-        if len(parts := line.rsplit(maxsplit=1)) == 2:
-            entries.append((parts[0].strip().replace("\\", "/"), parts[1]))
-        elif parts:
-            raise InputError(f"{listing}, line {number} must hold a path and a label.")
-    return entries
 
 
 def _matrix(path: Path) -> np.ndarray:
