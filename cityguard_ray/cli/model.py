@@ -108,7 +108,7 @@ def import_(
         f"Terms: {origin.terms}."
         if origin.terms
         else "Its terms are unknown; --terms records them.",
-        "It has no match threshold, and loses most of its accuracy under privacy noise, until it "
-        f"is fitted to your cameras: cityguard adapt TRACKS --model {out} --out SITE",
+        "It has no match threshold or release heads until it is fitted to your cameras: "
+        f"cityguard adapt TRACKS --model {out} --out SITE",
     ]
     output.finish(result, as_json, "\n".join(lines))

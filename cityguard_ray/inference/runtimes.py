@@ -91,13 +91,13 @@ def choose_runtime(model: Model, requested: str) -> OnnxRuntime | None:
         exported = read_exported(model)
     except InputError as error:
         exported = None
-        _pass_over(error)
+        _warn_unused(error)
     for check in exported.passing() if exported else ():
         if requested in ("auto", check.runtime):
             try:
                 return None if check.runtime == "torch" else _open(model, check)
             except Exception as error:  # ONNX Runtime's errors share no base class.
-                _pass_over(error)
+                _warn_unused(error)
     if requested != "auto":
         raise InputError(
             f"The model has no {requested} runtime that passes its check. "
@@ -124,5 +124,5 @@ def _open(model: Model, check: Check) -> OnnxRuntime:
     return runtime
 
 
-def _pass_over(error: Exception) -> None:
+def _warn_unused(error: Exception) -> None:
     logger.warning("%s It is not used. `cityguard export --overwrite` writes it again.", error)

@@ -11,9 +11,9 @@ class TrainingConv2d(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
         stride = self.stride[0]
         if self.training and maps.is_cpu:
-            if stride == 1 and winograd.pays(maps):
+            if stride == 1 and winograd.is_faster(maps):
                 return winograd.Convolution.apply(maps, self.weight)
-            if unfolded.pays(maps, self.out_channels, stride):
+            if unfolded.is_faster(maps, self.out_channels, stride):
                 return unfolded.Convolution.apply(maps, self.weight, stride)
         return super().forward(maps)
 

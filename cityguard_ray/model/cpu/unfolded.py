@@ -14,7 +14,7 @@ from torch import Tensor
 _CHANNELS_PER_PIXEL = 32  # With fewer, copying the patches costs more than is saved.
 
 
-def pays(maps: Tensor, outputs: int, stride: int) -> bool:
+def is_faster(maps: Tensor, outputs: int, stride: int) -> bool:
     pixels = maps.shape[2] * maps.shape[3] / stride**2
     return maps.dtype == torch.bfloat16 and outputs >= _CHANNELS_PER_PIXEL * pixels
 

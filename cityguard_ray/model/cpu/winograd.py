@@ -32,7 +32,7 @@ _RESULT = torch.tensor(
 )
 
 
-def pays(maps: Tensor) -> bool:
+def is_faster(maps: Tensor) -> bool:
     count, channels, height, width = maps.shape
     return (
         maps.dtype == torch.float32
