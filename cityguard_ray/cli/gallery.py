@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option, Typer
 
@@ -10,13 +10,17 @@ from cityguard_ray.cli import output, upkeep
 from cityguard_ray.cli.options import (
     Address,
     Cameras,
-    Data,
     GalleryPath,
     Json,
     ModelPath,
     Overwrite,
 )
+from cityguard_ray.cli.video import DataOrVideo, VideoFlags, with_video_flags
 from cityguard_ray.errors import CityGuardError, InputError
+
+if TYPE_CHECKING:
+    from cityguard_ray.data.embeddings import Embeddings
+    from cityguard_ray.data.manifest import Manifest
 
 app = Typer(help="Store noised vectors, count flows and read the audit log.", no_args_is_help=True)
 app.add_typer(upkeep.app)
@@ -74,9 +78,11 @@ def create(
 
 
 @app.command()
+@with_video_flags
 def add(
     gallery: GalleryPath,
-    data: Data,
+    data: DataOrVideo,
+    video: VideoFlags,
     split: Annotated[
         str | None,
         Option(help="train, query, gallery or all. Default: gallery, if the data has it."),
@@ -92,7 +98,7 @@ def add(
     address: Address = None,
     as_json: Json = False,
 ) -> None:
-    """Encode, noise and store tracks, from crops or from a Parquet file of embeddings.
+    """Encode, noise and store tracks, from recordings, crops or a Parquet file of embeddings.
 
     Safe to run again, and while the service runs.
     """
@@ -102,25 +108,27 @@ def add(
 
     from cityguard_ray.data.embeddings import Embeddings
     from cityguard_ray.ingest import add as ingest
+    from cityguard_ray.ingest.add_recordings import add_recordings
     from cityguard_ray.ingest.provision import open_encoder
+    from cityguard_ray.ingest.recordings import find_recordings
 
-    source, encoder = ingest.load_source(data, cameras), open_encoder(opened, model)
-    everything = source.manifest if isinstance(source, Embeddings) else source
-    rows = ingest.chosen_rows(everything, split)
-    if len(rows) < len(everything):
-        output.note(
-            f"Adding the {split or 'gallery'} split: {len(rows)} of {len(everything)} images."
-        )
+    recordings, encoder = find_recordings(data, video.options()), open_encoder(opened, model)
+    if recordings and split not in (None, "all"):
+        raise InputError("A recording has no splits. Leave out --split.")
+    source = None if recordings else _chosen(ingest.load_source(data, cameras), split)
     with output.progress() as on_progress:
         how: dict[str, Any] = {"skip_refused": skip_refused, "on_progress": on_progress}
-        if isinstance(chosen := source.take(rows), Embeddings):
-            added = ingest.add_embeddings(opened, encoder.model, chosen, **how)
+        where: dict[str, Any] = {"workers": workers, "address": address}
+        if source is None:
+            added = add_recordings(opened, encoder, recordings, **where, **how)
+        elif isinstance(source, Embeddings):
+            added = ingest.add_embeddings(opened, encoder.model, source, **how)
         else:
-            added = ingest.add_data(
-                opened, encoder, chosen, workers=workers, address=address, **how
-            )
+            added = ingest.add_data(opened, encoder, source, **where, **how)
     result = asdict(added)
     output.note_skipped(result["skipped"])
+    for warning in added.warnings:
+        output.note(f"Warning: {warning}")
     sentence = "Added {added} tracks; {duplicates} were there already.".format(**result)
     if refused := result["refused"]:
         sentence += f" {len(refused)} were refused. The first: {refused[0]}"
@@ -228,6 +236,18 @@ def verify(
     output.finish(
         asdict(result), as_json, f"{result.entries} entries are intact. Head: {result.head}"
     )
+
+
+def _chosen(source: "Manifest | Embeddings", split: str | None) -> "Manifest | Embeddings":
+    from cityguard_ray.data.embeddings import Embeddings
+    from cityguard_ray.ingest.add import chosen_rows
+
+    everything = source.manifest if isinstance(source, Embeddings) else source
+    if len(rows := chosen_rows(everything, split)) < len(everything):
+        output.note(
+            f"Adding the {split or 'gallery'} split: {len(rows)} of {len(everything)} images."
+        )
+    return source.take(rows)
 
 
 def _show_info(info: dict[str, Any], as_json: bool) -> None:

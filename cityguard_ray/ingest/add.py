@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cityguard_ray.data.embeddings import Embeddings, read_embeddings
-from cityguard_ray.data.images import Box
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import SPLITS, Manifest
 from cityguard_ray.errors import CityGuardError, InputError
@@ -19,8 +18,9 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.records import Track
 from cityguard_ray.gallery.store.sql import chunks
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.ingest.commits import Commit, Ingested, add_commit, stream_commits
-from cityguard_ray.ingest.contents import content_of, frame_digest
+from cityguard_ray.ingest.commits import Commit, Ingested, stream_jobs
+from cityguard_ray.ingest.contents import content_of, filmed_digest, frame_digest
+from cityguard_ray.ingest.tracking.tracklets import best_rows
 from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, Progress, silent
 
@@ -28,10 +28,10 @@ RAY_FROM_FRAMES = 5000  # Fewer are done before a cluster would have paid for it
 _FRAMES_PER_COMMIT = 512
 
 
-def load_source(path: Path, cameras: Path | None = None) -> Manifest | Embeddings:
+def load_source(path: str | Path, cameras: str | Path | None = None) -> Manifest | Embeddings:
     """A Parquet file with an `embedding` column holds embeddings. Anything else is DATA."""
     try:
-        embedded = path.is_file() and "embedding" in pq.read_schema(path).names
+        embedded = Path(path).is_file() and "embedding" in pq.read_schema(path).names
     except (pa.ArrowException, OSError):
         embedded = False
     return read_embeddings(path) if embedded else load_data(path, cameras)
@@ -45,7 +45,7 @@ def chosen_rows(manifest: Manifest, split: str | None = None) -> np.ndarray:
     if split not in (*SPLITS, "all"):
         raise InputError(f"Unknown split {split!r}. Use train, query, gallery or all.")
     if not len(rows := np.flatnonzero((manifest.text("split") == split) | (split == "all"))):
-        raise InputError(f"The data has no {split} split. Use --split all.")
+        raise InputError(f"The data has no {split} split. Choose the split all.")
     return rows
 
 
@@ -62,6 +62,7 @@ def with_track_names(manifest: Manifest) -> Manifest:
                 raise InputError("A row has neither a `track` nor a `path`. Name every track.")
             box = manifest.source(first)[1]
             name = path if "/" in path else f"{manifest.root.name}/{path}"
+            name += f"#frame={manifest.frames[first]}" if manifest.frames[first] else ""
             names[rows] = name + ("#xywh={:g},{:g},{:g},{:g}".format(*box) if box else "")
         elif uses[given[first]] > 1:
             names[rows] = f"{cameras[first]}/{given[first]}"
@@ -86,19 +87,20 @@ def add_data(
     manifest, result = with_track_names(manifest), Ingested(skipped=list(manifest.skipped))
     manifest, groups, contents = replace(manifest, skipped=()), manifest.tracks(), []
     for some in chunks(groups, _FRAMES_PER_COMMIT):
-        contents += [content_of(_file_digest(*manifest.source(r)) for r in rows) for rows in some]
+        contents += [content_of(_row_digest(manifest, r) for r in rows) for rows in some]
         on_progress(Progress("Looking for duplicates", len(contents), len(groups)))
     tracks = _tracks(manifest, groups, contents)
     new = _new_tracks(gallery, tracks, result, skip_refused)
+    groups = [best_rows(manifest, rows) for rows in groups]
     commits = [
-        Commit(manifest.take(np.concatenate([groups[n] for n in some])), [tracks[n] for n in some])
-        for some in _batches(new, groups)
+        Commit(_as_stored(manifest, [groups[n] for n in some]), [tracks[n] for n in some])
+        for some in _batches(new, groups, manifest)
     ]
     large = sum(len(groups[number]) for number in new) >= RAY_FROM_FRAMES
     if commits and (large or workers or address):
-        outcomes = stream_commits(gallery, commits, workers, address)
+        outcomes = stream_jobs(gallery, commits, [manifest.root], workers, address)
     else:
-        outcomes = (add_commit(gallery, encoder, commit) for commit in commits)
+        outcomes = (commit.run(gallery, encoder, silent) for commit in commits)
     for done, outcome in enumerate(outcomes, start=1):
         result += outcome
         on_progress(Progress("Adding tracks", done, len(commits)))
@@ -149,8 +151,8 @@ def _new_tracks(
     refusals = [outcome for outcome in outcomes if isinstance(outcome, CityGuardError)]
     if refusals and not skip_refused:
         raise type(refusals[0])(
-            f"{refusals[0]} Nothing was added; --skip-refused leaves out the {len(refusals)} "
-            "refused track(s) and adds the rest."
+            f"{refusals[0]} Nothing was added. With skip_refused (--skip-refused), the "
+            f"{len(refusals)} refused track(s) are left out and the rest is added."
         )
     result.count(outcome for outcome in outcomes if outcome != "new")
     return [number for number, outcome in enumerate(outcomes) if outcome == "new"]
@@ -168,20 +170,34 @@ def _tracks(manifest: Manifest, groups: list[np.ndarray], contents: list[str]) -
     return tracks
 
 
-def _file_digest(path: Path, box: Box | None) -> str:
+def _row_digest(manifest: Manifest, row: int) -> str:
+    path, box = manifest.source(row)
+    if manifest.frames[row]:
+        return filmed_digest(path, int(manifest.frames[row]), box)
     try:
         return frame_digest(path.read_bytes(), box)
     except OSError:
         return ""  # The decoder reports it.
 
 
-def _batches(numbers: Sequence[int], groups: list[np.ndarray]) -> Iterator[list[int]]:
-    batch, frames = [], 0
+def _batches(
+    numbers: Sequence[int], groups: list[np.ndarray], manifest: Manifest
+) -> Iterator[list[int]]:
+    """The tracks of one recording are one batch, so that it is decoded once."""
+    filmed: dict[str, list[int]] = {}
+    batch, frames, paths = [], 0, manifest.text("path")
     for number in numbers:
+        if manifest.frames[first := groups[number][0]]:
+            filmed.setdefault(paths[first], []).append(number)
+            continue
         batch.append(number)
         frames += len(groups[number])
         if frames >= _FRAMES_PER_COMMIT:
             yield batch
             batch, frames = [], 0
-    if batch:
-        yield batch
+    yield from filter(None, [batch, *filmed.values()])
+
+
+def _as_stored(manifest: Manifest, groups: list[np.ndarray]) -> Manifest:
+    rows = np.concatenate(groups)
+    return manifest.take(rows[np.argsort(manifest.frames[rows], kind="stable")])

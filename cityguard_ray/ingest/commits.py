@@ -1,4 +1,4 @@
-"""Encoding and storing one batch of tracks, in this process or in a Ray Data worker.
+"""Storing one batch of tracks or one recording, in this process or in a Ray Data worker.
 
 A worker stores its own batch and returns only counts, so no pixel and no vector passes through
 Ray's object store, which may spill to disk. A batch that Ray retries finds duplicates.
@@ -8,7 +8,8 @@ import logging
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 from cityguard_ray.data.manifest import Manifest, Skipped
 from cityguard_ray.errors import CityGuardError
@@ -18,13 +19,8 @@ from cityguard_ray.gallery.records import Outcome, Track
 from cityguard_ray.gallery.store.sharing import require_shared_store
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.provision import open_encoder
+from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
-
-
-@dataclass(frozen=True)
-class Commit:
-    frames: Manifest
-    tracks: list[Track]
 
 
 @dataclass
@@ -33,12 +29,14 @@ class Ingested:
     duplicates: int = 0
     refused: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def __iadd__(self, other: Self) -> Self:
         self.added += other.added
         self.duplicates += other.duplicates
         self.refused += other.refused
         self.skipped += other.skipped
+        self.warnings += other.warnings
         return self
 
     def count(self, outcomes: Iterable[Outcome]) -> None:
@@ -49,21 +47,37 @@ class Ingested:
                 self.refused.append(str(outcome))
 
 
-def add_commit(gallery: Gallery, encoder: Encoder, commit: Commit) -> Ingested:
-    readable, features = encoder.raw(commit.frames, allow_none=True)
-    result = Ingested(skipped=list(readable.skipped))
-    if len(readable):
-        pooled = encoder.from_raw(readable, features, tracks=True)
-        by_name = {(track.camera or "", track.name): track for track in commit.tracks}
-        names = zip(pooled.manifest.text("camera"), pooled.manifest.text("track"), strict=True)
-        clean = encoder.model.project(pooled.vectors, gallery.config.dim)
-        result.count(records.add(gallery, [by_name[name] for name in names], clean))
-    return result
+class Job(Protocol):
+    """Names its files, and holds no pixels."""
+
+    def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested: ...
 
 
-def stream_commits(
-    gallery: Gallery, commits: Sequence[Commit], workers: int | None, address: str | None
+@dataclass(frozen=True)
+class Commit:
+    frames: Manifest
+    tracks: list[Track]
+
+    def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
+        readable, features = encoder.raw(self.frames, on_progress=on_progress, allow_none=True)
+        result = Ingested(skipped=list(readable.skipped))
+        if len(readable):
+            pooled = encoder.from_raw(readable, features, tracks=True)
+            by_name = {(track.camera or "", track.name): track for track in self.tracks}
+            names = zip(pooled.manifest.text("camera"), pooled.manifest.text("track"), strict=True)
+            clean = encoder.model.project(pooled.vectors, gallery.config.dim)
+            result.count(records.add(gallery, [by_name[name] for name in names], clean))
+        return result
+
+
+def stream_jobs(
+    gallery: Gallery,
+    jobs: Sequence[Job],
+    inputs: Iterable[Path],
+    workers: int | None,
+    address: str | None,
 ) -> Iterator[Ingested]:
+    """Each worker fetches those `inputs` that are copies of a URI."""
     with cluster.connect(address, cpus=workers or 0):
         import ray.data
 
@@ -72,14 +86,14 @@ def stream_commits(
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         count, each = _pool(workers, address)
-        most = min(count, len(commits))
-        # A row is a whole commit, so that Ray never splits a track.
-        rows = ray.data.from_items([{"commit": pickle.dumps(commit)} for commit in commits])
+        most = min(count, len(jobs))
+        # A row is a whole job, so that Ray never splits a track.
+        rows = ray.data.from_items([{"job": pickle.dumps(job)} for job in jobs])
         outcomes = rows.map(
             _Worker,
             fn_constructor_args=(
                 str(gallery.path),
-                storage.locate(commits[0].frames.root, data=True),
+                [storage.locate(path, data=True) for path in inputs],
             ),
             compute=ray.data.ActorPoolStrategy(min_size=min(workers or 1, most), max_size=most),
             num_cpus=each["CPU"],
@@ -94,15 +108,16 @@ def stream_commits(
 
 
 class _Worker:
-    def __init__(self, gallery: str, images: storage.Location) -> None:
-        images.fetch()
+    def __init__(self, gallery: str, inputs: list[storage.Location]) -> None:
+        for location in inputs:
+            location.fetch()
         self.gallery = Gallery.open(gallery)
         self.encoder = open_encoder(self.gallery)
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         outcome: Ingested | CityGuardError
         try:
-            outcome = add_commit(self.gallery, self.encoder, pickle.loads(row["commit"]))
+            outcome = pickle.loads(row["job"]).run(self.gallery, self.encoder, silent)
         except CityGuardError as error:
             outcome = error
         return {"outcome": pickle.dumps(outcome)}

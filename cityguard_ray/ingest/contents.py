@@ -2,12 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable
+from pathlib import Path
 
 from cityguard_ray.data.images import Box
 
 
 def frame_digest(encoded: bytes, box: Box | None = None) -> str:
     return hashlib.sha256(encoded).hexdigest() + ("" if box is None else repr(box))
+
+
+def filmed_digest(recording: Path, frame: int, box: Box | None) -> str:
+    """By its place and not its bytes, since a recording is large and may still grow."""
+    return frame_digest(f"{recording.name}#{frame}".encode(errors="replace"), box)
 
 
 def content_of(frame_digests: Iterable[str]) -> str:

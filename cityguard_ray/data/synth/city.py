@@ -2,17 +2,19 @@
 
 import csv
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import Field
 from scipy.spatial.distance import cdist
 
+from cityguard_ray.data.manifest import Record
 from cityguard_ray.data.parsing.times import format_time, parse_time
 from cityguard_ray.data.synth.people import Person, look_alike, random_person
-from cityguard_ray.data.synth.scenes import film_track, make_scene, with_cast
+from cityguard_ray.data.synth.recordings import Visit, record_camera
+from cityguard_ray.data.synth.scenes import Scene, film_track, make_scene, with_cast
 from cityguard_ray.files import atomic, require_free
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.settings import Settings
@@ -32,12 +34,14 @@ class CityConfig(Settings):
     test_share: float = Field(0.4, ge=0, le=1)
     hours: float = Field(2.0, gt=0, le=8760)
     colour_cast: float = Field(0, ge=0, le=2, description="Of each camera; 0.5 is strong")
+    recordings: bool = Field(False, description="Draw a video for each camera, and no crops")
     seed: int = Field(0, ge=0)
     crowd: int = Field(0, ge=0, description="Another number puts other people on the same streets")
 
 
-def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silent) -> int:
-    """Write images, `manifest.csv` and `cameras.csv`. Returns the number of images."""
+def synthesize(folder: str | Path, config: CityConfig, on_progress: OnProgress = silent) -> int:
+    """Write images or recordings, `manifest.csv` and `cameras.csv`. Returns the manifest's rows."""
+    folder = Path(folder)
     require_free(folder)
     rng = np.random.default_rng(config.seed)
     columns = math.ceil(math.sqrt(config.cameras))
@@ -54,36 +58,37 @@ def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silen
     people = _population(config, rng)
     first_test = round(config.people * (1 - config.test_share))
 
-    rows = []
+    rows: list[Record] = []
+    visits: dict[int, list[Visit]] = defaultdict(list)
     with atomic(folder, durable=False) as scratch:
-        for name in names:
-            (scratch / "images" / name).mkdir(parents=True)
+        scratch.mkdir()
         track_numbers = iter(rng.permutation(config.people * config.visits))
         for number, person in enumerate(people):
-            query_visit = rng.integers(config.visits)
+            query_leg = rng.integers(config.visits)
             walk = _walk(positions, streets, person.speed, config, rng)
-            for visit, (camera, time, bearing) in enumerate(walk):
-                track = f"t{next(track_numbers):06d}"
-                test_split = "query" if visit == query_visit else "gallery"
+            for leg, (camera, time, bearing) in enumerate(walk):
+                test_split = "query" if leg == query_leg else "gallery"
+                cells = {
+                    "identity": f"p{number:05d}",
+                    "camera": names[camera],
+                    "split": "train" if number < first_test else test_split,
+                    "track": f"t{next(track_numbers):06d}",
+                    "time": None,
+                    "carries": person.carries,
+                }
                 facing = math.pi + bearing - math.radians(headings[camera])
-                crops = film_track(
-                    scenes[camera], person, random_person(rng), facing, config.frames, rng
-                )
-                for frame, crop in enumerate(crops):
-                    path = f"images/{names[camera]}/{track}_{frame}.jpg"
-                    crop.save(scratch / path, quality=85)
-                    rows.append(
-                        {
-                            "path": path,
-                            "identity": f"p{number:05d}",
-                            "camera": names[camera],
-                            "split": "train" if number < first_test else test_split,
-                            "track": track,
-                            "time": format_time(round(time, 1) + frame * _FRAME_SECONDS),
-                            "carries": person.carries,
-                        }
-                    )
+                visits[camera].append(visit := Visit(person, time, facing, cells))
+                if not config.recordings:
+                    rows += _photograph(scratch, scenes[camera], visit, config.frames, rng)
             on_progress(Progress("Drawing the city", number + 1, config.people))
+        if config.recordings:
+            table: list[Record] = []
+            for camera, seen in sorted(visits.items()):
+                name, scene = names[camera], scenes[camera]
+                recording, filmed = record_camera(scratch, name, scene, seen, config.frames, rng)
+                table, rows = [*table, recording], rows + filmed
+                on_progress(Progress("Recording the city", len(table), len(visits)))
+            _write_csv(scratch / "recordings.csv", table)
         _write_csv(scratch / "manifest.csv", rows)
         cameras = zip(names, positions, headings, strict=True)
         _write_csv(
@@ -91,6 +96,18 @@ def synthesize(folder: Path, config: CityConfig, on_progress: OnProgress = silen
             [{"camera": name, "x": x, "y": y, "heading": turn} for name, (x, y), turn in cameras],
         )
     return len(rows)
+
+
+def _photograph(
+    folder: Path, scene: Scene, visit: Visit, frames: int, rng: np.random.Generator
+) -> Iterator[Record]:
+    crops = film_track(scene, visit.person, random_person(rng), visit.facing, frames, rng)
+    for frame, crop in enumerate(crops):
+        path = "images/{camera}/{track}_{}.jpg".format(frame, **visit.cells)
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        crop.save(folder / path, quality=85)
+        time = format_time(round(visit.time, 1) + frame * _FRAME_SECONDS)
+        yield {"path": path, **visit.cells, "time": time}
 
 
 def _population(config: CityConfig, rng: np.random.Generator) -> list[Person]:
@@ -121,7 +138,7 @@ def _walk(
         time += rng.exponential(400) if rng.random() < _ERRAND else 0
 
 
-def _write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+def _write_csv(path: Path, rows: Sequence[Record]) -> None:
     with path.open("w", newline="", encoding="utf-8") as stream:
         writer = csv.DictWriter(stream, list(rows[0]))
         writer.writeheader()

@@ -4,10 +4,11 @@ from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from PIL import Image
@@ -16,6 +17,7 @@ from cityguard_ray.data.images import MAX_PIXELS
 from cityguard_ray.data.video.frames import MAX_FRAMES, Frame, VideoError
 
 _ONLY_FILES = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi"}
+_FRAMES_FOR_RATE = 32
 _SOUND_SECONDS = 1.0  # By which a whole file's sound may outlast its pictures.
 
 
@@ -34,8 +36,7 @@ class VideoFile:
             stream = container.streams.video[0]
             if stream.width * stream.height > MAX_PIXELS:
                 raise VideoError(f"its frames have more than {MAX_PIXELS:,} pixels")
-            self.rate: float | None = rate or float(stream.guessed_rate or 0) or None
-            self.length: int | None = stream.frames or None
+            self.seconds = (container.duration or 0) / av.time_base
             if (first := next(self._decode(container), None)) is None:
                 raise VideoError("it holds no frame that can be decoded")
             self.size = self._upright(first).size
@@ -44,6 +45,11 @@ class VideoFile:
             self._stamped = first.pts is not None and not (
                 container.format.name == "avi" and stream.codec_context.has_b_frames
             )
+        with self._open() as container:
+            own_rate = _usual_rate(container)
+            self.length = container.streams.video[0].frames or round(self.seconds * own_rate)
+        self.rate: float | None = rate or own_rate
+        self.seconds *= own_rate / self.rate
 
     def frames(self, wanted: Sequence[int] | None = None) -> Iterator[Frame]:
         if wanted is None:
@@ -129,6 +135,16 @@ class VideoFile:
         pixels = self._colours.reformat(picture, format="rgb24").to_ndarray()
         image = Image.fromarray(pixels)
         return image.rotate(picture.rotation, expand=True) if picture.rotation else image
+
+
+def _usual_rate(container: InputContainer) -> float:
+    """Of the first frames. What a file of variable rate states is a mean, or its clock's tick."""
+    stream = container.streams.video[0]
+    packets = islice(container.demux(stream), _FRAMES_FOR_RATE)
+    steps = np.diff(np.unique([packet.pts for packet in packets if packet.pts is not None]))
+    if not (len(steps) and stream.time_base):
+        return float(stream.guessed_rate or 1)
+    return 1 / float(np.median(steps) * stream.time_base)
 
 
 def _starting_at(stamp: int, pictures: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:

@@ -21,7 +21,8 @@ class FrameFolder:
         folder = path / "img1" if (path / "img1").is_dir() else path
         self.files = _numbered(folder)
         self.rate = rate or _stated_rate(folder)
-        self.length: int | None = max(self.files)
+        self.length = max(self.files)
+        self.seconds = (max(self.files) + 1 - min(self.files)) / (self.rate or 1)
         first = self.files[min(self.files)]
         try:
             self.size = open_frame(first).size

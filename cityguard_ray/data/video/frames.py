@@ -32,8 +32,9 @@ class Frame:
 class Video(Protocol):
     path: Path
     size: tuple[int, int]  # Upright width and height.
-    rate: float | None  # The stated frames per second. Real intervals may vary.
-    length: int | None  # The stated number of frames.
+    rate: float | None  # The usual frames per second.
+    length: int  # The stated number of frames, or 0.
+    seconds: float  # The stated length, or 0.
     cut_off: bool  # Known once it has been read to its end.
     damaged: int  # Frames that were lost on the way.
 

@@ -1,0 +1,138 @@
+"""Splitting swapped tracklets and joining broken ones, by how the people look and could move."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from cityguard_ray.ingest.tracking.config import TrackingConfig
+from cityguard_ray.ingest.tracking.tracklets import Tracklet
+
+_SAMPLES_A_SIDE = 2
+_STRANGERS_DISTANCE = 3.0  # In units of one person's own, until somebody has had company.
+_PRIOR_PAIRS = 3
+_SPEED = 1.5  # Body heights a second: a brisk walk, with room to spare.
+_SLACK = 0.5  # Body heights, for boxes that jump.
+_SHARED_SECONDS = 1.5  # For so long a detector may give one person two boxes.
+_MOTION = 0.1  # The weight of distance against likeness.
+_EDGE = 0.25  # Body heights from the frame's edge, within which people come and go.
+_OUTSIDE_SECONDS = 1.0  # After that, somebody at the edge may well be the next person.
+
+
+@dataclass
+class Likeness:
+    """A cosine on a scale that fits any model and camera: 1 for one person, 0 for strangers.
+
+    The recording gives both ends. Successive samples of a tracklet mostly show one person, and
+    tracklets that are seen at once show two.
+    """
+
+    same: float = 0.0
+    same_pairs: int = 0
+    strangers: float = 0.0
+    stranger_pairs: int = 0
+
+    def observe(self, feature: np.ndarray, own: list[np.ndarray], others: list[np.ndarray]) -> None:
+        self.same += sum(1 - float(feature @ earlier) for earlier in own)
+        self.same_pairs += len(own)
+        self.strangers += sum(1 - float(feature @ other) for other in others)
+        self.stranger_pairs += len(others)
+
+    def __call__(self, cosine: np.ndarray) -> np.ndarray:
+        same = max(self.same / max(self.same_pairs, 1), 1e-4)
+        prior = _PRIOR_PAIRS * _STRANGERS_DISTANCE * same
+        strangers = (self.strangers + prior) / (self.stranger_pairs + _PRIOR_PAIRS)
+        return 1 - (1 - cosine - same) / max(strangers - same, same / 2)
+
+
+def split(tracklet: Tracklet, likeness: Likeness, threshold: float) -> list[Tracklet]:
+    """Cut wherever the samples before are least like those after, and less than `threshold`."""
+    features, side = tracklet.features, _SAMPLES_A_SIDE
+    cosines = [
+        features[max(0, n - side) : n].mean(axis=0) @ features[n : n + side].mean(axis=0)
+        for n in range(1, len(features))
+    ]
+    scores = np.pad(likeness(np.array(cosines)), 1, constant_values=np.inf)
+    lowest = (scores[1:-1] < scores[:-2]) & (scores[1:-1] <= scores[2:])
+    places = np.flatnonzero(lowest & (scores[1:-1] < threshold))
+    cuts = [_sharpest_jump(tracklet.boxes, *tracklet.sampled[n : n + 2]) for n in places]
+    return [tracklet.part(first, stop) for first, stop in pairwise([0, *cuts, np.inf])]
+
+
+def _sharpest_jump(boxes: np.ndarray, after: int, until: int) -> int:
+    """The frame in which the box most likely passed from one person to another."""
+    between = boxes[(after <= boxes["frame"]) & (boxes["frame"] <= until)]
+    return int(between["frame"][1 + np.abs(np.diff(between["xywh"], axis=0)).sum(axis=1).argmax()])
+
+
+def join(
+    tracklets: Sequence[Tracklet],
+    likeness: Likeness,
+    config: TrackingConfig,
+    frame_size: tuple[int, int],
+) -> list[list[Tracklet]]:
+    """Groups that each show one person. The most alike join first, by their samples' mean."""
+    closeness = _closeness(tracklets, config.gap_seconds, frame_size)
+    bridged = np.isfinite(closeness)
+    counts = np.array([len(tracklet.features) for tracklet in tracklets], float)
+    means = np.stack([tracklet.features.mean(axis=0) for tracklet in tracklets])
+    scores = np.fmax(likeness(means @ means.T) + closeness, -np.inf)
+    groups = {number: [number] for number in range(len(tracklets))}
+    while scores.max() > config.join:
+        one, other = sorted(divmod(int(scores.argmax()), len(scores)))
+        if not _unbroken(tracklets, groups[one] + groups[other], bridged):
+            scores[one, other] = scores[other, one] = -np.inf
+            continue
+        groups[one] += groups.pop(other)
+        means[one] = np.average(means[[one, other]], axis=0, weights=counts[[one, other]])
+        counts[one] += counts[other]
+        closeness[one] = closeness[:, one] = np.maximum(closeness[one], closeness[other])
+        closeness[other] = closeness[:, other] = np.nan
+        scores[one] = scores[:, one] = np.fmax(
+            likeness(means @ means[one]) + closeness[one], -np.inf
+        )
+        scores[other] = scores[:, other] = -np.inf
+    return [[tracklets[number] for number in group] for group in groups.values()]
+
+
+def _unbroken(tracklets: Sequence[Tracklet], group: list[int], bridged: np.ndarray) -> bool:
+    """Whether every gap in the group can be bridged."""
+    latest, *rest = sorted(group, key=lambda number: tracklets[number].start)
+    for number in rest:
+        if not bridged[latest, number]:
+            return False
+        latest = max(latest, number, key=lambda number: tracklets[number].end)
+    return True
+
+
+def _closeness(
+    tracklets: Sequence[Tracklet], gap_seconds: float, frame_size: tuple[int, int]
+) -> np.ndarray:
+    """What motion adds to each pair's likeness.
+
+    It is -inf for those too far apart in time to tell, and NaN for those who cannot be one person.
+    So the maximum over two groups' pairs is their best, unless any pair forbids the join.
+    """
+    first, last = (np.array([tracklet.boxes[n] for tracklet in tracklets]) for n in (0, -1))
+    gaps = first["seconds"] - last["seconds"][:, None]  # From the row's end to the column's start.
+    heights = np.maximum(first["xywh"][:, 3], last["xywh"][:, 3, None])
+    steps = np.linalg.norm(_centres(first) - _centres(last)[:, None], axis=2) / heights
+    outside = _at_edge(first, frame_size) | _at_edge(last, frame_size)[:, None]
+    in_order = (gaps > gaps.T) | ((gaps == gaps.T) & np.tri(len(gaps), dtype=bool))
+    gaps, steps, outside = (np.where(in_order, each, each.T) for each in (gaps, steps, outside))
+    reach = _SLACK + _SPEED * np.abs(gaps)
+    closeness = -_MOTION * steps / np.sqrt(reach)
+    closeness[(gaps > gap_seconds) | (outside & (gaps > _OUTSIDE_SECONDS))] = -np.inf
+    closeness[(gaps < -_SHARED_SECONDS) | (steps > reach)] = np.nan
+    np.fill_diagonal(closeness, np.nan)
+    return closeness
+
+
+def _centres(boxes: np.ndarray) -> np.ndarray:
+    return boxes["xywh"][:, :2] + boxes["xywh"][:, 2:] / 2
+
+
+def _at_edge(boxes: np.ndarray, frame_size: tuple[int, int]) -> np.ndarray:
+    corner, size = boxes["xywh"][:, :2], boxes["xywh"][:, 2:]
+    return np.minimum(corner, frame_size - corner - size).min(axis=1) < _EDGE * size[:, 1]

@@ -1,0 +1,168 @@
+"""One reading of a recording, from its frames to its passages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from math import inf
+
+import numpy as np
+
+from cityguard_ray.data.images import ImageError
+from cityguard_ray.data.manifest import Record
+from cityguard_ray.data.readers.boxes import NO_TRACK
+from cityguard_ray.data.video.frames import Frame
+from cityguard_ray.errors import InputError
+from cityguard_ray.gallery.links import recorded_track
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.ingest.recordings import Recording
+from cityguard_ray.ingest.tracking.detector import load_detector
+from cityguard_ray.ingest.tracking.masks import unmasked
+from cityguard_ray.ingest.tracking.motion import MotionTracker
+from cityguard_ray.ingest.tracking.sampling import Sampler
+from cityguard_ray.ingest.tracking.tracker import Tracker
+from cityguard_ray.ingest.tracking.tracklets import BOX, Tracklet, filled, visible_shares
+from cityguard_ray.progress import OnProgress, Progress, silent
+
+_SETTLE_SECONDS = 20
+_SLIVER = 0.15  # Width over height. People are at least twice as wide.
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One person's way through the view. `boxes` are all of it, and `best` its best frames."""
+
+    start: int  # The frame.
+    boxes: np.ndarray
+    best: Tracklet
+
+
+def manifest_rows(recording: Recording, number: int, boxes: np.ndarray) -> list[Record]:
+    """Of the recording's `number`th track. They lack only the `path`."""
+    name = recorded_track(recording.camera, recording.start, recording.name, number)
+    return [
+        {
+            "frame": str(box["frame"]),
+            **dict(zip("xywh", box["xywh"].round(2).tolist(), strict=True)),
+            "track": name,
+            "camera": recording.camera,
+            "time": round(recording.start + float(box["seconds"]), 3),
+            "visible": f"{box['visible']:.2f}",
+        }
+        for box in boxes
+    ]
+
+
+class Passages:
+    """Iterating reads the recording once, and gives its passages in the order in which they start.
+
+    Without an `encoder`, tracks are neither split nor joined.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        encoder: Encoder | None = None,
+        on_progress: OnProgress = silent,
+    ) -> None:
+        self.recording, self.on_progress = recording, on_progress
+        self.frames, self.seconds = 0, -inf  # So far.
+        self.video, self.mask = recording.open()
+        self.given = given = recording.read_boxes(self.video)
+        config = recording.options.tracking
+        last_frames, stride = {}, config.every
+        if given is None:
+            self._detector = load_detector(config.detector)
+        else:
+            last_frames = dict(zip(given.track.tolist(), given.frame.tolist(), strict=True))
+            last_frames.pop(NO_TRACK, None)
+            strides = np.diff(np.unique(given.frame))  # Its detector may have skipped frames.
+            stride = max(stride, int(np.median(strides)) if len(strides) else 1)
+        step = stride / (self.video.rate or 1)
+        # Without appearance to join them by, tracklets had better wait for their people.
+        lost = max(config.lost_seconds * (1 if encoder else 3), 2.5 * step)
+        self._motion = None if last_frames else MotionTracker(config, step, lost)
+        sampler = encoder and Sampler(encoder, recording.camera, config.sample_seconds, step)
+        self._tracker = Tracker(config, self.video.size, lost, sampler, last_frames)
+        self._clock: list[tuple[int, float]] = []
+
+    def __iter__(self) -> Iterator[Passage]:
+        try:
+            yield from self._read()
+        except ImageError as error:
+            where = f"{self.recording.path} at frame {self.frames}"
+            raise InputError(f"Cannot read {where}: {error}.") from None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user should know, once the recording has been read."""
+        video, given, found = self.video, self.given, []
+        if video.cut_off:
+            found.append(f"It is cut off, or still being written, after frame {self.frames}.")
+        if video.damaged:
+            found.append(f"{video.damaged} of its frames could not be decoded.")
+        if given is not None:
+            found += given.notes
+            if not video.cut_off and given.frame[-1] > self.frames:
+                found.append(
+                    f"It has {self.frames} frames, and its boxes go on to frame {given.frame[-1]}. "
+                    "Check that they belong to it."
+                )
+        return [f"{self.recording.name}: {sentence}" for sentence in found]
+
+    def _read(self) -> Iterator[Passage]:
+        due, settled = 1, 0.0
+        for frame in self.video.frames():
+            now = max(frame.seconds, self.seconds + 1e-3)  # A recorder's clock can stall.
+            self.frames, self.seconds = frame.number, now
+            if frame.number < due:
+                continue
+            self._clock.append((frame.number, now))
+            self._tracker.end_tracklets(frame.number, now)
+            if self._look(Frame(frame.number, now, cache(frame.image))):
+                due = frame.number + self.recording.options.tracking.every
+            if now - settled >= _SETTLE_SECONDS:
+                yield from self._settle(settled := now)
+            total = max(self.video.length, frame.number + 1)
+            self.on_progress(Progress(f"Tracking {self.recording.name}", frame.number, total))
+        self._tracker.end_tracklets(inf, inf)
+        yield from self._settle(inf)
+        self.on_progress(Progress(f"Tracking {self.recording.name}", self.frames, self.frames))
+
+    def _look(self, frame: Frame) -> bool:
+        """False if the given boxes have nothing for this frame."""
+        config = self.recording.options.tracking
+        if (given := self.given) is None:
+            xywh, confidence = self._detector(frame.image(), config.confidence / 2)
+            numbers = np.full(len(xywh), NO_TRACK)
+        else:
+            rows = slice(*np.searchsorted(given.frame, [frame.number, frame.number + 1]))
+            xywh, confidence, numbers = given.xywh[rows], given.confidence[rows], given.track[rows]
+        if not len(xywh):
+            return given is None
+        boxes = np.empty(len(xywh), BOX)
+        boxes["frame"], boxes["seconds"] = frame.number, frame.seconds
+        boxes["xywh"] = xywh = self._clipped(xywh)
+        boxes["visible"] = visible_shares(xywh)
+        kept = (xywh[:, 3] >= config.min_height) & (xywh[:, 2] >= (_SLIVER * xywh[:, 3]).clip(2))
+        kept &= unmasked(xywh, self.mask)
+        boxes, numbers = boxes[kept], numbers[kept]
+        if self._motion:
+            numbers = self._motion(xywh[kept], confidence[kept], frame.seconds)
+        self._tracker.see(boxes[numbers != NO_TRACK], numbers[numbers != NO_TRACK], frame.image)
+        return True
+
+    def _settle(self, now: float) -> Iterator[Passage]:
+        clock = np.array(self._clock)
+        for track in self._tracker.settle(now):
+            boxes = track.boxes
+            if self._motion or self._tracker.mends:
+                boxes = filled(boxes, clock)
+                boxes["xywh"] = self._clipped(boxes["xywh"])
+                boxes = boxes[unmasked(boxes["xywh"], self.mask)]
+            if len(boxes):
+                yield Passage(int(track.boxes["frame"][0]), boxes, track.best())
+        self._clock = [tick for tick in self._clock if tick[1] >= self._tracker.settled]
+
+    def _clipped(self, xywh: np.ndarray) -> np.ndarray:
+        corners = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]]).clip(0, self.video.size * 2)
+        return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

@@ -1,0 +1,106 @@
+"""Boxes that follow one person, with the appearance of a few of them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from cityguard_ray.data.manifest import Manifest
+
+BOX = np.dtype([("frame", "i8"), ("seconds", "f8"), ("xywh", "f8", 4), ("visible", "f8")])
+_SMOOTHING_SECONDS = 0.3
+_SHARE = re.compile(r"[01]([.,][0-9]+)?")
+_BEST_FRAMES = 16
+_GOOD_ENOUGH = 0.7  # Of the quality of a track's best frame.
+
+
+@dataclass(frozen=True, eq=False)
+class Tracklet:
+    """`boxes` are in the order of their frames. Those in the frames `sampled` have `features`."""
+
+    boxes: np.ndarray
+    sampled: np.ndarray
+    features: np.ndarray  # Unit vectors, (samples, dim).
+
+    @property
+    def start(self) -> float:
+        return float(self.boxes["seconds"][0])
+
+    @property
+    def end(self) -> float:
+        return float(self.boxes["seconds"][-1])
+
+    def best(self) -> Self:
+        """Only the best frames. With features, they are chosen among those that have one."""
+        boxes, sampled = self.boxes, len(self.sampled) > 0
+        boxes = boxes[np.isin(boxes["frame"], self.sampled)] if sampled else boxes
+        boxes = boxes[best_frames(boxes["xywh"][:, 2:].prod(axis=1), boxes["visible"])]
+        kept = np.isin(self.sampled, boxes["frame"])
+        return type(self)(boxes, self.sampled[kept], self.features[kept])
+
+    def part(self, first: float, stop: float) -> Self:
+        """From frame `first` to the one before `stop`."""
+        frames = self.boxes["frame"]
+        kept = (first <= self.sampled) & (self.sampled < stop)
+        boxes = self.boxes[(first <= frames) & (frames < stop)]
+        return type(self)(boxes, self.sampled[kept], self.features[kept])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        boxes = np.concatenate([part.boxes for part in parts])
+        sampled = np.concatenate([part.sampled for part in parts])
+        features = np.concatenate([part.features for part in parts])
+        once, order = (np.unique(n, return_index=True)[1] for n in (boxes["frame"], sampled))
+        return cls(boxes[once], sampled[order], features[order])
+
+
+def visible_shares(xywh: np.ndarray) -> np.ndarray:
+    """For each box of one frame, the share of it that its closest neighbour leaves free."""
+    low, high = xywh[:, :2], xywh[:, :2] + xywh[:, 2:]
+    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
+    shared = sides.clip(0).prod(axis=2)
+    np.fill_diagonal(shared, 0)
+    return 1 - shared.max(axis=1, initial=0) / np.maximum(xywh[:, 2:].prod(axis=1), 1)
+
+
+def filled(boxes: np.ndarray, clock: np.ndarray) -> np.ndarray:
+    """A smoothed box in every frame of `clock` from the first box to the last.
+
+    `clock` has a row of (frame, seconds) for each frame that was looked at. A box that is
+    filled in is not `visible`.
+    """
+    clock = clock[(boxes["frame"][0] <= clock[:, 0]) & (clock[:, 0] <= boxes["frame"][-1])]
+    whole = np.empty(len(clock), BOX)
+    whole["frame"], whole["seconds"], whole["visible"] = *clock.T, 0
+    whole["visible"][np.searchsorted(whole["frame"], boxes["frame"])] = boxes["visible"]
+    xywh = np.stack([np.interp(clock[:, 0], boxes["frame"], side) for side in boxes["xywh"].T], 1)
+    if (span := clock[-1, 1] - clock[0, 1]) > 0:
+        width = _SMOOTHING_SECONDS * (len(clock) - 1) / span
+        # Mirrored through the end points, so that a walker's first and last boxes stay in place.
+        pad = min(len(xywh), round(4 * width) + 1)
+        padded = np.pad(xywh, ((pad, pad), (0, 0)), "reflect", reflect_type="odd")
+        xywh = gaussian_filter1d(padded, width, axis=0)[pad:-pad]
+    whole["xywh"] = xywh
+    return whole
+
+
+def best_frames(areas: np.ndarray, visible: np.ndarray) -> np.ndarray:
+    """The positions of a track's whole, uncovered boxes, spread over its length."""
+    quality = visible * np.minimum(1, areas / max(np.median(areas), 1))
+    stretches = np.array_split(np.arange(len(quality)), min(len(quality), _BEST_FRAMES))
+    best = np.array([stretch[quality[stretch].argmax()] for stretch in stretches])
+    return best[quality[best] >= _GOOD_ENOUGH * quality.max()]
+
+
+def best_rows(manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+    """Of one track. Only a recording's rows are thinned, by `visible` if `track` wrote them."""
+    if not manifest.frames[rows].all():
+        return rows
+    cells = manifest.table.take(rows)
+    areas = np.nan_to_num(cells["w"].to_numpy() * cells["h"].to_numpy(), nan=1)
+    texts = cells["visible"].to_pylist() if "visible" in cells.column_names else [None] * len(rows)
+    visible = [float(t.replace(",", ".")) if t and _SHARE.fullmatch(t) else 1.0 for t in texts]
+    return rows[best_frames(areas, np.array(visible))]
