@@ -2,9 +2,10 @@
 # PyTorch's wheel brings the CUDA libraries, so a GPU host needs only NVIDIA's driver and runtime.
 FROM python:3.11.13-slim-bookworm
 
-# `ray up` needs SSH and rsync, and KubeRay's probes need wget.
+# `ray up` needs SSH and rsync, and KubeRay's probes need wget. The tracker's OpenCV needs GL.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client rsync wget \
+    && apt-get install --yes --no-install-recommends \
+        libgl1 libglib2.0-0 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/

@@ -34,3 +34,29 @@ def write_video(path, frames=30, codec="libx264", milliseconds=None, rotation=0,
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
     return path
+
+
+def write_walks(path, walks, frames, *, numbered=False, unseen=()):
+    """A video of coloured blocks, 20 by 50 pixels, and their boxes in the file beside it.
+
+    `walks` maps a colour to {frame: x}. The (colour, frame) pairs in `unseen` get no box.
+    """
+    lines = []
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", 10, {"qmax": "4"})
+        stream.width, stream.height = 256, 96
+        for frame in range(1, frames + 1):
+            pixels = np.full((96, 256, 3), 30, np.uint8)
+            for number, (colour, places) in enumerate(walks.items(), start=1):
+                if (x := places.get(frame)) is not None:
+                    pixels[20:70, x : x + 20] = colour
+                    if (colour, frame) not in unseen:
+                        lines.append(f"{frame},{number if numbered else -1},{x},20,20,50,0.9\n")
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode())
+    path.with_suffix(".txt").write_text("".join(lines))
+    return path
+
+
+def walk(first, last, x, speed):
+    return {frame: x + speed * (frame - first) for frame in range(first, last + 1)}

@@ -35,11 +35,11 @@ class _Job:
     def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
         passages, done = Passages(self.recording, encoder, on_progress), self.done
         result = Ingested(duplicates=done.tracks)
-        for new in _commits(p for p in passages if p.start > self.done.last_start):
+        for new in _commits(p for p in passages if not self.done.covers(p)):
             result.count(self._commit(gallery, encoder, new, done.tracks + 1))
             done = replace(done, tracks=done.tracks + len(new), last_start=new[-1].start)
             checkpoints.save_checkpoint(gallery, done, passages)
-        checkpoints.save_checkpoint(gallery, replace(done, finished=self.whole.finished), passages)
+        checkpoints.save_checkpoint(gallery, done, passages, self.whole.finished)
         return replace(result, warnings=passages.warnings)
 
     def _commit(

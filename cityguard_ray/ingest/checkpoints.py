@@ -22,7 +22,7 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.store import schema
 from cityguard_ray.ingest.recordings import Recording
-from cityguard_ray.ingest.tracking.passages import Passages
+from cityguard_ray.ingest.tracking.passages import Passage, Passages
 
 _ACTION = "recording"
 
@@ -39,6 +39,7 @@ class Checkpoint:
     seconds: float = 0.0  # and how long they last.
     tracks: int = 0  # How many have a name.
     last_start: int = 0  # The frame in which the last of them starts.
+    last_end: int = 0  # The last frame with boxes, when the recording was last read to its end.
     boxes_until: int = 0
     boxes: str | None = None  # A digest of those before the frame `boxes_until`.
     finished: str | None = None  # A digest of its files' sizes and dates, once it was read through.
@@ -46,6 +47,10 @@ class Checkpoint:
     @property
     def end(self) -> float:
         return self.start + self.seconds
+
+    def covers(self, passage: Passage) -> bool:
+        """A longer file may part or join its earlier tracks anew, but they are paid for."""
+        return passage.start <= self.last_start or passage.confirmed <= self.last_end
 
 
 def read_checkpoints(gallery: Gallery) -> dict[tuple[str, float], Checkpoint]:
@@ -56,10 +61,14 @@ def read_checkpoints(gallery: Gallery) -> dict[tuple[str, float], Checkpoint]:
         return {(entry.camera, entry.start): entry for entry in entries}
 
 
-def save_checkpoint(gallery: Gallery, done: Checkpoint, passages: Passages) -> None:
-    """Also notes how far `passages` has read."""
+def save_checkpoint(
+    gallery: Gallery, done: Checkpoint, passages: Passages, finished: str | None = None
+) -> None:
+    """Also notes how far `passages` has read. `finished` is given at the recording's end."""
     boxes = passages.given
-    until = 0 if boxes is None else min(passages.frames, int(boxes.frame[-1]))
+    until = passages.frames if boxes is None else min(passages.frames, int(boxes.frame[-1]))
+    if finished:
+        done = replace(done, finished=finished, last_end=max(done.last_end, until))
     done = replace(
         done,
         frames=max(done.frames, passages.frames),

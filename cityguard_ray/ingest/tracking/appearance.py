@@ -10,8 +10,9 @@ from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.tracklets import Tracklet
 
 _SAMPLES_A_SIDE = 2
-_STRANGERS_DISTANCE = 3.0  # In units of one person's own, until somebody has had company.
-_PRIOR_PAIRS = 3
+# Until people have had company, strangers are this much further apart than one person's samples,
+# or this far at least. The guess counts as a few pairs.
+_PRIOR_RATIO, _PRIOR_DISTANCE, _PRIOR_PAIRS = 3.0, 0.3, 3
 _SPEED = 1.5  # Body heights a second: a brisk walk, with room to spare.
 _SLACK = 0.5  # Body heights, for boxes that jump.
 _SHARED_SECONDS = 1.5  # For so long a detector may give one person two boxes.
@@ -40,8 +41,8 @@ class Likeness:
         self.stranger_pairs += len(others)
 
     def __call__(self, cosine: np.ndarray) -> np.ndarray:
-        same = max(self.same / max(self.same_pairs, 1), 1e-4)
-        prior = _PRIOR_PAIRS * _STRANGERS_DISTANCE * same
+        same = self.same / max(self.same_pairs, 1)
+        prior = _PRIOR_PAIRS * max(_PRIOR_RATIO * same, _PRIOR_DISTANCE)
         strangers = (self.strangers + prior) / (self.stranger_pairs + _PRIOR_PAIRS)
         return 1 - (1 - cosine - same) / max(strangers - same, same / 2)
 

@@ -31,7 +31,8 @@ _SLIVER = 0.15  # Width over height. People are at least twice as wide.
 class Passage:
     """One person's way through the view. `boxes` are all of it, and `best` its best frames."""
 
-    start: int  # The frame.
+    start: int  # Its first frame.
+    confirmed: int  # The frame by which it was long enough to be a track.
     boxes: np.ndarray
     best: Tracklet
 
@@ -84,6 +85,7 @@ class Passages:
         sampler = encoder and Sampler(encoder, recording.camera, config.sample_seconds, step)
         self._tracker = Tracker(config, self.video.size, lost, sampler, last_frames)
         self._clock: list[tuple[int, float]] = []
+        self._found = False
 
     def __iter__(self) -> Iterator[Passage]:
         try:
@@ -96,10 +98,15 @@ class Passages:
     def warnings(self) -> list[str]:
         """What the user should know, once the recording has been read."""
         video, given, found = self.video, self.given, []
+        if not self._found:
+            found.append("Nobody was tracked in it.")
         if video.cut_off:
             found.append(f"It is cut off, or still being written, after frame {self.frames}.")
         if video.damaged:
             found.append(f"{video.damaged} of its frames could not be decoded.")
+        if not self._motion and (short := self._tracker.too_short):
+            least = self.recording.options.tracking.min_frames
+            found.append(f"Left out {short} track(s) of fewer than min_frames={least} frames.")
         if given is not None:
             found += given.notes
             if not video.cut_off and given.frame[-1] > self.frames:
@@ -160,7 +167,9 @@ class Passages:
                 boxes["xywh"] = self._clipped(boxes["xywh"])
                 boxes = boxes[unmasked(boxes["xywh"], self.mask)]
             if len(boxes):
-                yield Passage(int(track.boxes["frame"][0]), boxes, track.best())
+                self._found = True
+                start, confirmed = track.boxes["frame"][[0, self._tracker.config.min_boxes - 1]]
+                yield Passage(int(start), int(confirmed), boxes, track.best())
         self._clock = [tick for tick in self._clock if tick[1] >= self._tracker.settled]
 
     def _clipped(self, xywh: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ class Tracker:
         self._ended: list[Growing] = []
         self._joinable: list[Tracklet] = []
         self._finished: list[Tracklet] = []
+        self.too_short = 0
         self.settled = 0.0  # Every track that starts before this second has been given out.
 
     def see(self, boxes: np.ndarray, numbers: np.ndarray, image: Callable[[], Image.Image]) -> None:
@@ -65,8 +66,10 @@ class Tracker:
         ready = [track for track in self._finished if track.start < self.settled]
         self._finished = [track for track in self._finished if track.start >= self.settled]
         for track in sorted(ready, key=lambda track: (track.start, *track.boxes["xywh"][0])):
-            if (len(track.boxes) - 1) * self.config.every + 1 >= self.config.min_frames:
+            if len(track.boxes) >= self.config.min_boxes:
                 yield track
+            else:
+                self.too_short += 1
 
     def _pieces(self, growing: list[Growing]) -> list[Tracklet]:
         tracklets = [each.tracklet() for each in growing]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, median_filter
 
 from cityguard_ray.data.manifest import Manifest
 
 BOX = np.dtype([("frame", "i8"), ("seconds", "f8"), ("xywh", "f8", 4), ("visible", "f8")])
-_SMOOTHING_SECONDS = 0.3
+_PLACE_SECONDS, _SIZE_SECONDS, _SMOOTHING_SECONDS = 1.5, 4.0, 0.4
 _SHARE = re.compile(r"[01]([.,][0-9]+)?")
 _BEST_FRAMES = 16
 _GOOD_ENOUGH = 0.7  # Of the quality of a track's best frame.
@@ -76,15 +76,24 @@ def filled(boxes: np.ndarray, clock: np.ndarray) -> np.ndarray:
     whole = np.empty(len(clock), BOX)
     whole["frame"], whole["seconds"], whole["visible"] = *clock.T, 0
     whole["visible"][np.searchsorted(whole["frame"], boxes["frame"])] = boxes["visible"]
-    xywh = np.stack([np.interp(clock[:, 0], boxes["frame"], side) for side in boxes["xywh"].T], 1)
-    if (span := clock[-1, 1] - clock[0, 1]) > 0:
-        width = _SMOOTHING_SECONDS * (len(clock) - 1) / span
-        # Mirrored through the end points, so that a walker's first and last boxes stay in place.
-        pad = min(len(xywh), round(4 * width) + 1)
-        padded = np.pad(xywh, ((pad, pad), (0, 0)), "reflect", reflect_type="odd")
-        xywh = gaussian_filter1d(padded, width, axis=0)[pad:-pad]
-    whole["xywh"] = xywh
+    step = np.median(np.diff(clock[:, 1])) if len(clock) > 1 else 1.0
+    size = boxes["xywh"][:, 2:]
+    # Medians, because a box that takes in a neighbour or loses the legs is an outlier.
+    centre = median_filter(
+        boxes["xywh"][:, :2] + size / 2, _window(_PLACE_SECONDS / step), mode="nearest"
+    )
+    size = median_filter(size, _window(_SIZE_SECONDS / step))
+    sides = np.hstack([centre - size / 2, size]).T
+    xywh = np.stack([np.interp(clock[:, 0], boxes["frame"], side) for side in sides], axis=1)
+    # Mirrored through the end points, so that a walker's first and last boxes stay in place.
+    pad = min(len(xywh), round(4 * _SMOOTHING_SECONDS / step) + 1)
+    padded = np.pad(xywh, ((pad, pad), (0, 0)), "reflect", reflect_type="odd")
+    whole["xywh"] = gaussian_filter1d(padded, _SMOOTHING_SECONDS / step, axis=0)[pad:-pad]
     return whole
+
+
+def _window(frames: float) -> tuple[int, int]:
+    return min(round(frames), 300) | 1, 1
 
 
 def best_frames(areas: np.ndarray, visible: np.ndarray) -> np.ndarray:

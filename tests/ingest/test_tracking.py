@@ -1,0 +1,174 @@
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cityguard_ray.data.load import load_data
+from cityguard_ray.data.pixels import drop_unreadable
+from cityguard_ray.errors import InputError
+from cityguard_ray.gallery.links import link, require_template
+from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
+from cityguard_ray.ingest.tracked import load_tracks, track
+from cityguard_ray.ingest.tracking import tracker
+from cityguard_ray.ingest.tracking.config import TrackingConfig
+from cityguard_ray.ingest.tracking.detector import Detector
+from cityguard_ray.ingest.tracking.passages import Passages
+from cityguard_ray.ingest.tracking.tracklets import best_frames
+from tests.videos import walk, write_video, write_walks
+
+RED, GREEN, BLUE = (220, 20, 20), (20, 220, 20), (20, 20, 220)
+
+
+def options(video, masks=(), **settings):
+    boxes, tracking = video.with_suffix(".txt"), TrackingConfig(**settings)
+    return VideoOptions("gate", "2026-05-04T08:00:00Z", boxes, masks, tracking=tracking)
+
+
+def spans(video, encoder=None, **settings):
+    manifest = track(video, options(video, **settings), encoder).manifest
+    return [tuple(manifest.frames[rows[[0, -1]]].tolist()) for rows in manifest.tracks()]
+
+
+def test_the_drawn_passages_are_found_in_their_detections(cli, filmed_city, tmp_path):
+    result = cli("track", filmed_city / "recordings.csv", "--out", tmp_path / "found.csv")
+    found, truth = load_data(tmp_path / "found.csv"), load_data(filmed_city)
+    assert (result["tracks"], result["warnings"]) == (len(truth.tracks()), []) == (12, [])
+    assert len(drop_unreadable(found)) == result["boxes"]
+    pairs = set()
+    for row, time in enumerate(truth.times):
+        same_frame = (found.times == time) & (found.text("camera") == truth.text("camera")[row])
+        box = np.array(truth.source(row)[1])
+        (match,) = (
+            n for n in np.flatnonzero(same_frame) if abs(found.source(n)[1] - box).max() < 9
+        )
+        assert found.frames[match] == truth.frames[row]
+        pairs.add((truth.text("track")[row], found.text("track")[match]))
+    assert len(pairs) == len({name for _, name in pairs}) == 12
+
+
+def test_a_broken_track_is_joined_by_appearance_and_filled_in(tmp_path, colours):
+    walks = {RED: walk(1, 80, 30, 2), BLUE: walk(1, 15, 225, 0)}
+    video = write_walks(tmp_path / "a.avi", walks, 80, unseen={(RED, n) for n in range(30, 55)})
+    assert spans(video) == [(2, 29), (2, 15), (56, 80)]
+    found = track(video, options(video), colours).manifest
+    red, _ = found.tracks()
+    assert found.frames[red].tolist() == list(range(2, 81))
+    assert found.source(red[40])[1] == pytest.approx((112, 20, 20, 50), abs=1)
+    assert (found.text("visible")[red[40]], found.text("visible")[red[5]]) == ("0.00", "1.00")
+    assert colours.crops < 20
+
+
+def test_a_swapped_track_is_split_and_strangers_stay_apart(tmp_path, colours):
+    walks = {RED: walk(1, 40, 30, 2), GREEN: walk(41, 80, 116, 2), BLUE: walk(1, 15, 225, 0)}
+    video = write_walks(tmp_path / "a.avi", walks, 80)
+    assert spans(video) == [(2, 80), (2, 15)]
+    assert spans(video, colours) == [(2, 40), (2, 15), (41, 80)]
+
+
+def test_whoever_comes_in_after_somebody_left_is_another_passage(tmp_path, colours):
+    video = write_walks(tmp_path / "a.avi", {RED: walk(1, 20, 60, -3) | walk(45, 64, 3, 3)}, 70)
+    assert spans(video, colours) == [(2, 20), (46, 64)]
+
+
+def test_given_tracks_stay_as_they_are_unless_short_or_masked(tmp_path, colours):
+    walks = {RED: walk(1, 15, 30, 2) | walk(60, 70, 9, 0), GREEN: walk(3, 6, 99, 0)}
+    video = write_walks(tmp_path / "a.avi", walks | {BLUE: walk(5, 30, 200, 0)}, 70, numbered=True)
+    found = track(video, options(video), colours)
+    assert [len(rows) for rows in found.manifest.tracks()] == [26, 26]
+    assert found.warnings == ["a.avi: Left out 1 track(s) of fewer than min_frames=10 frames."]
+    picture = np.full((96, 256), 255, np.uint8)
+    picture[:, 190:] = 0
+    Image.fromarray(picture).save(tmp_path / "mask.png")
+    for mask in ("190,0,66,96", str(tmp_path / "mask.png")):
+        assert spans(video, masks=(mask,)) == [(1, 70)]
+
+
+def test_skipped_frames_keep_their_numbers_and_times(tmp_path):
+    video = write_walks(tmp_path / "a.avi", {RED: walk(1, 40, 30, 3)}, 40)
+    found = track(video, options(video, every=4)).manifest
+    assert found.frames.tolist() == list(range(5, 41, 4))
+    assert np.diff(found.times) == pytest.approx(0.4, abs=1e-5)
+
+
+def test_passages_come_out_while_the_recording_is_read(tmp_path, colours, monkeypatch):
+    monkeypatch.setattr(tracker, "MAX_TRACK_SECONDS", 15)
+    video = write_walks(
+        tmp_path / "a.avi", {RED: walk(1, 260, 99, 0), BLUE: walk(5, 30, 9, 0)}, 260
+    )
+    passages = Passages(*find_recordings(video, options(video, gap_seconds=2)), colours)
+    assert [(p.start, passages.frames) for p in passages] == [(2, 201), (6, 201), (153, 260)]
+
+
+def test_the_best_frames_are_whole_uncovered_and_few(filmed_city):
+    areas, visible = np.array([20, 100, 100, 100, 100.0]), np.array([1, 1, 0.3, 0, 0.9])
+    assert best_frames(areas, visible).tolist() == [1, 4]
+    assert len(best_frames(np.full(500, 100), np.ones(500))) == 16
+    best = load_tracks(filmed_city / "recordings.csv")
+    assert set(Counter(best.text("camera")[[rows[0] for rows in best.tracks()]]).values()) == {6}
+    assert min(map(float, best.text("visible"))) >= 0.7
+    assert sorted(best.camera_map.cameras) == ["cam01", "cam02"]
+
+
+def test_a_detector_in_a_folder_gives_its_people_in_pixels(tmp_path):
+    import torch
+    import transformers
+
+    config = transformers.YolosConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8,
+        image_size=[32, 32], num_detection_tokens=1, id2label={0: "car", 1: "Person"},
+    )  # fmt: skip
+    model = transformers.YolosForObjectDetection(config)
+    heads = {model.class_labels_classifier: [0, 9, 0], model.bbox_predictor: [0, 0, -1.0986, 0]}
+    for head, bias in heads.items():
+        head.layers[-1].weight.data.zero_()
+        head.layers[-1].bias.data = torch.tensor(bias, dtype=torch.float)
+    model.save_pretrained(tmp_path / "net")
+    size = {"shortest_edge": 32, "longest_edge": 64}
+    transformers.YolosImageProcessor(size=size).save_pretrained(tmp_path / "net")
+    given = VideoOptions("gate", 0, tracking=TrackingConfig(detector=str(tmp_path / "net")))
+    found = track(write_video(tmp_path / "a.mp4", 12), given)
+    assert (found.tracks, found.frames) == (1, 12)
+    assert found.manifest.source(3)[1] == pytest.approx((36, 16, 24, 32), abs=0.1)
+    with pytest.raises(InputError, match="Cannot load the detector"):
+        Detector(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--start 0", "needs its camera"),
+        ("--camera a --start 03/04/2026", "ambiguous"),
+        ("--camera a --start 0 --mask 0.1,0.1,0.5,0.5", "Cannot read the mask"),
+        ("--camera a --start 0 --mask 900,900,5,5", "covers none"),
+        ("--camera a --start 0 --tracking jion=1", "Did you mean 'join'"),
+        ("--camera a --start 0 --fps 0", "fps cannot be 0"),
+    ],
+)
+def test_mistakes_are_named(cli, tmp_path, flags, message):
+    video, out = write_video(tmp_path / "a.mp4", 3), tmp_path / "a.csv"
+    assert message in cli("track", video, "--out", out, *flags.split(), status=2)["error"]
+
+
+def test_a_table_names_the_row_that_lacks_something(tmp_path):
+    (tmp_path / "day.csv").write_text("Path;Camera;Start\nday\\a.mp4;gate;0\nb.mp4;gate;\n")
+    with pytest.raises(InputError, match="row 3, column start"):
+        find_recordings(tmp_path / "day.csv")
+    (tmp_path / "crops.csv").write_text("path,camera,start\na.jpg,gate,early\n")
+    assert find_recordings(tmp_path / "crops.csv") == []
+
+
+def test_a_server_without_gl_is_told_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "trackers", None)
+    with pytest.raises(InputError, match="apt-get install libgl1"):
+        spans(write_walks(tmp_path / "a.avi", {RED: walk(1, 3, 30, 2)}, 3))
+
+
+def test_a_link_leads_to_the_recording_and_the_offset():
+    require_template(template := "https://video.example/{recording}#t={offset}")
+    name = "hall/east/1970-01-01T00:01:40Z/day 1/a.mp4/7"
+    assert link(template, name, "hall/east", 112.5) == "https://video.example/day%201/a.mp4#t=12.5"
+    assert link(template, name, "hall/east", 100).endswith("#t=0")
+    for other in ("t000017", name.replace("day 1", ".."), name.replace("01-01", "13-45")):
+        assert link(template, other, "hall/east", 112.5) is None
