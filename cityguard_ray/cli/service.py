@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import Address, GalleryPath, Json
-from cityguard_ray.serving.results import FALSE_ALARM_RATE, with_default_rate
 
 
 def serve(
@@ -65,10 +64,7 @@ def search(
     until: str | None = None,
     false_alarm_rate: Annotated[
         float | None,
-        Option(
-            help="The chance that somebody who is absent gets any match.",
-            show_default=str(FALSE_ALARM_RATE),
-        ),
+        Option(help="The chance that somebody who is absent gets any match. Default: 0.05."),
     ] = None,
     false_match_rate: Annotated[
         float | None, Option(help="Instead, the share of comparisons with strangers that match.")
@@ -77,6 +73,7 @@ def search(
 ) -> None:
     """Search a running service."""
     from cityguard_ray.serving.client import Client
+    from cityguard_ray.serving.replies import rate_per_search
 
     with Client(url, key) as client:
         reply = client.search(
@@ -89,7 +86,7 @@ def search(
             since=since,
             until=until,
             false_match_rate=false_match_rate,
-            false_alarm_rate=with_default_rate(false_alarm_rate, false_match_rate),
+            false_alarm_rate=rate_per_search(false_alarm_rate, false_match_rate),
         )
     output.print_json(reply) if as_json else show_matches(reply)
 

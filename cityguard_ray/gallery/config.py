@@ -51,9 +51,9 @@ class Policy(Settings):
             if (value := getattr(self, name)) is not None:
                 require_epsilon(value, name)
         if self.mechanism == "none" and (self.epsilon or self.query_epsilon or self.track_budget):
-            raise ValueError("--mechanism none adds no noise, so leave out every epsilon.")
+            raise ValueError("The mechanism 'none' adds no noise, so leave out every epsilon.")
         if self.mechanism != "none" and self.epsilon is None:
-            raise ValueError("Choose an epsilon with --epsilon, or say --mechanism none.")
+            raise ValueError("Give an epsilon, or choose the mechanism 'none' for no noise.")
         if self.track_budget and self.epsilon and self.track_budget < self.epsilon:
             raise ValueError("track_budget is below epsilon, so no track could be added. Raise it.")
         return self

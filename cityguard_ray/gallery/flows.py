@@ -20,8 +20,9 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, ledger
-from cityguard_ray.gallery.governance.keys import Key
+from cityguard_ray.gallery.governance.keys import Key, actor_of
 from cityguard_ray.gallery.governance.releases import Release
+from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.records import retention_cutoff
 from cityguard_ray.gallery.store.schema import records
 from cityguard_ray.gallery.store.vectors import unpack, with_vectors
@@ -70,6 +71,8 @@ def private_flows(
     gallery: Gallery, query: FlowQuery, key: Key | None = None, purpose: str = ""
 ) -> dict[str, Any]:
     require_epsilon(query.epsilon)
+    if purpose:
+        checked_text(purpose, "purpose", MAX_PURPOSE)
     if query.since >= query.until:
         raise InputError("since must be earlier than until.")
     routes, threshold = routes_for(gallery.config.camera_map, query), threshold_for(gallery, query)
@@ -86,7 +89,7 @@ def private_flows(
     asked = {"since": format_time(query.since), "until": format_time(query.until)}
     with gallery.store.write() as db:
         reply = release.settle(db, lambda: drawn)
-        actor = key.name if key else audit.OPERATOR
+        actor = actor_of(key)
         audit.log(gallery.store, db, actor, "flows", purpose, epsilon=query.epsilon, **asked)
     error = error_bar(query.epsilon, sensitivity)
     flows = [

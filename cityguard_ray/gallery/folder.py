@@ -42,11 +42,14 @@ class Gallery:
         return self.policy.query_mechanism(self.config.dim)
 
     @classmethod
-    def create(cls, path: Path, config: GalleryConfig, model_folder: Path | None = None) -> Self:
+    def create(
+        cls, path: Path | str, config: GalleryConfig, model_folder: Path | str | None = None
+    ) -> Self:
         """The model is copied in, so the gallery outlives the run that trained it."""
-        require_free(path)
+        require_free(path := Path(path).expanduser())
+        model = Path(model_folder).expanduser() if model_folder else None
         with atomic(path) as scratch:
-            store = lay_out(scratch, config, secrets.token_bytes(32), model_folder)
+            store = lay_out(scratch, config, secrets.token_bytes(32), model)
             with closing(store), store.creating() as db:
                 store.initialise(db)
                 audit.log(store, db, audit.OPERATOR, "create", policy=config.policy.model_dump())

@@ -9,6 +9,8 @@ MAX_PURPOSE = 1000
 
 
 def checked_text(text: str, field: str, limit: int = MAX_NAME) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"{field} is {text!r}. Give it as a string.")
     if not text.strip():
         raise InputError(f"{field} is empty. Give it a value.")
     if len(text) > limit:

@@ -101,7 +101,7 @@ def erase(
     if before is not None:
         conditions.append(records.c.age_from < before)
     if not conditions:
-        raise InputError("Say what to erase, with --track, --camera or --before.")
+        raise InputError("Say what to erase, by track, camera or before.")
     with gallery.store.write() as db:
         gone = erasure.remove(db, gallery.config.dim, *conditions)
         erasure.announce(db, gone)

@@ -14,15 +14,15 @@ from cityguard_ray.privacy.scores import ScoreCalibration
 
 
 def create_gallery(
-    path: Path,
-    model_folder: Path,
+    path: Path | str,
+    model_folder: Path | str,
     policy: Policy,
     *,
     dim: int | None = None,
     store_url: str | None = None,
-    cameras: Path | None = None,
+    cameras: Path | str | None = None,
 ) -> Gallery:
-    require_free(path)
+    require_free(Path(path).expanduser())
     store_url = store_url and absolute_store_url(store_url)
     model = load_model(model_folder)
     if dim is not None and dim not in model.dims:
@@ -33,7 +33,9 @@ def create_gallery(
         fingerprint=str(model.fingerprint),
         dim=dim,
         store_url=store_url,
-        camera_map=read_camera_map(cameras) if cameras else model.card.camera_map,
+        camera_map=read_camera_map(Path(cameras).expanduser())
+        if cameras
+        else model.card.camera_map,
         search_scores=_search_scores(model, policy, dim),
         record_scores=_scores(model, dim, *[policy.record_mechanism(dim)] * 2),
     )
@@ -51,7 +53,7 @@ def best_dim(model: Model, policy: Policy) -> int:
     return min(model.dims, key=lambda dim: max(dim / epsilon, epsilon / dim))
 
 
-def open_encoder(gallery: Gallery, model_folder: Path | None = None) -> Encoder:
+def open_encoder(gallery: Gallery, model_folder: Path | str | None = None) -> Encoder:
     folder = model_folder or gallery.path / "model"
     model = load_model(folder)
     if model.fingerprint != gallery.config.fingerprint:

@@ -108,5 +108,5 @@ def make_mechanism(
     if name == "none":
         return NoNoise(dim)
     if epsilon is None:
-        raise InputError("Choose an epsilon with --epsilon, or say --mechanism none.")
+        raise InputError(f"The mechanism {name} needs an epsilon. Give one, or choose 'none'.")
     return PrivUnit(epsilon, dim) if name == "privunit" else Gaussian(epsilon, dim, delta)

@@ -26,7 +26,7 @@ from cityguard_ray.serving.requests import Sighting
 class Use:
     """Who wants a vector and why. With a mechanism, it is noised and charged to the key."""
 
-    key: Key
+    key: Key | None  # None for the operator, who has no quota and no account.
     action: str
     purpose: str
     mechanism: Mechanism | None
@@ -105,8 +105,9 @@ class Accountant:
             for number, use in uses.items():
                 with _failing_alone(done, number):
                     kept = to_charge[number][0].kept(db) if number in to_charge else None
-                    keys.count_query(db, use.key)
-                    actor = use.key.name
+                    if use.key:
+                        keys.count_query(db, use.key)
+                    actor = keys.actor_of(use.key)
                     audit.log(self.gallery.store, db, actor, use.action, use.purpose, **use.detail)
                     if kept is not None:
                         done[number] = _grant(kept, sequence)

@@ -14,8 +14,8 @@ from cityguard_ray.gallery.search.verdict import NO_THRESHOLD, Rate, decide, wit
 from cityguard_ray.gallery.search.weights import TransitWeights
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.serving.replies import Match, SearchReply
 from cityguard_ray.serving.requests import Search, Sighting
-from cityguard_ray.serving.results import Match, SearchResult
 
 _TRANSIT_CANDIDATES = 500  # Best by appearance, which the transit prior then puts in order.
 
@@ -38,12 +38,12 @@ class Matcher:
 
     def result(
         self, search: Search, hits: Hits, found: Mapping[int, Row], partial: bool
-    ) -> SearchResult:
+    ) -> SearchReply:
         """`found` describes those of the hits that are still in the store."""
         live = [number in found for number in hits.records.tolist()]
         rows = [found[number] for number in hits.records[live].tolist()]
         similarities, searched = hits.scores[live].astype(float), hits.searched.records
-        result = SearchResult(
+        result = SearchReply(
             matches=[],
             partial=partial,
             searched=searched,

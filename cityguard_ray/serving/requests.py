@@ -4,11 +4,13 @@ import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 from PIL import Image
 
 from cityguard_ray.data.images import FORMATS, MAX_PIXELS, ImageError, Size, decode
+from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.errors import InputError, TooLargeError
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search.memory import Filter
@@ -18,6 +20,7 @@ from cityguard_ray.ingest.contents import content_of, frame_digest
 MAX_FRAMES = 64
 MAX_K = 1000
 MAX_CAMERAS = 1000
+Time = datetime | str | float
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,9 @@ class Sighting:
 
     def __post_init__(self) -> None:
         if not self.frames:
-            raise InputError("Send at least one `image` part.")
+            raise InputError("Give at least one `image`.")
         if len(self.frames) > MAX_FRAMES:
-            raise TooLargeError(f"Send at most {MAX_FRAMES} `image` parts.")
+            raise TooLargeError(f"Give at most {MAX_FRAMES} images of one track.")
         if len(self.frames) > 1 and sum(map(_declared_pixels, self.frames)) > MAX_PIXELS:
             raise TooLargeError(f"Send at most {MAX_PIXELS:,} pixels in all. Crop the person out.")
         if self.camera is not None:
@@ -81,6 +84,17 @@ class Search:
         if self.false_alarm_rate:
             return Rate(self.false_alarm_rate, per_search=True)
         return Rate(self.false_match_rate, per_search=False) if self.false_match_rate else None
+
+
+def moment(time: Time, field: str) -> float:
+    try:
+        return parse_time(checked_text(str(time), field, 100))
+    except InputError as error:
+        raise InputError(f"{field}: {error}") from None
+
+
+def optional_moment(time: Time | None, field: str) -> float | None:
+    return None if time is None or time == "" else moment(time, field)
 
 
 def _declared_pixels(encoded: bytes) -> int:

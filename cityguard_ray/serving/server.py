@@ -18,7 +18,7 @@ APPLICATION = "cityguard"
 
 @contextmanager
 def running(
-    gallery_path: Path,
+    gallery_path: Path | str,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
@@ -63,6 +63,9 @@ def running(
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             serve.delete(APPLICATION)
+            # Otherwise Serve would take this controller for the next private cluster's.
+            if not serve.status().applications:
+                serve.shutdown()
 
 
 def _deploy(application: Any) -> None:
@@ -92,5 +95,5 @@ def _free_port(host: str, port: int) -> int:
             return probe.getsockname()[1]
     except (OSError, OverflowError) as error:
         raise InputError(
-            f"Cannot listen on {host}:{port}: {error}. Change --host or --port."
+            f"Cannot listen on {host}:{port}: {error}. Choose another host or port."
         ) from None

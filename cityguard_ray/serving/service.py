@@ -11,15 +11,15 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance.keys import Key, RoleError
+from cityguard_ray.gallery.governance.keys import Key, RoleError, actor_of
 from cityguard_ray.gallery.search.shard import Status, merge
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.serving.accountant import Accountant, Grant, Order, Use
 from cityguard_ray.serving.fanout import Fanout, ShardCall
 from cityguard_ray.serving.matcher import Matcher
 from cityguard_ray.serving.metrics import Recorder
+from cityguard_ray.serving.replies import EmbedReply, RecordReply, SearchReply
 from cityguard_ray.serving.requests import Search, Sighting
-from cityguard_ray.serving.results import SearchResult
 
 # Turns a function of many items into one of a single item. The number is how many batches may
 # be under way at once.
@@ -44,6 +44,8 @@ def unbatched(many: Callable[[list[Any]], Awaitable[list[Any]]], _: int) -> Call
 
 
 class Service:
+    """A `key` of None stands for the operator, who calls in process."""
+
     def __init__(
         self,
         gallery: Gallery,
@@ -58,7 +60,7 @@ class Service:
         self._fulfil = batching(self._fulfil_all, 1)
         self._look_up = batching(self._look_up_all, 4)
 
-    async def search(self, key: Key, search: Search) -> SearchResult:
+    async def search(self, key: Key | None, search: Search) -> SearchReply:
         where = search.where
         detail = {
             "k": search.k,
@@ -70,26 +72,26 @@ class Service:
         grant = _unless_refused(await self._fulfil(Order(search.sighting, use)))
         return _unless_refused(await self._look_up(_Lookup(search, grant)))
 
-    async def add(self, key: Key, name: str, seen: Sighting) -> dict[str, Any]:
+    async def add(self, key: Key | None, name: str, seen: Sighting) -> RecordReply:
         gallery, tracks = self.gallery, [records.Track(name, seen.camera, seen.time, seen.content)]
         (outcome,) = await asyncio.to_thread(records.review, gallery, tracks)
         if outcome == "new":
             clean = _unless_refused(await self._fulfil(Order(seen, None))).vector
             (outcome,) = await asyncio.to_thread(
-                records.add, gallery, tracks, clean[None], key.name
+                records.add, gallery, tracks, clean[None], actor_of(key)
             )
         duplicate = _unless_refused(outcome) == "duplicate"
         return {"track": name, "epsilon": gallery.policy.epsilon, "duplicate": duplicate}
 
-    async def embed(self, key: Key, seen: Sighting, purpose: str) -> dict[str, Any]:
-        gallery = self.gallery
-        if gallery.policy.epsilon is None:
+    async def embed(self, key: Key, seen: Sighting, purpose: str) -> EmbedReply:
+        gallery, epsilon = self.gallery, self.gallery.policy.release_epsilon
+        if epsilon is None:
             raise RoleError(
                 "This gallery adds no noise, and the service hands out no clean vector."
             )
         use = Use(key, "embed", purpose, gallery.query_mechanism or gallery.mechanism)
         grant = _unless_refused(await self._fulfil(Order(seen, use)))
-        return {"embedding": grant.vector.tolist(), "epsilon": gallery.policy.release_epsilon}
+        return {"embedding": grant.vector.tolist(), "epsilon": epsilon}
 
     async def health(self) -> tuple[bool, list[Status | None]]:
         """Whether the store answers, and the status of each shard that does."""

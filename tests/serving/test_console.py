@@ -61,6 +61,10 @@ def test_an_investigator_searches_by_keyboard_on_a_narrow_screen(page, site, cit
     expect(page.get_by_role("status")).to_be_focused()
     for part in ("#matches li", "#timeline .pin"):
         expect(page.locator(part)).to_have_count(10)
+    expect(page.get_by_role("status")).to_contain_text("40 tracks")
+    for shown in page.locator("#matches .score").all_text_contents():
+        percent, verdict = shown.split("%")
+        assert verdict == ("match" if int(percent) >= 50 else "no match")
     expect(page.locator("#map circle.camera")).to_have_count(4)
     assert last_entry(gallery)["purpose"] == "lost child"
     page.keyboard.press("Tab")
@@ -92,6 +96,8 @@ def test_a_dropped_picture_filters_and_hostile_text_on_every_page(page, site, ci
 
     search = page.locator("#search-page")
     search.get_by_label("Purpose").fill(HOSTILE)
+    search.get_by_text("Where the picture was taken").click()
+    search.get_by_label("Time", exact=True).fill("2026-05-04T11:30")
     search.get_by_text("Filters").click()
     search.get_by_role("checkbox", name=HOSTILE).check()
     search.get_by_label("From").fill("2026-05-04T11:30")
@@ -100,6 +106,7 @@ def test_a_dropped_picture_filters_and_hostile_text_on_every_page(page, site, ci
     drop(city.source(0)[0].read_bytes())
     expect(page.locator("#matches b")).to_have_text([HOSTILE])
     expect(page.locator("#matches")).to_contain_text("12:00:00")
+    expect(page.get_by_role("status")).to_contain_text("time was not used")
     assert "2026-05-04T09:30:00Z" in last_entry(gallery)["detail"]
 
     page.get_by_role("link", name="Flows").click()

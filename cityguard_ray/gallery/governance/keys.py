@@ -55,13 +55,18 @@ class Key:
 
     @property
     def account(self) -> ledger.Account:
-        remedy = "Ask the operator for a key with a larger --budget."
+        remedy = "Ask the operator for a key with a larger budget."
         return ledger.Account(f"key:{self.name}", self.budget, f"Key {self.name!r}", remedy)
 
     def require(self, *roles: Role) -> None:
         if self.role not in (*roles, "admin"):
             needed = " or ".join(dict.fromkeys((*roles, "admin")))
             raise RoleError(f"This key has the role {self.role}. Use a key with the role {needed}.")
+
+
+def actor_of(key: Key | None) -> str:
+    """The name in the audit log."""
+    return key.name if key else audit.OPERATOR
 
 
 def create_key(

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, select
 
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
-from cityguard_ray.gallery.governance.keys import Key
+from cityguard_ray.gallery.governance.keys import Key, actor_of
 from cityguard_ray.gallery.records import retention_cutoff
 from cityguard_ray.gallery.store.schema import replies
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
@@ -55,9 +55,12 @@ def vector_account(gallery: Gallery) -> ledger.Account:
     return ledger.Account("vectors", gallery.policy.gallery_budget, "The gallery", remedy)
 
 
-def vector_release(gallery: Gallery, key: Key, mechanism: Mechanism, content: str) -> Release:
-    digest = "vector:" + gallery.store.keyed_hash("vector", key.name, content)
-    return Release(gallery, digest, [key.account, vector_account(gallery)], mechanism.cost)
+def vector_release(
+    gallery: Gallery, key: Key | None, mechanism: Mechanism, content: str
+) -> Release:
+    digest = "vector:" + gallery.store.keyed_hash("vector", actor_of(key), content)
+    accounts = [*([key.account] if key else []), vector_account(gallery)]
+    return Release(gallery, digest, accounts, mechanism.cost)
 
 
 def noised_bytes(mechanism: Mechanism, clean: np.ndarray) -> bytes:

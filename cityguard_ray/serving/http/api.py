@@ -13,8 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from cityguard_ray.data.parsing.times import parse_time
-from cityguard_ray.errors import BudgetError, CityGuardError, InputError
+from cityguard_ray.errors import BudgetError, CityGuardError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
 from cityguard_ray.gallery.governance import audit, keys
@@ -23,9 +22,17 @@ from cityguard_ray.gallery.info import site_info
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
+from cityguard_ray.serving import replies
 from cityguard_ray.serving.http import pages, problems, schemas
 from cityguard_ray.serving.http.gate import Gate
-from cityguard_ray.serving.requests import MAX_CAMERAS, MAX_K, Search, Sighting
+from cityguard_ray.serving.requests import (
+    MAX_CAMERAS,
+    MAX_K,
+    Search,
+    Sighting,
+    moment,
+    optional_moment,
+)
 from cityguard_ray.serving.service import Service
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -61,7 +68,7 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-@v1.post("/search", response_model=schemas.SearchReply)
+@v1.post("/search", response_model=replies.SearchReply)
 async def search(
     request: Request,
     image: Images,
@@ -87,14 +94,16 @@ async def search(
     # A comma may separate names or belong to one, so both readings are kept.
     names = [name.strip() for field in cameras or () for name in (field, *field.split(","))]
     where = Filter(
-        tuple(dict.fromkeys(filter(None, names))), _time(since, "since"), _time(until, "until")
+        tuple(dict.fromkeys(filter(None, names))),
+        optional_moment(since, "since"),
+        optional_moment(until, "until"),
     )
     seen = await _sighting(image, camera, time)
     asked = Search(seen, purpose, k, where, false_match_rate, false_alarm_rate)
     return await _service(request).search(key, asked)
 
 
-@v1.post("/records", response_model=schemas.RecordReply)
+@v1.post("/records", response_model=replies.RecordReply)
 async def add_record(
     request: Request,
     image: Images,
@@ -107,14 +116,14 @@ async def add_record(
     return await _service(request).add(key, track, seen)
 
 
-@v1.delete("/records/{track:path}", response_model=schemas.EraseReply)
+@v1.delete("/records/{track:path}", response_model=replies.EraseReply)
 def erase_record(request: Request, track: str) -> Any:
     """Erase a track. Its spending stays in the ledger."""
     actor = _key(request, "ingest").name
     return {"erased": records.erase(_service(request).gallery, track=track, actor=actor)}
 
 
-@v1.post("/embed", response_model=schemas.EmbedReply)
+@v1.post("/embed", response_model=replies.EmbedReply)
 async def embed(
     request: Request,
     image: Images,
@@ -126,7 +135,7 @@ async def embed(
     return await _service(request).embed(key, seen, _purpose(purpose))
 
 
-@v1.get("/budget", response_model=schemas.BudgetReply)
+@v1.get("/budget", response_model=replies.BudgetReply)
 def budget(request: Request) -> Any:
     """This key's privacy budget and quota."""
     return keys.budget_of(_service(request).gallery, request.state.key)
@@ -145,7 +154,7 @@ _FLOW_BODY = {
 }
 
 
-@v1.post("/flows", response_model=schemas.FlowReply, openapi_extra={"requestBody": _FLOW_BODY})
+@v1.post("/flows", response_model=replies.FlowReply, openapi_extra={"requestBody": _FLOW_BODY})
 async def flows(request: Request) -> Any:
     """Private camera-to-camera counts. The body is JSON or a form."""
     key = _key(request, "aggregate")
@@ -159,10 +168,10 @@ async def flows(request: Request) -> Any:
             [e | {"loc": ("body", *e["loc"])} for e in error.errors()]
         ) from None
     pairs = tuple((checked_text(a, "pairs"), checked_text(b, "pairs")) for a, b in asked.pairs)
-    window = _moment(asked.since, "since"), _moment(asked.until, "until")
+    window = moment(asked.since, "since"), moment(asked.until, "until")
     query = FlowQuery(*window, asked.epsilon, pairs, asked.threshold, asked.max_seconds)
     gallery = _service(request).gallery
-    return await asyncio.to_thread(private_flows, gallery, query, key, _purpose(asked.purpose))
+    return await asyncio.to_thread(private_flows, gallery, query, key, asked.purpose or "")
 
 
 @v1.get("/audit", response_model=schemas.AuditReply, responses={200: {"content": {"text/csv": {}}}})
@@ -205,19 +214,10 @@ def _key(request: Request, *roles: Role) -> Key:
 
 
 async def _sighting(parts: list[UploadFile], camera: str | None, time: str | None) -> Sighting:
-    return Sighting([await part.read() for part in parts], camera or None, _time(time, "time"))
+    return Sighting(
+        [await part.read() for part in parts], camera or None, optional_moment(time, "time")
+    )
 
 
 def _purpose(text: str | None) -> str:
     return checked_text(text, "purpose", MAX_PURPOSE) if text else ""
-
-
-def _time(text: str | None, field: str) -> float | None:
-    return _moment(text, field) if text else None
-
-
-def _moment(text: str, field: str) -> float:
-    try:
-        return parse_time(checked_text(text, field, 100))
-    except InputError as error:
-        raise InputError(f"{field}: {error}") from None
