@@ -52,8 +52,8 @@ def test_an_investigator_searches_by_keyboard_on_a_narrow_screen(page, site, cit
         expect(page.get_by_text("unknown or revoked")).to_be_visible(visible=typed == "wrong")
     expect(page.locator("nav a:visible")).to_have_text(["Search", "Budget"])
 
-    page.keyboard.press("Tab")
     with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Tab")
         page.keyboard.press("Space")
     chooser.value.set_files(city.split("query").source(0)[0])
     page.keyboard.press("Tab")
