@@ -108,8 +108,6 @@ def evaluate_model(
     """
     if max_attacked < 1:
         raise InputError(f"`max_attacked=...` is {max_attacked}. Give 1 or more.")
-    if isinstance(model, Path | str):
-        model = storage.fetch(model) if storage.is_uri(model) else model
     encoder = model if isinstance(model, Encoder) else Encoder(model)
     if not isinstance(data, Manifest):
         camera_map = storage.fetch(cameras) if cameras else None
