@@ -5,13 +5,16 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.ingest.provision import open_encoder
 from cityguard_ray.runtime import capacity, cluster
 from cityguard_ray.serving.placement import Arguments
+
+if TYPE_CHECKING:
+    from ray.serve.schema import ServeStatus
 
 APPLICATION = "cityguard"
 
@@ -48,7 +51,7 @@ def running(
 
         _require_room(arguments, gallery.policy.shards, address)
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
-        status = serve.status()
+        status = _serve_status()
         if APPLICATION in status.applications:
             raise ConflictError("The cluster already serves a gallery. Stop that service first.")
         if status.proxies and not status.applications:
@@ -63,9 +66,19 @@ def running(
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             serve.delete(APPLICATION)
-            # Otherwise Serve would take this controller for the next private cluster's.
-            if not serve.status().applications:
-                serve.shutdown()
+
+
+def _serve_status() -> "ServeStatus":
+    from ray import serve
+
+    try:
+        return serve.status()
+    except Exception:
+        if not cluster.private_folder():
+            raise
+        # Serve still holds the controller of this process's last private cluster. This drops it.
+        serve.shutdown()
+        return serve.status()
 
 
 def _deploy(application: Any) -> None:
