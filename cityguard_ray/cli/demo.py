@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import webbrowser
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -22,6 +23,15 @@ if TYPE_CHECKING:
     from cityguard_ray.serving.client import Client
     from cityguard_ray.training.config import TrainConfig
 
+_STATION = {
+    "cameras": 4,
+    "visits": 3,
+    "colour_cast": 0.4,
+    "test_share": 1,
+    "recordings": True,
+    "seed": 1,
+}
+
 
 def demo(
     out: Annotated[Path | None, Option(help="A new folder (default: cityguard-demo).")] = None,
@@ -33,16 +43,22 @@ def demo(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Draw a city, train, fill a private gallery, serve it and search it."""
+    """Train in a drawn city, adapt to another site's video, fill a private gallery and search."""
     started = time.monotonic()
+    from cityguard_ray.adaptation.config import load_adapt_config
+    from cityguard_ray.adaptation.job import adapt
     from cityguard_ray.data.load import load_data
     from cityguard_ray.data.synth.city import CityConfig, synthesize
-    from cityguard_ray.evaluation.retrieval import evaluate, scored_rows
+    from cityguard_ray.evaluation.retrieval import evaluate
     from cityguard_ray.files import require_free
     from cityguard_ray.gallery.config import Policy
     from cityguard_ray.gallery.governance.keys import create_key
-    from cityguard_ray.ingest import add as ingest
+    from cityguard_ray.inference.encoder import Encoder
     from cityguard_ray.ingest import provision
+    from cityguard_ray.ingest.add_recordings import add_recordings
+    from cityguard_ray.ingest.recordings import find_recordings
+    from cityguard_ray.ingest.tracked import load_tracks
+    from cityguard_ray.reports.adaptation import write_adaptation_report
     from cityguard_ray.runtime import cluster
     from cityguard_ray.serving import server
     from cityguard_ray.serving.client import Client
@@ -55,28 +71,38 @@ def demo(
     require_free(folder)
     policy = Policy.checked(epsilon=epsilon)
     config = _with_available_weights(load_config("demo", None, parse_overrides(overrides or [])))
+    past, today = folder / "yesterday", folder / "today"
     with cluster.connect("local"):
         with output.progress() as on_progress:
-            output.note(f"1/4 Drawing a synthetic city of {people} people in {folder}")
+            output.note(f"1/5 Drawing a city of {people} people, and two days of a station's video")
             synthesize(folder / "city", CityConfig.checked(people=people), on_progress)
-            city = load_data(folder / "city")
-            output.note("2/4 Training on Ray Train")
-            model = train([folder / "city"], folder / "run", config, on_progress=on_progress).model
-            output.note(f"3/4 Filling a gallery with other people, noised at ε = {epsilon:g}")
-            gallery = provision.create_gallery(folder / "gallery", model, policy)
-            encoder = provision.open_encoder(gallery)
-            added = ingest.add_data(
-                gallery, encoder, city.split("gallery"), on_progress=on_progress
-            )
-        clean = evaluate(encoder.embed(scored_rows(city), tracks=True)).scores.means()["rank1"]
+            for crowd, day in enumerate((past, today)):
+                station = CityConfig.checked(people=people // 4, crowd=crowd, **_STATION)
+                synthesize(day, station, on_progress)
+            output.note("2/5 Training on the city's labels, on Ray Train")
+            first = train([folder / "city"], folder / "run", config, on_progress=on_progress).model
+            output.note("3/5 Adapting to yesterday's video of the station, without labels")
+            tracks = load_tracks(past / "recordings.csv", on_progress=on_progress)
+            site = adapt(tracks, first, folder / "site", load_adapt_config("demo")).model
+            write_adaptation_report(site)
+            output.note(f"4/5 Tracking today's video into a gallery, noised at ε = {epsilon:g}")
+            gallery = provision.create_gallery(folder / "gallery", site, policy)
+            encoder, videos = provision.open_encoder(gallery), find_recordings(today / "recordings.csv")
+            added = add_recordings(gallery, encoder, videos, on_progress=on_progress)
+        truth = load_data(today)
+        before, clean = (
+            evaluate(each.embed(truth, tracks=True, zero_shot=each is not encoder)).scores.means()
+            for each in (Encoder(first), encoder)
+        )
         key = create_key(gallery, "demo", "admin" if keep_running else "search")
-        output.note("4/4 Searching it over HTTP, through Ray Serve")
+        output.note("5/5 Searching it over HTTP, through Ray Serve")
         with server.running(gallery.path, port=0) as url, Client(url, key) as client:
-            result: dict[str, Any] = _search_for_everyone(client, city) | {
+            result: dict[str, Any] = _search_for_everyone(client, truth, folder / "query.png") | {
                 "folder": folder,
                 "records": added.added,
                 "epsilon": epsilon,
-                "rank1_without_noise": clean,
+                "rank1_before_adapting": before["rank1"],
+                "rank1_without_noise": clean["rank1"],
                 "pretrained": config.model.backbone.pretrained,
                 "seconds": time.monotonic() - started,
                 "console": f"{url}/#key={key}" if keep_running else None,
@@ -107,31 +133,43 @@ def _with_available_weights(config: "TrainConfig") -> "TrainConfig":
     return config
 
 
-def _search_for_everyone(client: "Client", city: "Manifest") -> dict[str, Any]:
+def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> dict[str, Any]:
     """Search as `evaluate` scores: in the other cameras, by appearance and then with times too."""
-    queries, stored = city.split("query"), city.split("gallery")
+    from PIL import Image
+
+    from cityguard_ray.data.parsing.times import parse_time
+    from cityguard_ray.data.pixels import ImageCache
+
+    def person_in(match: Mapping[str, Any]) -> str:
+        """The tracker names its own tracks, so the truth is whoever was there then."""
+        there = truth.take(truth.text("camera") == match["camera"])
+        return there.text("identity")[abs(there.times - parse_time(match["time"])).argmin()]
+
+    queries = truth.split("query")
+    crops = ImageCache(queries, (128, 64), 1 << 30)
     hits: dict[str, list[bool]] = {"rank1": [], "rank1_with_times": []}
-    examples = []
     for rows in queries.tracks():
-        images = [queries.source(row)[0] for row in rows]
         person, camera = queries.text("identity")[rows[0]], queries.text("camera")[rows[0]]
-        truth = set(stored.text("track")[stored.text("identity") == person])
-        others = [name for name in city.distinct("camera") if name != camera]
+        others = [name for name in truth.distinct("camera") if name != camera]
         for name, seen_at in zip(hits, (None, queries.times[rows[0]]), strict=True):
+            images = list(crops[rows])
             reply = client.search(images, "demo", k=5, camera=camera, time=seen_at, cameras=others)
-            hits[name].append(reply["matches"][0]["track"] in truth)
-        examples.append({"image": images[0], "reply": reply, "true_tracks": sorted(truth)})
+            hits[name].append(person_in(reply["matches"][0]) == person)
+    Image.fromarray(images[0]).save(picture)
+    true_tracks = [match["track"] for match in reply["matches"] if person_in(match) == person]
+    example = {"image": picture, "reply": reply, "true_tracks": true_tracks}
     rates = {name: sum(found) / len(found) for name, found in hits.items()}
-    return rates | {"queries": len(examples), "example": examples[0]}
+    return rates | {"queries": len(queries.tracks()), "example": example}
 
 
 def _show(result: dict[str, Any]) -> None:
     example, folder = result["example"], shlex.quote(str(result["folder"]))
-    show_matches(example["reply"], "The first search", set(example["true_tracks"]))
+    show_matches(example["reply"], "The last search", set(example["true_tracks"]))
     output.table(
         ["search", "Rank-1"],
         [
-            ["without noise, offline", f"{result['rank1_without_noise']:.1%}"],
+            ["before adapting, without noise", f"{result['rank1_before_adapting']:.1%}"],
+            ["after adapting, without noise", f"{result['rank1_without_noise']:.1%}"],
             [f"over HTTP at ε = {result['epsilon']:g}", f"{result['rank1']:.1%}"],
             ["and with the query's time", f"{result['rank1_with_times']:.1%}"],
         ],
@@ -139,7 +177,7 @@ def _show(result: dict[str, Any]) -> None:
     )
     command = shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "cityguard" else "cityguard"
     output.say(
-        f"Done in {result['seconds']:.0f} s. Try next:\n"
+        f"Done in {result['seconds']:.0f} s. Open {folder}/site/report/index.html, or try:\n"
         f"  {command} gallery info {folder}/gallery    # what this ε does and does not promise\n"
         f"  {command} report {folder}/run --out {folder}/report.html\n"
         f"  {command} keys create {folder}/gallery --name me --role admin\n"
