@@ -1,2 +1,3 @@
-# For a site with a thousand tracks or more: under half an hour on two cores with the smallest OSNet.
-epochs: 30
+# For a site with a thousand tracks or more: four times the training of the defaults.
+epochs: 16
+self_training: {steps: 100}
