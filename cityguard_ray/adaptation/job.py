@@ -11,10 +11,11 @@ from cityguard_ray.adaptation.fit import fit_site
 from cityguard_ray.adaptation.reading import site_rows
 from cityguard_ray.adaptation.self_training import SelfTrainingPlan, self_train
 from cityguard_ray.adaptation.summary import Summary, sample_pairs, summarise
-from cityguard_ray.data.load import load_data
+from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.files import atomic, read_versioned, require_free, write_json
-from cityguard_ray.model.folder import load_model, save_model
+from cityguard_ray.model.folder import Model, load_model, save_model
+from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
 from cityguard_ray.training.fit import Fitted
@@ -35,8 +36,8 @@ class AdaptResult:
 
 
 def adapt(
-    data: Path | str | Manifest,
-    model: Path | str,
+    data: Data,
+    model: Model | Path | str,
     out: Path | str,
     config: AdaptConfig | None = None,
     *,
@@ -54,13 +55,12 @@ def adapt(
     folder, run = output_folders(out, resume)
     if (folder / SUMMARY).is_file():
         return AdaptResult(folder, time.monotonic() - started, read_summary(folder))
-    parent = load_model(storage.fetch(model))
+    parent = open_model(model)
     if config.epochs:
         parent.require_trainable("train itself")
-    if not isinstance(data, Manifest):
-        camera_map = storage.fetch(cameras) if cameras else None
-        data = load_data(storage.fetch(data, data=True), camera_map, config.fold)
-    manifest = site_rows(data, split)
+    data = storage.fetch(data, data=True) if isinstance(data, Path | str) else data
+    camera_map = storage.fetch(cameras) if cameras else None
+    manifest = site_rows(load_data(data, camera_map, config.fold), split)
     if config.epochs != 0:
         with capacity.survey(address) as nodes:
             resources = capacity.worker_resources(nodes, config.workers, config.device)

@@ -9,11 +9,12 @@ from cityguard_ray.adaptation.linear import fit_centres
 from cityguard_ray.adaptation.matching import match_vectors
 from cityguard_ray.adaptation.reading import own_transform, site_tracks
 from cityguard_ray.adaptation.tracks import without_labels
-from cityguard_ray.data.load import load_data
+from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.errors import InputError
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.model.folder import load_model
+from cityguard_ray.model.folder import Model
+from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.progress import OnProgress, silent
 
 _FRAMES = 16
@@ -30,15 +31,15 @@ class Linked:
 
 
 def link(
-    data: Path | str | Manifest, model: Path | str, *, on_progress: OnProgress = silent
+    data: Data, model: Model | Path | str, *, on_progress: OnProgress = silent
 ) -> Linked:
     """Join tracks by appearance and time. Nothing is noised: this has no privacy guarantee."""
-    manifest = data if isinstance(data, Manifest) else load_data(data)
+    manifest = load_data(data)
     if len(manifest.distinct("camera")) < 2 or "" in manifest.text("camera"):
         raise InputError(
             "Linking joins tracks across cameras. Give every row a `camera`, of two or more."
         )
-    loaded, origins = load_model(model), without_labels(manifest).text("track")
+    loaded, origins = open_model(model), without_labels(manifest).text("track")
     tracks = site_tracks(
         Encoder(loaded), manifest.with_text(_ORIGIN, origins), _FRAMES, on_progress
     )

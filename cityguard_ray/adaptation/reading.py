@@ -6,12 +6,13 @@ from cityguard_ray.adaptation.linear import Transform, fit_centres
 from cityguard_ray.adaptation.matching import group_crops
 from cityguard_ray.adaptation.tracks import Tracks, embed_tracks, thinned, without_labels
 from cityguard_ray.data.manifest import JUNK, SPLITS, Manifest
+from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import InputError, TooLargeError
 from cityguard_ray.evaluation.assessment import _OWN_LAYOUTS as OWN_LAYOUTS
 from cityguard_ray.evaluation.assessment import is_foreign
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
-from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.progress import OnProgress, Progress, silent
 
 MAX_TRACKS = 500_000
 
@@ -24,7 +25,7 @@ def site_rows(manifest: Manifest, split: str | None = None) -> Manifest:
     if split is None and not made_up and len(manifest.split("train")):
         manifest = manifest.split("train", "")
     elif split in SPLITS and not len(manifest := manifest.split(split)):
-        raise InputError(f"The data has no {split} split. Choose the split `all`.")
+        raise InputError(f"The data has no {split} split. Give `split=\"all\"`.")
     manifest = manifest.take(manifest.text("identity") != JUNK)
     nameless = np.flatnonzero(manifest.text("camera") == "") if manifest.distinct("camera") else ()
     return manifest.without(dict.fromkeys(nameless, "it has no camera"))
@@ -39,6 +40,8 @@ def site_tracks(
         raise TooLargeError(
             f"The data has {count:,} tracks. Give at most {MAX_TRACKS:,}: a day or two is plenty."
         )
+    if warning := whole_frame_warning(rows):
+        on_progress(Progress(f"Warning: {warning}"))
     tracks = embed_tracks(encoder, rows, on_progress)
     if not lone_crops:
         return tracks

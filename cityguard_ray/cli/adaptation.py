@@ -14,21 +14,25 @@ from cityguard_ray.cli.options import (
     Config,
     Data,
     Json,
+    Levels,
     ModelPath,
     Overrides,
     Overwrite,
     Seed,
 )
+from cityguard_ray.cli.video import DataOrVideo, VideoFlags, with_video_flags
 from cityguard_ray.files import require_output_file
 
 if TYPE_CHECKING:
     from cityguard_ray.adaptation.summary import Summary
 
 
+@with_video_flags
 def adapt(
-    data: Data,
+    data: DataOrVideo,
     model: ModelPath,
     out: Annotated[Path, Option(help="The new model folder.", **WRITES)],
+    video: VideoFlags,
     epochs: Annotated[
         int | None, Option(help="Of self-training (default: 8). 0 is the linear fit alone.")
     ] = None,
@@ -44,6 +48,7 @@ def adapt(
     workers: Annotated[int | None, Option(help="Data-parallel workers, one per GPU.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue from the last epoch.")] = False,
     cameras: Cameras = None,
+    levels: Levels = None,
     seed: Seed = None,
     address: Address = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the page of pairs.")] = False,
@@ -52,6 +57,8 @@ def adapt(
     """Fit a model to a site's tracks, without identity labels."""
     from cityguard_ray.adaptation import job
     from cityguard_ray.adaptation.config import load_adapt_config
+    from cityguard_ray.inference.encoder import Encoder
+    from cityguard_ray.ingest.tracked import load_tracks
     from cityguard_ray.reports.adaptation import write_adaptation_report, write_pairs_sheet
     from cityguard_ray.settings import parse_overrides
 
@@ -60,12 +67,21 @@ def adapt(
     if show_pairs:
         require_output_file(show_pairs, overwrite)
     with output.progress() as on_progress:
-        result = job.adapt(
+        job.output_folders(out, resume)  # Refuse before the tracking, which may be long.
+        manifest = load_tracks(
             data,
+            video.options(),
+            Encoder(model),
+            cameras=cameras,
+            levels=levels,
+            fold=settings.fold,
+            on_progress=on_progress,
+        )
+        result = job.adapt(
+            manifest,
             model,
             out,
             settings,
-            cameras=cameras,
             split=split,
             resume=resume,
             address=address,
@@ -94,18 +110,20 @@ def link(
     model: ModelPath,
     out: Annotated[Path, Option(help="A new manifest, as CSV or Parquet.", **WRITES)],
     cameras: Cameras = None,
+    levels: Levels = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Give each person one number across cameras. The result has no privacy guarantee."""
-    require_output_file(out, overwrite)
+    from cityguard_ray.data.writing import require_manifest_file, write_manifest
+
+    require_manifest_file(out, overwrite)
     from cityguard_ray.adaptation import linking
     from cityguard_ray.data.load import load_data
-    from cityguard_ray.data.writing import write_manifest
 
     with output.progress() as on_progress:
-        linked = linking.link(load_data(data, cameras), model, on_progress=on_progress)
-    write_manifest(linked.manifest, out)
+        linked = linking.link(load_data(data, cameras, levels=levels), model, on_progress=on_progress)
+    write_manifest(linked.manifest, out, overwrite=overwrite)
     skipped = [asdict(entry) for entry in linked.manifest.skipped]
     output.note_skipped(skipped)
     output.finish(
