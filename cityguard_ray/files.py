@@ -71,7 +71,7 @@ def require_output_file(path: Path | str, overwrite: bool) -> None:
     if (path := Path(path)).is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     if not (overwrite and path.is_file()):
-        require_free(path, "Choose another name, or pass --overwrite.")
+        require_free(path, "Choose another name, or pass `overwrite=True`.")
 
 
 @contextmanager

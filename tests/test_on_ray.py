@@ -124,5 +124,8 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
 def test_the_demo(cli, shared_cluster, tmp_path):
     settings = [part for name, value in TINY.items() for part in ("--set", f"{name}={value}")]
     result = cli("demo", "--out", tmp_path / "demo", "--people", 40, *settings)
-    assert (result["records"], result["queries"]) == (48, 16)
+    assert result["queries"] == 10
+    assert result["records"] == pytest.approx(30, abs=3)  # The passages, as the tracker saw them.
+    assert result["rank1_without_noise"] > result["rank1_before_adapting"]
+    assert (tmp_path / "demo/site/report/index.html").is_file()
     assert result["rank1_with_times"] > 0.25

@@ -4,13 +4,16 @@ import pytest
 
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.files import atomic, read_text, require_free
-from cityguard_ray.settings import parse_overrides, read_yaml
-from cityguard_ray.training.config import load_config, recipe_names
+from cityguard_ray.settings import flatten, parse_overrides, read_yaml
+from cityguard_ray.training.config import RECIPES, load_config, recipe_names
 
 
 @pytest.mark.parametrize("name", recipe_names())
-def test_every_recipe_loads(name):
-    assert load_config(name).epochs > 0
+def test_every_recipe_loads_as_it_is_written(name):
+    written = dict(flatten(read_yaml(RECIPES / f"{name}.yaml")))
+    written.pop("recipe", None)
+    loaded = dict(flatten(load_config(name).model_dump(mode="json")))
+    assert {key: loaded[key] for key in written} == written
 
 
 def test_overrides_beat_the_file_and_the_file_beats_its_recipe(tmp_path):

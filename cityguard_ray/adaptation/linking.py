@@ -30,9 +30,7 @@ class Linked:
     people: int
 
 
-def link(
-    data: Data, model: Model | Path | str, *, on_progress: OnProgress = silent
-) -> Linked:
+def link(data: Data, model: Model | Path | str, *, on_progress: OnProgress = silent) -> Linked:
     """Join tracks by appearance and time. Nothing is noised: this has no privacy guarantee."""
     manifest = load_data(data)
     if len(manifest.distinct("camera")) < 2 or "" in manifest.text("camera"):

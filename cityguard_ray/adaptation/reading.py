@@ -6,9 +6,9 @@ from cityguard_ray.adaptation.linear import Transform, fit_centres
 from cityguard_ray.adaptation.matching import group_crops
 from cityguard_ray.adaptation.tracks import Tracks, embed_tracks, thinned, without_labels
 from cityguard_ray.data.manifest import JUNK, SPLITS, Manifest
+from cityguard_ray.data.readers.published import PUBLIC_LAYOUTS
 from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import InputError, TooLargeError
-from cityguard_ray.evaluation.assessment import _OWN_LAYOUTS as OWN_LAYOUTS
 from cityguard_ray.evaluation.assessment import is_foreign
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
@@ -21,11 +21,11 @@ def site_rows(manifest: Manifest, split: str | None = None) -> Manifest:
     """By default, what the data's own split or a public set's leaves for training, or else all."""
     if split not in (None, *SPLITS, "all"):
         raise InputError(f"Unknown split {split!r}. Use train, query, gallery or all.")
-    made_up = manifest.seeded_split and manifest.layout in OWN_LAYOUTS
+    made_up = manifest.seeded_split and manifest.layout not in PUBLIC_LAYOUTS
     if split is None and not made_up and len(manifest.split("train")):
         manifest = manifest.split("train", "")
     elif split in SPLITS and not len(manifest := manifest.split(split)):
-        raise InputError(f"The data has no {split} split. Give `split=\"all\"`.")
+        raise InputError(f'The data has no {split} split. Give `split="all"`.')
     manifest = manifest.take(manifest.text("identity") != JUNK)
     nameless = np.flatnonzero(manifest.text("camera") == "") if manifest.distinct("camera") else ()
     return manifest.without(dict.fromkeys(nameless, "it has no camera"))

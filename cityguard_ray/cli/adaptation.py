@@ -122,7 +122,9 @@ def link(
     from cityguard_ray.data.load import load_data
 
     with output.progress() as on_progress:
-        linked = linking.link(load_data(data, cameras, levels=levels), model, on_progress=on_progress)
+        linked = linking.link(
+            load_data(data, cameras, levels=levels), model, on_progress=on_progress
+        )
     write_manifest(linked.manifest, out, overwrite=overwrite)
     skipped = [asdict(entry) for entry in linked.manifest.skipped]
     output.note_skipped(skipped)

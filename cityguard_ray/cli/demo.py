@@ -87,7 +87,10 @@ def demo(
             write_adaptation_report(site)
             output.note(f"4/5 Tracking today's video into a gallery, noised at ε = {epsilon:g}")
             gallery = provision.create_gallery(folder / "gallery", site, policy)
-            encoder, videos = provision.open_encoder(gallery), find_recordings(today / "recordings.csv")
+            encoder, videos = (
+                provision.open_encoder(gallery),
+                find_recordings(today / "recordings.csv"),
+            )
             added = add_recordings(gallery, encoder, videos, on_progress=on_progress)
         truth = load_data(today)
         before, clean = (

@@ -15,6 +15,7 @@ from cityguard_ray.cli.options import (
     Cameras,
     Data,
     Json,
+    Levels,
     ModelPath,
     Overwrite,
 )
@@ -39,22 +40,25 @@ def embed(
     tracks: Tracks = False,
     zero_shot: ZeroShot = False,
     cameras: Cameras = None,
+    levels: Levels = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write clean embeddings. They carry no noise, so guard them like the pictures."""
     from cityguard_ray.data.embeddings import write_embeddings
     from cityguard_ray.data.load import load_data
+    from cityguard_ray.data.summary import whole_frame_warning
 
     started = time.monotonic()
     require_output_file(out, overwrite)
-    manifest = load_data(data, cameras)
+    manifest = load_data(data, cameras, levels=levels)
+    if warning := whole_frame_warning(manifest):
+        output.note(f"Warning: {warning}")
 
     from cityguard_ray.evaluation.assessment import is_foreign
     from cityguard_ray.inference.encoder import Encoder
-    from cityguard_ray.model.folder import load_model
 
-    encoder = Encoder(load_model(model))
+    encoder = Encoder(model)
     zero_shot = zero_shot or is_foreign(manifest, encoder.model.card)
     with output.progress() as on_progress:
         readable, features = encoder.raw(manifest, zero_shot, on_progress)
@@ -84,6 +88,7 @@ def evaluate(
     conditions: Conditions = None,
     max_attacked: Annotated[int, Option(min=1, help="Queries to score for --under.")] = 1000,
     cameras: Cameras = None,
+    levels: Levels = None,
     out: Annotated[
         Path | None, Option(help="Save the result as JSON, for `compare`.", **WRITES)
     ] = None,
@@ -111,6 +116,7 @@ def evaluate(
                 conditions=conditions or (),
                 max_attacked=max_attacked,
                 cameras=cameras,
+                levels=levels,
                 on_progress=on_progress,
             )
     if out:

@@ -25,10 +25,10 @@ from cityguard_ray.cli import (
     training,
     video,
 )
-from cityguard_ray.errors import CityGuardError
+from cityguard_ray.errors import CityGuardError, with_flags
 
 app = typer.Typer(
-    help="Person re-identification, from a folder of crops to a private search service.",
+    help="Person re-identification, from recordings or crops to a private search service.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -72,7 +72,8 @@ def run(arguments: list[str]) -> None:
         with output.only_json() if "--json" in arguments else nullcontext():
             app(arguments, prog_name="cityguard")
     except (CityGuardError, OSError) as error:
+        message = with_flags(str(error))
         if "--json" in arguments:
-            output.print_json({"error": str(error)})
-        output.note(f"Error: {error}")
+            output.print_json({"error": message})
+        output.note(f"Error: {message}")
         sys.exit(error.exit_status if isinstance(error, CityGuardError) else 1)

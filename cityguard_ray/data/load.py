@@ -63,7 +63,7 @@ def read_data(
     is_path = isinstance(data, str | os.PathLike)
     if levels and not (is_path and Path(str(data)).expanduser().is_dir()):
         name = data if is_path else "The data"
-        raise InputError(f"{name} is not a folder. Leave out --levels, or check the path.")
+        raise InputError(f"{name} is not a folder. Leave out `levels=...`, or check the path.")
     if isinstance(data, Manifest):
         return Reading(_with_map(data, cameras))
     if isinstance(data, str | os.PathLike):
@@ -157,8 +157,8 @@ def _read_levels(root: Path, levels: tuple[str, ...]) -> Reading:
         return _read_levels(inner, levels)
     example = next(path for path in paths if path.count("/") == depth)
     raise InputError(
-        f"--levels names {len(levels)} level(s), and the images of {root} lie under {depth}, as "
-        f"{example} does. Give one word for each level, with ignore for those that mean nothing."
+        f"`levels=...` names {len(levels)} level(s), and the images of {root} lie under {depth}, "
+        f"as {example} does. Give one word for each level, and ignore for one that means nothing."
     )
 
 

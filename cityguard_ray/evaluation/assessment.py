@@ -8,6 +8,7 @@ from typing import Any
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import Manifest
+from cityguard_ray.data.readers.published import PUBLIC_LAYOUTS
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation import retrieval
 from cityguard_ray.evaluation.diagnostics import compactness, cost
@@ -21,7 +22,6 @@ from cityguard_ray.privacy.scores import ScoreCalibration
 from cityguard_ray.progress import OnProgress, silent
 
 FORMAT_VERSION = 1
-_OWN_LAYOUTS = ("manifest", "person-folders", "split-folders", "plain")
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,13 @@ class Options:
     max_attacked: int = 1000
 
 
-def load_test_data(data: Path | str, card: ModelCard, cameras: Path | None = None) -> Manifest:
+def load_test_data(
+    data: Path | str, card: ModelCard, cameras: Path | None = None, levels: str | None = None
+) -> Manifest:
     """Of a set with ten splits, keep only the one whose test people the model has not seen."""
-    manifest = load_data(data, cameras)
-    folds = [source.fold for source in card.sources if source.layout == manifest.layout]
+    manifest = load_data(data, cameras, levels=levels)
+    folds = [each.fold for each in card.sources if each.layout == manifest.layout]
+    folds += [each.fold for each in card.adaptations if each.layout == manifest.layout]
     if folds and any(trial.fold for trial in manifest.protocol.trials):
         manifest = load_data(data, cameras, folds[0])
         trials = tuple(trial for trial in manifest.protocol.trials if trial.fold == folds[0])
@@ -61,9 +64,8 @@ def is_foreign(manifest: Manifest, card: ModelCard) -> bool:
     """Public sets all number their cameras from 1, so a shared name is not a shared camera."""
     if card.adaptations:
         layouts = {manifest.layout, card.adaptations[-1].layout}
-        return len(layouts - set(_OWN_LAYOUTS)) > 1
-    trained = {source.layout for source in card.sources}
-    return manifest.layout not in (*_OWN_LAYOUTS, *trained)
+        return len(layouts & PUBLIC_LAYOUTS) > 1
+    return manifest.layout in PUBLIC_LAYOUTS - {source.layout for source in card.sources}
 
 
 def assess_model(

@@ -98,6 +98,7 @@ def evaluate_model(
     conditions: Sequence[str] = (),
     max_attacked: int = 1000,
     cameras: Path | str | None = None,
+    levels: str | None = None,
     on_progress: OnProgress = silent,
 ) -> EvaluationResult:
     """Embed the data's queries and gallery, and score them under its protocol.
@@ -112,7 +113,7 @@ def evaluate_model(
     if not isinstance(data, Manifest):
         camera_map = storage.fetch(cameras) if cameras else None
         path = storage.fetch(data, data=True)
-        data = assessment.load_test_data(path, encoder.model.card, camera_map)
+        data = assessment.load_test_data(path, encoder.model.card, camera_map, levels)
     elif cameras:
         raise InputError("A manifest has its own camera map. Give `cameras=...` to `load_data`.")
     options = assessment.Options(

@@ -85,7 +85,7 @@ def _pool(manifest: Manifest, people: int) -> Manifest:
     if len(usable := with_pairs(pool)) < _MIN_PEOPLE:
         raise InputError(
             f"The attack needs {_MIN_PEOPLE} training people with two images each, and the data "
-            f"has {len(usable)}. Give more, or pass --shadows 0."
+            f"has {len(usable)}. Give more, or pass `shadows=0`."
         )
     return pool.take(np.isin(pool.text("identity"), usable))
 

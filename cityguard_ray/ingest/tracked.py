@@ -50,6 +50,8 @@ def load_tracks(
     encoder: Encoder | None = None,
     *,
     cameras: str | Path | None = None,
+    levels: str | None = None,
+    fold: int = 1,
     on_progress: OnProgress = silent,
 ) -> Manifest:
     """Any DATA, or what `track` takes, with only the best frames of each track in a recording.
@@ -57,7 +59,7 @@ def load_tracks(
     Warnings go to `on_progress`, as lines to show.
     """
     if not (recordings := find_recordings(data, options)):
-        manifest = load_data(data, Path(cameras) if cameras else None)
+        manifest = load_data(data, cameras, fold, levels=levels)
         if not manifest.frames.any():
             return manifest
         best = [best_rows(manifest, rows) for rows in manifest.tracks()]

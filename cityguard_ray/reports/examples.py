@@ -1,7 +1,5 @@
 """Ranked examples and saliency maps. They show people, so a report has them only on request."""
 
-import base64
-import io
 from typing import Any
 
 import matplotlib
@@ -14,6 +12,7 @@ from cityguard_ray.evaluation.diagnostics import saliency
 from cityguard_ray.evaluation.metrics import Judge
 from cityguard_ray.evaluation.retrieval import trial_sets
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.reports.html import picture_url
 
 _QUERIES, _MATCHES = 6, 8
 _SHOWN_SIZE = (128, 64)
@@ -40,17 +39,12 @@ def ranked_examples(
         picture = Image.fromarray(queries[[row]][0])
         examples.append(
             {
-                "query": _data_url(picture),
-                "saliency": _data_url(Image.blend(picture, colours.resize(picture.size), 0.6)),
+                "query": picture_url(picture),
+                "saliency": picture_url(Image.blend(picture, colours.resize(picture.size), 0.6)),
                 "matches": [
-                    {"image": _data_url(Image.fromarray(pixels)), "true": item in matches}
+                    {"image": picture_url(Image.fromarray(pixels)), "true": item in matches}
                     for item, pixels in zip(best, stored[best], strict=True)
                 ],
             }
         )
     return examples
-
-
-def _data_url(image: Image.Image) -> str:
-    image.save(stream := io.BytesIO(), "JPEG", quality=90)
-    return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()

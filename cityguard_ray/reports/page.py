@@ -5,22 +5,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.assessment import Options, assess_model, load_test_data
 from cityguard_ray.evaluation.diagnostics import mean_attention
-from cityguard_ray.files import atomic
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.reports import plots, sweeps
 from cityguard_ray.reports.examples import ranked_examples
+from cityguard_ray.reports.html import embedded, write_page
 from cityguard_ray.reports.rounds import Rounds, read_rounds
 from cityguard_ray.runtime import storage
 from cityguard_ray.training.run_folder import RunFolder
@@ -66,23 +64,17 @@ def write_report(
         _section(subject, options, cameras, show_people, on_progress) for subject in subjects
     ]
     curves = {section["name"]: section["summary"]["cmc"] for section in sections}
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters["percent"] = "{:.1%}".format
-    page = templates.get_template("report.html").render(
+    write_page(
+        "report.html",
+        out,
         sections=sections,
         cmc=curves and plots.data_url(plots.cmc(curves)),
         show_people=show_people,
         sweeps=[
-            {"name": name, **summary, "figures": _embedded(sweeps.figures(summary))}
+            {"name": name, **summary, "figures": embedded(sweeps.figures(summary))}
             for name, summary in (searches or {}).items()
         ],
     )
-    with atomic(out) as scratch:
-        scratch.write_text(page, "utf-8")
 
 
 def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
@@ -116,6 +108,10 @@ def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
             notes.append(f"Under {name}, mAP falls by more than half, to {scores['mAP']:.0%}.")
     if not card.scores:
         notes.append("The model has no held-out scores, so searches will have no match threshold.")
+    if card.adaptations:
+        notes.append(
+            f"The model is adapted to {card.adaptations[-1].site}. {card.adaptations[-1].notice}"
+        )
     if card.privacy:
         notes.append(
             f"Training was ({card.privacy.epsilon:g}, {card.privacy.delta:g})-private per identity."
@@ -160,18 +156,11 @@ def _section(
         "fingerprint": encoder.model.fingerprint,
         "summary": summary,
         "findings": findings(summary, card) + (subject.rounds.findings() if subject.rounds else []),
-        "figures": _embedded(figures),
+        "figures": embedded(figures),
         "examples": ranked_examples(encoder, embeddings, summary["zero_shot"])
         if show_people
         else [],
     }
-
-
-def _embedded(figures: Mapping[str, Figure]) -> list[dict[str, Any]]:
-    return [
-        {"title": title, "url": plots.data_url(figure), "wide": figure.get_figwidth() > 5}
-        for title, figure in figures.items()
-    ]
 
 
 def _attention(encoder: Encoder, manifest: Manifest) -> dict[str, np.ndarray]:

@@ -162,7 +162,7 @@ def test_every_format_gives_the_same_person(name, tmp_path):
 def test_what_is_ambiguous_names_the_flag_that_settles_it(
     files, option, value, frame, track, tmp_path
 ):
-    with pytest.raises(InputError, match="--" + option.replace("_", "-")):
+    with pytest.raises(InputError, match=f"`{option}="):
         read(tmp_path, files)
     boxes = read(tmp_path, files, **{option: value})
     assert (boxes.frame[0], boxes.track[0]) == (frame, track)

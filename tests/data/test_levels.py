@@ -67,7 +67,7 @@ def test_names_that_leave_no_doubt(paths, levels, people_cameras_tracks, tmp_pat
 def test_a_doubt_is_refused_with_the_flag_that_settles_it(
     paths, levels, people_cameras_tracks, tmp_path
 ):
-    with pytest.raises(InputError, match=f"several ways.*--levels {levels}"):
+    with pytest.raises(InputError, match=f'several ways.*levels="{levels}'):
         load_data(write_images(tmp_path, *paths))
     assert counts(load_data(tmp_path, levels=levels)) == people_cameras_tracks
 

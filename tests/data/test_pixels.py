@@ -11,7 +11,7 @@ from cityguard_ray.data.images import ImageError, decode, open_frame
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.errors import TooLargeError
-from tests.builders import all_bytes, write_images
+from tests.builders import write_images
 
 GREY = Image.fromarray(np.arange(128, dtype=np.uint8).reshape(16, 8) * 2)
 
@@ -68,5 +68,7 @@ def test_a_flip_is_an_exact_mirror():
 def test_the_city_depends_on_its_seed_alone(tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         synthesize(tmp_path / name, CityConfig(people=4, frames=1, seed=seed))
-    a, b, c = (sorted(all_bytes(tmp_path / name)) for name in "abc")
+    a, b, c = (
+        [file.read_bytes() for file in sorted((tmp_path / name).rglob("*.*"))] for name in "abc"
+    )
     assert a == b != c

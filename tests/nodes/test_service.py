@@ -30,7 +30,9 @@ def test_each_serve_config_builds_the_application(name, bare_gallery):
     )
     assert application.import_path == f"{deployments.__name__}:{deployments.build.__name__}"
     arguments = application.args | {"gallery": str(bare_gallery(epsilon=1).path)}
-    assert deployments.build(deployments.Arguments(**arguments))
+    api = deployments.build(deployments.Arguments(**arguments))._bound_deployment
+    assert api.ray_actor_options["num_gpus"] == arguments.get("encoder_gpus", 0)
+    assert [each._bound_deployment.name for each in api.init_args[2:]] == ["Shard0", "Shard1"]
 
 
 def shard_replicas_on(nodes, node):

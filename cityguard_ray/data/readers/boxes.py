@@ -85,7 +85,9 @@ def _listing(path: Path, options: BoxOptions) -> Listing:
         raise InputError(f"{path} does not exist. Check the path.")
     if chosen and path.is_dir() != (in_folder := chosen in ("ultralytics", "kitti")):
         wanted = "the folder that holds a file for each frame" if in_folder else "one file"
-        raise InputError(f"--box-format {chosen} reads {wanted}, which {path} is not. Give that.")
+        raise InputError(
+            f"`box_format=...` {chosen} reads {wanted}, which {path} is not. Give that."
+        )
     if path.is_dir():
         return read_per_frame(path, options)
     if chosen == "supervision" or is_parquet(path) or (not chosen and has_header(read_text(path))):
@@ -95,7 +97,7 @@ def _listing(path: Path, options: BoxOptions) -> Listing:
     if not chosen and len(xywh) >= 20 and (xywh[:, 2:] > xywh[:, :2]).all():
         raise InputError(
             f"The boxes of {path} look like two corners, and not like a corner and a size. If so, "
-            "add a header that starts frame,id,x1,y1,x2,y2. If not, pass --box-format mot."
+            'add a header that starts frame,id,x1,y1,x2,y2. If not, pass `box_format="mot"`.'
         )
     return listing
 
@@ -107,11 +109,11 @@ def _first_frame(path: Path, listing: Listing, options: BoxOptions) -> int:
         first = 0 if lowest == 0 or not len(listing.entries) else listing.first_frame
     if first is None:
         raise InputError(
-            f"{path} does not show whether it counts frames from 0 or from 1. Pass --first-frame 0 "
-            "(as Python's enumerate counts) or --first-frame 1."
+            f"{path} does not show whether it counts frames from 0 or from 1. Pass `first_frame=0` "
+            "(as Python's enumerate counts) or `first_frame=1`."
         )
     if lowest < first:
-        raise InputError(f"{path} has a frame {lowest}, before the first. Check --first-frame.")
+        raise InputError(f"{path} has a frame {lowest}, before the first. Check `first_frame=...`.")
     return first
 
 
@@ -126,7 +128,7 @@ def _person_labels(
     if not people:
         raise InputError(
             f"{path} has the classes {some_of(sorted(names.values()), 12)}. Say which of them are "
-            "people, with --person-class."
+            "people, with `person_class=...`."
         )
     return people
 
@@ -159,11 +161,11 @@ def _in_pixels(
     elif xywh[:, 2:].max() <= 1:
         raise InputError(
             f"The boxes of {path} are no larger than a pixel. If they are fractions of the frame, "
-            "pass --box-frame-size 1x1."
+            'pass `box_frame_size="1x1"`.'
         )
     if frame_size and (xywh[:, :2] >= frame_size).any(axis=1).mean() > _SHARE_OUTSIDE:
         raise InputError(
             f"Many boxes of {path} lie outside the {frame_size[0]}x{frame_size[1]} frame. If the "
-            "tool saw the frames at another size, pass it as --box-frame-size WIDTHxHEIGHT."
+            'tool saw the frames at another size, pass it as `box_frame_size="WIDTHxHEIGHT"`.'
         )
     return np.ascontiguousarray(xywh)

@@ -22,7 +22,7 @@ _PERSON_IN_NAME = re.compile(r"(-?\d+)_")
 _CAMERA_IN_NAME = re.compile(r"(?:^|_)c(?:am)?(\d+)(?:s\d+)?(?:_|$)", re.IGNORECASE)
 _SAME_NAMES = (
     "Folders of one name under different cameras were taken for one person. If each camera "
-    "numbered its own, they are tracks: say so with --levels."
+    "numbered its own, they are tracks: say so with `levels=...`."
 )
 
 
@@ -115,7 +115,7 @@ def _by_levels(paths: list[str], levels: tuple[str, ...]) -> tuple[list[Record],
     if "split" in levels and not splits:
         raise InputError(
             f"None of {some_of(sorted(names_at('split')))} is a split: train, val, test, query or "
-            "gallery. Check --levels."
+            "gallery. Check `levels=...`."
         )
     # Without a level of people, the files' names may still tell them.
     in_names = "identity" not in levels and all(map(_market_record, paths))

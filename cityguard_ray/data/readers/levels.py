@@ -39,11 +39,11 @@ def parse_levels(levels: str | Sequence[str]) -> tuple[str, ...]:
     meanings = tuple(_SYNONYMS.get(word := text.strip().lower(), word) for text in words)
     if unknown := [word for word in meanings if word not in WORDS]:
         raise InputError(
-            f"--levels has the unknown word {unknown[0]!r}. Give one of {', '.join(WORDS)} for "
+            f"`levels=...` has the unknown word {unknown[0]!r}. Give one of {', '.join(WORDS)} for "
             "each level of folders, such as camera/identity."
         )
     if repeated := [word for word in ("split", "class") if meanings.count(word) > 1]:
-        raise InputError(f"--levels has {repeated[0]} twice. Make one of them ignore.")
+        raise InputError(f"`levels=...` has {repeated[0]} twice. Make one of them ignore.")
     return meanings
 
 
@@ -141,7 +141,7 @@ def _refuse(
         f"level {number} has {some_of(sorted(some), 3)}"
         for number, some in enumerate(names, start=1 + above.count("/"))
     )
-    options = " or ".join(dict.fromkeys(f"--levels {spelled(*words)}" for words in readings))
+    options = " or ".join(dict.fromkeys(f'`levels="{spelled(*words)}"`' for words in readings))
     raise InputError(
         f"The folders of {root} can be read in several ways: {shown}. Say what each level means, "
         f"such as {options}."

@@ -10,7 +10,7 @@ from cityguard_ray.data.readers.folders import file_named, subfolders, videos_in
 from cityguard_ray.data.readers.reading import Reading
 from cityguard_ray.data.video.folders import FrameFolder
 from cityguard_ray.data.video.frames import Video, VideoError, open_video
-from cityguard_ray.errors import InputError
+from cityguard_ray.errors import InputError, with_flags
 from cityguard_ray.files import read_text
 
 _TRACKS, _DETECTIONS = "gt/gt.txt", "det/det.txt"
@@ -75,10 +75,10 @@ def _opened(folder: Path) -> tuple[Video, Boxes]:
     try:
         return video, read_boxes(folder / _TRACKS, frame_size=video.size)
     except InputError as error:
-        if " --" not in str(error):
+        if (problem := with_flags(str(error))) == str(error):
             raise
         raise InputError(
-            f"{error} That flag is one of `cityguard track {recording} --boxes "
+            f"{problem} That flag is one of `cityguard track {recording} --boxes "
             f"{folder / _TRACKS}`, which writes a manifest."
         ) from None
 

@@ -14,3 +14,7 @@ READERS = {
     visible.read_ward: (),
     visible.read_pku: ("identity",),
 }
+PUBLIC_LAYOUTS = frozenset({
+    "market1501", "msmt17", "mars", "sysu-mm01", "regdb", "partial-reid", "occluded-reid",
+    "partial-ilids", "cuhk02", "viper", "ward", "pku-reid",
+})  # fmt: skip

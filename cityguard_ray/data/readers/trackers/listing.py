@@ -62,6 +62,6 @@ def numbers(cells: Sequence[str], where: str, mark: str | None = None) -> list[f
 def whole(value: float, what: str, where: str) -> int:
     if not value.is_integer() or abs(value) > 2**53:
         raise InputError(
-            f"{where}: the {what} cannot be {value:g}. Correct it, or check --box-format."
+            f"{where}: the {what} cannot be {value:g}. Correct it, or check `box_format=...`."
         )
     return int(value)

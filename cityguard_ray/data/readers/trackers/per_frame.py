@@ -51,7 +51,7 @@ def _files_of_one_source(folder: Path, source: str | None) -> Files:
         source = next(iter(sources))
     if source not in sources:
         raise InputError(
-            f"{folder} holds the boxes of {some_of(sorted(sources))}. Choose one with --box-source."
+            f"{folder} holds the boxes of {some_of(sorted(sources))}. Choose `box_source=...`."
         )
     return sorted(sources[source])
 
@@ -86,7 +86,7 @@ def _ultralytics(files: Files, sixth: str | None) -> Iterator[Entry]:
         if not 5 <= len(values := _values(line, where)) <= 7:
             raise InputError(
                 f"{where} has {len(values)} columns, and Ultralytics' boxes have 5 to 7. Save the "
-                "labels of a detection model, without masks or key points, or check --box-format."
+                "labels of a detection model, without masks or key points. Check `box_format=...`."
             )
         label, x, y, w, h, *rest = values
         if max(x, y, w, h) > 1.5:
@@ -94,7 +94,7 @@ def _ultralytics(files: Files, sixth: str | None) -> Iterator[Entry]:
         if len(rest) == 1 and sixth is None:
             raise InputError(
                 f"{where}: the sixth column may be a confidence or a track's id. Say which, with "
-                "--sixth-column confidence or --sixth-column track."
+                '`sixth_column="confidence"` or `sixth_column="track"`.'
             )
         confidence, track = 1.0, float(NO_TRACK)
         if len(rest) == 2:
@@ -102,7 +102,7 @@ def _ultralytics(files: Files, sixth: str | None) -> Iterator[Entry]:
         elif rest:
             confidence, track = (1.0, rest[0]) if sixth == "track" else (rest[0], track)
         if not 0 <= confidence <= 1:
-            raise InputError(f"{where}: {confidence:g} is no confidence. Check --sixth-column.")
+            raise InputError(f"{where}: {confidence:g} is no confidence. Check `sixth_column=...`.")
         box, number = (x - w / 2, y - h / 2, w, h), max(whole(track, "id", where), NO_TRACK)
         yield frame, number, box, confidence, str(whole(label, "class", where))
 
