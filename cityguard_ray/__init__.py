@@ -6,30 +6,41 @@ from typing import TYPE_CHECKING
 # Loaded on first use, so that importing the package does not import torch or Ray. A new export
 # goes here and among the imports below, which only a type checker reads.
 _EXPORTS = {
+    "adaptation.config": "AdaptConfig load_adapt_config",
+    "adaptation.job": "AdaptResult adapt",
+    "adaptation.linking": "Linked link",
     "data.cameras": "Camera CameraMap",
     "data.embeddings": "Embeddings",
     "data.images": "ImageError",
     "data.load": "load_data",
     "data.manifest": "Manifest Skipped",
+    "data.readers.boxes": "BoxOptions",
+    "data.writing": "write_manifest",
     "errors": "BudgetError CityGuardError ConflictError InputError NotFoundError TooLargeError",
     "evaluation.job": "EvaluationResult RetrievalScores Scores evaluate_embeddings evaluate_model",
     "evaluation.retrieval": "Evaluation evaluate",
     "federated.config": "FederationConfig load_federation_config",
     "federated.job": "FederationResult federate",
     "gallery.config": "GalleryConfig Policy",
-    "gallery.folder": "Gallery",
     "gallery.governance.keys": "create_key",
     "gallery.store.databases": "StoreUnavailableError",
     "inference.encoder": "Encoder",
     "inference.export": "export_model",
     "inference.runtimes": "Exported",
     "ingest.add": "Ingested add_data add_embeddings",
-    "ingest.provision": "create_gallery open_encoder",
+    "ingest.add_recordings": "add_recordings",
+    "ingest.provision": "open_encoder",
+    "ingest.recordings": "Recording VideoOptions find_recordings",
+    "ingest.tracked": "Tracked load_tracks track",
+    "ingest.tracking.config": "TrackingConfig",
+    "library.gallery": "Gallery create_gallery",
     "model.backbones.backbone": "WeightsUnavailableError",
     "model.card": "ModelCard",
     "model.folder": "Model load_model",
+    "model.importing.sources": "import_model",
     "progress": "Progress",
     "serving.client": "Client",
+    "serving.replies": "FlowReply Match RecordReply SearchReply",
     "serving.server": "running",
     "sweeps.job": "sweep",
     "sweeps.space": "Space load_space",
@@ -40,6 +51,12 @@ _EXPORTS = {
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if TYPE_CHECKING:
+    from cityguard_ray.adaptation.config import AdaptConfig as AdaptConfig
+    from cityguard_ray.adaptation.config import load_adapt_config as load_adapt_config
+    from cityguard_ray.adaptation.job import AdaptResult as AdaptResult
+    from cityguard_ray.adaptation.job import adapt as adapt
+    from cityguard_ray.adaptation.linking import Linked as Linked
+    from cityguard_ray.adaptation.linking import link as link
     from cityguard_ray.data.cameras import Camera as Camera
     from cityguard_ray.data.cameras import CameraMap as CameraMap
     from cityguard_ray.data.embeddings import Embeddings as Embeddings
@@ -47,6 +64,8 @@ if TYPE_CHECKING:
     from cityguard_ray.data.load import load_data as load_data
     from cityguard_ray.data.manifest import Manifest as Manifest
     from cityguard_ray.data.manifest import Skipped as Skipped
+    from cityguard_ray.data.readers.boxes import BoxOptions as BoxOptions
+    from cityguard_ray.data.writing import write_manifest as write_manifest
     from cityguard_ray.errors import BudgetError as BudgetError
     from cityguard_ray.errors import CityGuardError as CityGuardError
     from cityguard_ray.errors import ConflictError as ConflictError
@@ -66,7 +85,6 @@ if TYPE_CHECKING:
     from cityguard_ray.federated.job import federate as federate
     from cityguard_ray.gallery.config import GalleryConfig as GalleryConfig
     from cityguard_ray.gallery.config import Policy as Policy
-    from cityguard_ray.gallery.folder import Gallery as Gallery
     from cityguard_ray.gallery.governance.keys import create_key as create_key
     from cityguard_ray.gallery.store.databases import StoreUnavailableError as StoreUnavailableError
     from cityguard_ray.inference.encoder import Encoder as Encoder
@@ -75,16 +93,30 @@ if TYPE_CHECKING:
     from cityguard_ray.ingest.add import Ingested as Ingested
     from cityguard_ray.ingest.add import add_data as add_data
     from cityguard_ray.ingest.add import add_embeddings as add_embeddings
-    from cityguard_ray.ingest.provision import create_gallery as create_gallery
+    from cityguard_ray.ingest.add_recordings import add_recordings as add_recordings
     from cityguard_ray.ingest.provision import open_encoder as open_encoder
+    from cityguard_ray.ingest.recordings import Recording as Recording
+    from cityguard_ray.ingest.recordings import VideoOptions as VideoOptions
+    from cityguard_ray.ingest.recordings import find_recordings as find_recordings
+    from cityguard_ray.ingest.tracked import Tracked as Tracked
+    from cityguard_ray.ingest.tracked import load_tracks as load_tracks
+    from cityguard_ray.ingest.tracked import track as track
+    from cityguard_ray.ingest.tracking.config import TrackingConfig as TrackingConfig
+    from cityguard_ray.library.gallery import Gallery as Gallery
+    from cityguard_ray.library.gallery import create_gallery as create_gallery
     from cityguard_ray.model.backbones.backbone import (
         WeightsUnavailableError as WeightsUnavailableError,
     )
     from cityguard_ray.model.card import ModelCard as ModelCard
     from cityguard_ray.model.folder import Model as Model
     from cityguard_ray.model.folder import load_model as load_model
+    from cityguard_ray.model.importing.sources import import_model as import_model
     from cityguard_ray.progress import Progress as Progress
     from cityguard_ray.serving.client import Client as Client
+    from cityguard_ray.serving.replies import FlowReply as FlowReply
+    from cityguard_ray.serving.replies import Match as Match
+    from cityguard_ray.serving.replies import RecordReply as RecordReply
+    from cityguard_ray.serving.replies import SearchReply as SearchReply
     from cityguard_ray.serving.server import running as running
     from cityguard_ray.sweeps.job import sweep as sweep
     from cityguard_ray.sweeps.space import Space as Space
