@@ -72,7 +72,7 @@ def assess_model(
     encoder: Encoder, manifest: Manifest, options: Options, on_progress: OnProgress = silent
 ) -> tuple[dict[str, Any], Embeddings]:
     card = encoder.model.card
-    require_conditions(list(options.conditions))
+    require_conditions(list(options.conditions), encoder.model)
     for column in options.group_by:
         manifest.text(column)
     zero_shot = options.zero_shot or is_foreign(manifest, card)
