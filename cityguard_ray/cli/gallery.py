@@ -12,6 +12,7 @@ from cityguard_ray.cli.options import (
     Cameras,
     GalleryPath,
     Json,
+    Levels,
     ModelPath,
     Overwrite,
 )
@@ -95,6 +96,7 @@ def add(
     ] = False,
     workers: Annotated[int | None, Option(min=1, help="Ray Data workers that encode.")] = None,
     cameras: Cameras = None,
+    levels: Levels = None,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
@@ -113,9 +115,9 @@ def add(
     from cityguard_ray.ingest.recordings import find_recordings
 
     recordings, encoder = find_recordings(data, video.options()), open_encoder(opened, model)
-    if recordings and split not in (None, "all"):
-        raise InputError("A recording has no splits. Leave out --split.")
-    source = None if recordings else _chosen(ingest.load_source(data, cameras), split)
+    if recordings and (cameras or levels or split not in (None, "all")):
+        raise InputError("--split, --levels and --cameras are not for recordings. Leave them out.")
+    source = None if recordings else _chosen(ingest.load_source(data, cameras, levels), split)
     with output.progress() as on_progress:
         how: dict[str, Any] = {"skip_refused": skip_refused, "on_progress": on_progress}
         where: dict[str, Any] = {"workers": workers, "address": address}

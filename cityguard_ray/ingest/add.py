@@ -28,13 +28,15 @@ RAY_FROM_FRAMES = 5000  # Fewer are done before a cluster would have paid for it
 _FRAMES_PER_COMMIT = 512
 
 
-def load_source(path: str | Path, cameras: str | Path | None = None) -> Manifest | Embeddings:
+def load_source(
+    path: str | Path, cameras: str | Path | None = None, levels: str | None = None
+) -> Manifest | Embeddings:
     """A Parquet file with an `embedding` column holds embeddings. Anything else is DATA."""
     try:
         embedded = Path(path).is_file() and "embedding" in pq.read_schema(path).names
     except (pa.ArrowException, OSError):
         embedded = False
-    return read_embeddings(path) if embedded else load_data(path, cameras)
+    return read_embeddings(path) if embedded else load_data(path, cameras, levels=levels)
 
 
 def chosen_rows(manifest: Manifest, split: str | None = None) -> np.ndarray:

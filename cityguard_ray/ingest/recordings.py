@@ -95,13 +95,21 @@ def _recording(path: Path, name: str, options: VideoOptions) -> Recording:
     camera = unicodedata.normalize("NFC", checked_text(options.camera, "camera")).strip()
     start = round(parse_time(str(options.start)), 3)
     checked_text(recorded_track(camera, start, name, 10**6), f"The name of a track of {path}")
-    masks = tuple(str(_absolute(mask)) if is_picture(mask) else mask for mask in options.masks)
-    boxes = options.boxes and _absolute(options.boxes)
-    return Recording(path, name, camera, start, replace(options, boxes=boxes, masks=masks))
+    return Recording(path, name, camera, start, _with_absolute_paths(options))
 
 
-def _absolute(path: str | Path) -> Path:
-    return Path(path).expanduser().absolute()
+def _with_absolute_paths(options: VideoOptions) -> VideoOptions:
+    """Ray's workers run in another folder."""
+
+    def absolute(path: str | Path) -> str:
+        return str(Path(path).expanduser().absolute())
+
+    tracking = options.tracking
+    if Path(folder := absolute(tracking.detector)).is_dir():
+        tracking = tracking.model_copy(update={"detector": folder})
+    masks = tuple(absolute(mask) if is_picture(mask) else mask for mask in options.masks)
+    boxes = absolute(options.boxes) if options.boxes else None
+    return replace(options, boxes=boxes, masks=masks, tracking=tracking)
 
 
 def _table_rows(path: Path) -> list[Row]:
@@ -138,4 +146,4 @@ def _listed(row: Row, options: VideoOptions) -> Recording:
 
 
 def _beside(row: Row, name: str) -> Path:
-    return row.file.parent / name.replace("\\", "/")
+    return Path(row.file).parent / name.replace("\\", "/")

@@ -89,7 +89,7 @@ def _track(
 ) -> Tracked:
     for recording in recordings[1:]:  # A mistake in the last row shows before the first is done.
         recording.read_boxes(recording.open()[0])
-    tables, frames, warnings = [], 0, []
+    tables, frames, warnings = [], 0, list[str]()
     for recording in recordings:
         path = Path(os.path.relpath(recording.path.parent.resolve(), root), recording.path.name)
         passages = Passages(recording, encoder, on_progress)

@@ -39,6 +39,7 @@ class VideoFile:
             self.seconds = (container.duration or 0) / av.time_base
             if (first := next(self._decode(container), None)) is None:
                 raise VideoError("it holds no frame that can be decoded")
+            self._stored_size = first.width, first.height
             self.size = self._upright(first).size
             self._origin = first.time or 0.0
             # AVI stores no time of showing, and FFmpeg's guess is wrong where frames are reordered.
@@ -80,7 +81,7 @@ class VideoFile:
             if key:
                 pictures = _starting_at(key[1], pictures)
             for number, picture in zip(count(key[0] if key else 1), pictures):
-                if number > MAX_FRAMES:
+                if max(number, self.length) > MAX_FRAMES:
                     raise VideoError(f"it has more than {MAX_FRAMES:,} frames. Split it")
                 self._note_key(number, picture)
                 yield Frame(number, self._seconds(number, picture), partial(self._upright, picture))
@@ -132,7 +133,8 @@ class VideoFile:
         self.cut_off = broken or last is None or _ends_early(container, last)
 
     def _upright(self, picture: av.VideoFrame) -> Image.Image:
-        pixels = self._colours.reformat(picture, format="rgb24").to_ndarray()
+        """At the first frame's size, since a camera may change its resolution on the way."""
+        pixels = self._colours.reformat(picture, *self._stored_size, "rgb24").to_ndarray()
         image = Image.fromarray(pixels)
         return image.rotate(picture.rotation, expand=True) if picture.rotation else image
 

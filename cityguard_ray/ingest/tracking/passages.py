@@ -82,7 +82,8 @@ class Passages:
         # Without appearance to join them by, tracklets had better wait for their people.
         lost = max(config.lost_seconds * (1 if encoder else 3), 2.5 * step)
         self._motion = None if last_frames else MotionTracker(config, step, lost)
-        sampler = encoder and Sampler(encoder, recording.camera, config.sample_seconds, step)
+        interval = config.sample_seconds
+        sampler = Sampler(encoder, recording.camera, interval, step) if encoder else None
         self._tracker = Tracker(config, self.video.size, lost, sampler, last_frames)
         self._clock: list[tuple[int, float]] = []
         self._found = False

@@ -12,7 +12,7 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.tracking.appearance import Likeness
 from cityguard_ray.ingest.tracking.tracklets import BOX, Tracklet
 
-_BATCH = 32
+_BATCH = 8  # With larger ones, of sizes that vary, the heap grows as long as the recording.
 _CROWDED = 0.75  # Less visible than this, a box may pass to a neighbour.
 _SOONEST = 0.15  # Of the usual time between samples.
 

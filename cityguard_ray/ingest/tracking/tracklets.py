@@ -74,7 +74,7 @@ def filled(boxes: np.ndarray, clock: np.ndarray) -> np.ndarray:
     """
     clock = clock[(boxes["frame"][0] <= clock[:, 0]) & (clock[:, 0] <= boxes["frame"][-1])]
     whole = np.empty(len(clock), BOX)
-    whole["frame"], whole["seconds"], whole["visible"] = *clock.T, 0
+    whole["frame"], whole["seconds"], whole["visible"] = clock[:, 0], clock[:, 1], 0
     whole["visible"][np.searchsorted(whole["frame"], boxes["frame"])] = boxes["visible"]
     step = np.median(np.diff(clock[:, 1])) if len(clock) > 1 else 1.0
     size = boxes["xywh"][:, 2:]
