@@ -40,7 +40,7 @@ _EXPORTS = {
     "model.importing.sources": "import_model",
     "progress": "Progress",
     "serving.client": "Client",
-    "serving.replies": "FlowReply Match RecordReply SearchReply",
+    "serving.replies": "BudgetReply EmbedReply EraseReply Flow FlowReply Match RecordReply SearchReply",
     "serving.server": "running",
     "sweeps.job": "sweep",
     "sweeps.space": "Space load_space",
@@ -113,6 +113,10 @@ if TYPE_CHECKING:
     from cityguard_ray.model.importing.sources import import_model as import_model
     from cityguard_ray.progress import Progress as Progress
     from cityguard_ray.serving.client import Client as Client
+    from cityguard_ray.serving.replies import BudgetReply as BudgetReply
+    from cityguard_ray.serving.replies import EmbedReply as EmbedReply
+    from cityguard_ray.serving.replies import EraseReply as EraseReply
+    from cityguard_ray.serving.replies import Flow as Flow
     from cityguard_ray.serving.replies import FlowReply as FlowReply
     from cityguard_ray.serving.replies import Match as Match
     from cityguard_ray.serving.replies import RecordReply as RecordReply
