@@ -13,7 +13,7 @@ import numpy as np
 from cityguard_ray.data.images import ImageError, Size, cut, decode, open_frame
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.video.crops import Crop, video_crops
-from cityguard_ray.data.video.frames import is_video_file, open_video
+from cityguard_ray.data.video.frames import open_video
 from cityguard_ray.errors import InputError
 from cityguard_ray.progress import OnProgress, Progress, silent
 
@@ -66,8 +66,7 @@ def _decode_images(manifest: Manifest, rows: list[int], size: Size) -> list[Crop
         try:
             crops.append((row, cut(frame(path), size, box)))
         except ImageError as error:
-            unnumbered = ImageError("a row of a video needs a `frame`, counted from 1")
-            crops.append((row, unnumbered if is_video_file(path) else error.with_traceback(None)))
+            crops.append((row, error.with_traceback(None)))
     return crops
 
 

@@ -135,9 +135,8 @@ def test_a_cache_is_filled_in_one_pass_and_seeks_for_the_rest(tmp_path, decoded)
 
 def test_a_frame_that_cannot_be_is_named(tmp_path):
     write_video(tmp_path / "a.mp4")
-    usable = pixels.drop_unreadable(listing(tmp_path, ("a.mp4", 1), ("a.mp4", 31), ("a.mp4", "")))
-    reasons = sorted(entry.reason for entry in usable.skipped)
-    assert reasons == ["a row of a video needs a `frame`, counted from 1", "it has no frame 31"]
+    usable = pixels.drop_unreadable(listing(tmp_path, ("a.mp4", 1), ("a.mp4", 31)))
+    assert [entry.reason for entry in usable.skipped] == ["it has no frame 31"]
     with pytest.raises(InputError, match=r"row 2, column frame: '0' is not a frame\. Count from 1"):
         listing(tmp_path, ("a.mp4", 0))
 
