@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from benchmarks.speed.measuring import Peer, alternate, ratio, seconds_of, spread
 from benchmarks.study import Study, print_table, with_interval
 from cityguard_ray.losses.triplet import cosine_distances, triplet_loss
-from cityguard_ray.model.cpu.convolutions import use_fast_convolutions
+from cityguard_ray.model.cpu.allocator import keep_freed_memory
+from cityguard_ray.model.cpu.winograd import Winograd
 from cityguard_ray.model.precision import autocast, compute_dtype
 from cityguard_ray.training.config import TrainConfig, load_config
 from cityguard_ray.training.loop import Loop
@@ -29,6 +30,7 @@ LIKE_THE_PEER = {
     "model": {"backbone": {"name": "resnet18", "last_stride": 2}, "height": 128, "width": 64},
     "sampler": {"identities": BATCH // 4, "images": 4, "steps": STEPS},
     "augment.erase": 0,
+    "winograd": True,
 }
 EVERY_PART = {
     "model": {"fusion": True, "camera_attention.enabled": True, "temporal.enabled": True},
@@ -40,6 +42,7 @@ SHORT_SCHEDULE = {"epochs": 5, "calibration.images": 2000}
 
 def rates(study: Study, peer: Peer, data: Path, rounds: int) -> None:
     def measure() -> dict[str, list[float]]:
+        keep_freed_memory()  # As in a worker.
         baseline = load_config("baseline", overrides=LIKE_THE_PEER)
         runs = {
             "torchreid": lambda: peer("pace", data=data, steps=STEPS, **PEER_LIKE_US),
@@ -61,6 +64,7 @@ def rates(study: Study, peer: Peer, data: Path, rounds: int) -> None:
 def our_model(study: Study, data: Path) -> tuple[Path, float]:
     """The clock runs from reading the folder to the calibrated model on disk."""
     config = load_config("cpu", overrides=SHORT_SCHEDULE)
+    keep_freed_memory()  # As in a worker.
     train = partial(study.model, "short", data, config)
     seconds = study.result("our seconds", lambda: seconds_of(train))
     return train(), seconds
@@ -102,14 +106,13 @@ def _bare_rate() -> Callable[[], float]:
     """Our network, losses and optimizer on one batch in memory, and nothing else."""
     backbone = timm.create_model("resnet18", num_classes=0).to(memory_format=torch.channels_last)
     classifier = torch.nn.Linear(backbone.num_features, 767)
-    use_fast_convolutions(backbone)
     optimizer = make_optimizer(torch.nn.Sequential(backbone, classifier), OptimizerConfig())
     images = torch.rand(BATCH, 128, 64, 3).permute(0, 3, 1, 2)
     labels = torch.arange(BATCH) // 4
 
     def steps() -> None:
         for _ in range(STEPS):
-            with autocast(CPU, compute_dtype(CPU)):
+            with autocast(CPU, compute_dtype(CPU)), Winograd():
                 features = backbone(images).float()
             loss = F.cross_entropy(classifier(features), labels, label_smoothing=0.1)
             optimizer.zero_grad()

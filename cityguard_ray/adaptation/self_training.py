@@ -71,6 +71,7 @@ def plan_self_training(
         ),
         augment=settings.augment,
         optimizer=OptimizerConfig(lr=settings.lr, weight_decay=0, warmup=0.05, decay="linear"),
+        winograd=True,
         epochs=epochs,
         **config.model_dump(include=shared),
     )

@@ -12,7 +12,7 @@ import torch
 from sklearn.metrics import label_ranking_average_precision_score
 
 from cityguard_ray.data.images import Size
-from cityguard_ray.data.load import load_data
+from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import JUNK, Manifest
 from cityguard_ray.data.pixels import decode_batches, without_failures
 from cityguard_ray.data.splits import validation_order
@@ -23,6 +23,7 @@ from cityguard_ray.inference import runtimes
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.onnx_graph import write_float32, write_int8
 from cityguard_ray.inference.runtimes import Check, Exported, OnnxRuntime, RuntimeName, onnx_file
+from cityguard_ray.model.backbones.custom import ModuleSource
 from cityguard_ray.model.folder import Model, load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import storage
@@ -59,24 +60,26 @@ class Sample:
 
 def export_model(
     path: Path | str,
-    data: Path | str | None = None,
+    data: Data | None = None,
     *,
+    backbone: ModuleSource | None = None,
     overwrite: bool = False,
     on_progress: OnProgress = silent,
 ) -> Exported:
     """Add `float32.onnx`, `int8.onnx` and `runtimes.json` to a model folder.
 
     `data` defaults to that of the model's run. Without any, int8 is calibrated on drawn people,
-    and is never chosen.
+    and is never chosen. `backbone` is as for `load_model`.
     """
-    model = load_model(path)
+    model = load_model(path, backbone=backbone)
     model.require_trainable("be exported")
     assert model.folder is not None and model.fingerprint is not None
     files = [onnx_file(model.folder, name) for name in _RUNTIMES[1:]]
     for file in (*files, model.folder / runtimes.RECORD):
         require_output_file(file, overwrite)
-    data = data or default_data(model)
-    manifest = load_data(storage.fetch(data, data=True)) if data else None
+    if isinstance(data, Path | str):
+        data = storage.fetch(data, data=True)
+    manifest = data_of_run(model) if data is None else load_data(data)
     sample = Sample.of(manifest, model.card.model.size)
     # The record holds each file's digest, so a reader ignores a half-replaced export.
     with atomic(files[0]) as float32, atomic(files[1]) as int8:
@@ -97,13 +100,16 @@ def export_model(
     return exported
 
 
-def default_data(model: Model) -> str | None:
+def data_of_run(model: Model) -> Manifest | None:
     """Never a private model's: ranges that were measured on it would lie outside its ε."""
     run = model.folder and model.folder.parent / "run.json"
     if model.card.privacy or not (run and run.is_file()):
         return None
-    listed = json.loads(read_text(run))["data"]
-    return next((data for data in listed if storage.is_uri(data) or Path(data).exists()), None)
+    description = json.loads(read_text(run))
+    for data in description["data"]:
+        if storage.is_uri(data) or Path(data).exists():
+            return load_data(storage.fetch(data, data=True), levels=description.get("levels"))
+    return None
 
 
 def check_runtimes(model: Model, sample: Sample, files: Sequence[Path]) -> tuple[Check, ...]:

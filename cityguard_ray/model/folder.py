@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,14 +14,18 @@ from safetensors.torch import load_file, save_file
 
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.embeddings import unit
-from cityguard_ray.errors import InputError
+from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.files import atomic, read_versioned, require_free, write_json
+from cityguard_ray.model.backbones.config import CUSTOM
+from cityguard_ray.model.backbones.custom import ModuleSource, name_of
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.network import ReidNetwork
 
 FORMAT_VERSION = 2
 _CARD, _WEIGHTS, _RELEASE = "model.json", "weights.safetensors", "release."
 _SITE_SPECIFIC = ("camera_attention.graph", "centres", "whitening")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,8 @@ class Model:
 
         Cameras keep their tokens by name, and new ones start as the unknown camera.
         """
-        parent, network = self.network, ReidNetwork(self.card.model, cameras, camera_map)
+        parent = self.network
+        network = ReidNetwork(self.card.model, cameras, camera_map, backbone=parent.custom_backbone)
         weights = {name: t for name, t in parent.state_dict().items() if name not in _SITE_SPECIFIC}
         if (tokens := weights.get("camera_attention.tokens")) is not None:
             rows = [parent.cameras.index(c) if c in parent.cameras else -1 for c in cameras]
@@ -79,7 +85,9 @@ def save_model(model: Model, folder: Path | str) -> Model:
     document = {"format_version": FORMAT_VERSION, **model.card.model_dump(mode="json")}
     with atomic(folder) as scratch:
         scratch.mkdir()
-        save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, scratch / _WEIGHTS)
+        # Copies, since safetensors refuses weights that a backbone has tied.
+        apart = {name: t.cpu().contiguous().clone() for name, t in tensors.items()}
+        save_file(apart, scratch / _WEIGHTS)
         fingerprint = _fingerprint(scratch, document)
         write_json(scratch / _CARD, {"fingerprint": fingerprint, **document})
     return replace(model, fingerprint=fingerprint)
@@ -91,7 +99,11 @@ def find_model(path: Path | str) -> Path:
     return folder / "model" if (folder / "model" / _CARD).is_file() else folder
 
 
-def load_model(path: Path | str) -> Model:
+def load_model(path: Path | str, *, backbone: ModuleSource | None = None) -> Model:
+    """A model folder, or the run that holds one.
+
+    A model that was trained with your own `backbone` needs it again: the class, or an instance.
+    """
     if (folder := find_model(path)).is_file():
         raise InputError(
             f"{folder} is a file, not a model folder. `cityguard model import` makes a model "
@@ -112,10 +124,26 @@ def load_model(path: Path | str) -> Model:
         for name in list(tensors)
         if name.startswith(_RELEASE)
     }
-    network = ReidNetwork(card.model, card.cameras, card.camera_map)
+    network = ReidNetwork(card.model, card.cameras, card.camera_map, backbone=backbone)
     network.whitening = tensors.get("whitening")
+    if (custom := network.custom_backbone) is not None:
+        _require_same_backbone(network, tensors, folder)
+        if name_of(custom) != (trained := card.model.backbone.name):
+            logger.warning("%s was trained with %s, not %s.", folder, trained, name_of(custom))
     network.load_state_dict(tensors)
     return Model(network.eval(), card, heads, fingerprint, folder.absolute())
+
+
+def _require_same_backbone(
+    network: ReidNetwork, tensors: dict[str, torch.Tensor], folder: Path
+) -> None:
+    stored, given = ({(n, t.shape) for n, t in d.items()} for d in (tensors, network.state_dict()))
+    if differing := {name.removeprefix("backbone.trunk.") for name, _ in stored ^ given}:
+        trained = network.config.backbone.name.removeprefix(CUSTOM)
+        raise InputError(
+            f"`backbone` does not fit {folder}: they differ in {some_of(sorted(differing), 3)}. "
+            f"Pass the {trained!r} that it was trained with."
+        )
 
 
 def _fingerprint(folder: Path, document: dict[str, Any]) -> str:

@@ -10,10 +10,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from cityguard_ray.data.cameras import CameraMap
+from cityguard_ray.errors import InputError
 from cityguard_ray.model.backbones.backbone import Backbone
-from cityguard_ray.model.backbones.config import BackboneConfig
+from cityguard_ray.model.backbones.config import CUSTOM, BackboneConfig
+from cityguard_ray.model.backbones.custom import CustomBackbone, ModuleSource
 from cityguard_ray.model.backbones.onnx_backbone import OnnxBackbone
-from cityguard_ray.model.cpu.convolutions import use_fast_convolutions
+from cityguard_ray.model.backbones.timm_backbone import TimmBackbone
 from cityguard_ray.model.layers.camera_attention import (
     CameraAttention,
     CameraAttentionConfig,
@@ -48,6 +50,23 @@ class ModelConfig(Settings):
         return self.height, self.width
 
 
+def _backbone(config: ModelConfig, download: bool, custom: ModuleSource | None) -> nn.Module:
+    backbone = config.backbone
+    if backbone.custom and custom is None:
+        name = backbone.name.removeprefix(CUSTOM)
+        raise InputError(
+            f"The backbone is its author's own class, {name!r}, and CityGuard never imports one. "
+            "Pass it as `backbone` to `load_model` or `train` in Python; commands cannot take it."
+        )
+    if custom is not None:
+        if not backbone.custom:
+            raise InputError(f"The model's backbone is {backbone.name}. Leave out `backbone`.")
+        return CustomBackbone(custom, config.size)
+    if backbone.onnx:
+        return OnnxBackbone(backbone.onnx)
+    return (TimmBackbone if backbone.timm_name else Backbone)(backbone, config.size, download)
+
+
 def _projection(config: ModelConfig, pooled: int) -> nn.Sequential:
     if not config.dim:
         return nn.Sequential()
@@ -73,15 +92,11 @@ class ReidNetwork(nn.Module):
         camera_map: CameraMap | None = None,
         *,
         download: bool = False,
+        backbone: ModuleSource | None = None,
     ) -> None:
         super().__init__()
         self.config, self.cameras, self.camera_map = config, tuple(cameras), camera_map
-        self.backbone: Any = (
-            OnnxBackbone(config.backbone.onnx)
-            if config.backbone.onnx
-            else Backbone(config.backbone, config.size, download)
-        )
-        use_fast_convolutions(self.backbone)
+        self.backbone: Any = _backbone(config, download, backbone)
         fine, coarse = self.backbone.channels
         self.fusion = Fusion(fine, coarse) if config.fusion else None
         self.gem = GeneralizedMean() if config.pooling == "gem" else None
@@ -104,6 +119,16 @@ class ReidNetwork(nn.Module):
         self.register_buffer("centres", torch.zeros(len(self.cameras) + 1, self.dim))
         self.register_buffer("whitening", None)
 
+    @property
+    def custom_backbone(self) -> nn.Module | None:
+        """The user's own module, where the network has one."""
+        return self.backbone.trunk if self.config.backbone.custom else None
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """Channels-last is faster, but breaks a `view` in code that was not written for it."""
+        return torch.contiguous_format if self.config.backbone.custom else torch.channels_last
+
     def for_inference(self, device: torch.device) -> Self:
         """A copy in evaluation mode on `device`. This network stays as it is.
 
@@ -114,7 +139,7 @@ class ReidNetwork(nn.Module):
             id(own): nn.Parameter(own.detach(), own.requires_grad)
             for own in self.backbone.parameters()
         }
-        return copy.deepcopy(self, shared).to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        return copy.deepcopy(self, shared).to(device, memory_format=self.memory_format).eval()  # type: ignore[call-overload]
 
     def bias(self, cameras: Sequence[str], camera_map: CameraMap | None = None) -> Tensor:
         """Each camera's row for the camera attention, by its own map unless one is given."""

@@ -43,7 +43,7 @@ class Subject:
         run, rounds = RunFolder(path), read_rounds(path)
         if (run.started or rounds) and not run.finished:
             raise InputError(f"{path} has no model yet. Finish it with `resume=True`.")
-        own = run.description()["data"][0] if run.started else rounds and rounds.data
+        own = next(iter(run.description()["data"]), None) if run.started else rounds and rounds.data
         if not data and not own:
             raise InputError(f"{path} names no data to score its model on. Give `data=...`.")
         data = data or storage.fetch(str(own), data=True)

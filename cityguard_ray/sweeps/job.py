@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.data.load import Data
 from cityguard_ray.data.splits import hold_out
 from cityguard_ray.errors import CityGuardError, InputError, some_of
 from cityguard_ray.model.folder import load_model
@@ -27,12 +28,13 @@ _PARALLEL = 4  # More would leave Optuna and ASHA few results to decide by.
 
 
 def sweep(
-    data: Path | str | Sequence[Path | str],
+    data: Data | Sequence[Data],
     out: Path | str,
     config: TrainConfig,
     space: Space,
     *,
     cameras: Path | str | None = None,
+    levels: str | Sequence[str] | None = None,
     start_from: Path | str | None = None,
     resume: bool = False,
     address: str | None = None,
@@ -40,7 +42,6 @@ def sweep(
 ) -> dict[str, Any]:
     """Search `space` around `config`. Only the train split of the data is read."""
     started, total = time.monotonic(), trial_count(space)
-    data = [data] if isinstance(data, Path | str) else data
     folder = SweepFolder(storage.locate(out, writable=True).fetch())
     require_new_or_resumed(folder.path, folder.started, resume)
     workers = max(each.workers for each in (config, *space.extremes(config)))
@@ -53,7 +54,9 @@ def sweep(
         parallel = min(parallel, total)
         resources = capacity.worker_resources(nodes, workers * parallel, config.device)
         parent = load_model(storage.fetch(start_from)) if start_from else None
-        plan = make_plan(data, config, cameras=cameras, start_from=parent, on_progress=on_progress)
+        plan = make_plan(
+            data, config, cameras=cameras, levels=levels, start_from=parent, on_progress=on_progress
+        )
         plan = with_held_out(plan)
         with folder.claim(plan, space) as record:
 

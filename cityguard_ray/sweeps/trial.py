@@ -37,6 +37,7 @@ def train_here(
     def on_epoch(state: State) -> None:
         with atomic(checkpoint) as scratch:
             torch.save(state, scratch)
+        run.save_history(state["epochs"])
         on_history(state["epochs"])
 
     state = torch.load(checkpoint, "cpu", weights_only=True) if checkpoint.exists() else None

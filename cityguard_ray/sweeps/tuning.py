@@ -14,6 +14,7 @@ from ray.tune.search import Searcher
 
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.runtime import cluster, storage
 from cityguard_ray.runtime.capacity import Resources
@@ -77,6 +78,7 @@ def _trial(given: dict[str, Any], work: Work) -> dict[str, Any]:
             tune.report({"scores": scores(epochs)})
 
     torch.set_num_threads(int(work.resources["CPU"]))
+    keep_freed_memory()
     device = torch.device("cuda" if "GPU" in work.resources and not work.distributed else "cpu")
     try:
         changes = dict(given["settings"]) | {"validate_every": 1}

@@ -38,6 +38,7 @@ class TrainConfig(Settings):
     workers: int = Field(1, ge=1)
     device: Device = Field("auto", description="auto takes GPUs if the cluster can have any")
     precision: Precision = "auto"
+    winograd: bool = Field(False, description="Faster 3x3 convolutions on a CPU in float32")
     cache_mb: int = Field(2048, ge=0, description="Of decoded images, per worker")
     max_failures: int = Field(2, ge=0, description="Lost workers to recover from")
 
@@ -47,13 +48,17 @@ def recipe_names(folder: Path = RECIPES) -> list[str]:
 
 
 def load_config(
-    recipe: str | None = None, file: Path | None = None, overrides: Mapping[str, Any] | None = None
+    recipe: str | None = None,
+    file: Path | str | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> TrainConfig:
     """A recipe, then a file, then overrides."""
     return TrainConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})
 
 
-def recipe_layers(folder: Path, recipe: str | None, file: Path | None) -> list[dict[str, Any]]:
+def recipe_layers(
+    folder: Path, recipe: str | None, file: Path | str | None
+) -> list[dict[str, Any]]:
     """One of the folder's recipes, then a file. Either may name its base with `recipe: NAME`."""
     layer = read_yaml(file) if file else {}
     layer["recipe"] = recipe or layer.get("recipe", "cpu")

@@ -1,5 +1,6 @@
 """One worker's whole job: epochs, validation, checkpoints and calibration."""
 
+import copy
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def fit(
         encoder = Encoder(model, device)
         return Fitted(train_privately(encoder, plan.train, config.private, on_progress), [], [])
 
-    loop = Loop(model.network, plan.train, config, device)
+    loop = Loop(model.network, plan.train, config, device, loss=copy.deepcopy(plan.loss))
     history = []
     if resume_from:
         loop.load_state_dict(resume_from["loop"])
@@ -53,7 +54,7 @@ def fit(
     for epoch in range(len(history), config.epochs):
         started = time.monotonic()
         record: dict[str, Any] = {"epoch": epoch + 1, "losses": loop.run_epoch(epoch, on_progress)}
-        record["seconds"] = time.monotonic() - started
+        record |= {"lr": loop.lr, "seconds": time.monotonic() - started}
         if (epoch + 1) % config.validate_every == 0 or epoch + 1 == config.epochs:
             encoder = Encoder(model, device)
             held = encoder.from_raw(*raw_features(encoder, plan.held_out), tracks=False)
@@ -64,7 +65,7 @@ def fit(
         on_progress(Progress(_describe(record, config.epochs)))
 
     margins = []
-    if config.loss.act.enabled:
+    if config.loss.act.enabled and plan.loss is None:
         everyone = torch.arange(len(loop.learner.prototypes), device=device)
         margins = sorted(loop.learner.margins(everyone).tolist())
     encoder = Encoder(model, device)

@@ -9,14 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cityguard_ray.data.load import Data
 from cityguard_ray.data.manifest import Skipped
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.files import atomic
+from cityguard_ray.model.backbones.custom import ModuleSource
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
-from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.config import TrainConfig, load_config
 from cityguard_ray.training.fit import Fitted, fit
+from cityguard_ray.training.history import Callback, each_new_epoch
+from cityguard_ray.training.objective import Loss
 from cityguard_ray.training.plan import Plan, make_plan
 from cityguard_ray.training.run_folder import RunFolder
 
@@ -32,28 +36,47 @@ class TrainResult:
 
 
 def train(
-    data: Sequence[Path | str],
+    data: Data | Sequence[Data],
     out: Path | str,
-    config: TrainConfig,
+    config: TrainConfig | None = None,
     *,
     cameras: Path | str | None = None,
+    levels: str | Sequence[str] | None = None,
     start_from: Path | str | None = None,
+    backbone: ModuleSource | None = None,
+    loss: Loss | None = None,
+    callbacks: Sequence[Callback] = (),
     resume: bool = False,
     address: str | None = None,
     on_progress: OnProgress = silent,
 ) -> TrainResult:
-    """Train on one or more data sets, and write the model folder to `out/model`."""
-    started = time.monotonic()
+    """Train on one or more data sets, and write the model folder to `out/model`.
+
+    A data set is anything that `load_data` takes, and `config` defaults to the cpu recipe.
+    `backbone` is your own module or its class, in place of `model.backbone`. `loss` takes the place
+    of the built-in terms. Each of `callbacks` is called in this process, once for each new epoch.
+    """
+    started, config = time.monotonic(), config or load_config()
     run = RunFolder(storage.locate(out, writable=True).fetch())
     run.require_usable(resume)
     with capacity.survey(address) as nodes:
         resources = capacity.worker_resources(nodes, config.workers, config.device)
-        parent = load_model(storage.fetch(start_from)) if start_from else None
-        plan = make_plan(data, config, cameras=cameras, start_from=parent, on_progress=on_progress)
+        parent = load_model(storage.fetch(start_from), backbone=backbone) if start_from else None
+        plan = make_plan(
+            data,
+            config,
+            cameras=cameras,
+            levels=levels,
+            start_from=parent,
+            backbone=backbone,
+            loss=loss,
+            on_progress=on_progress,
+        )
         with run.claim(plan, [location.path for location in plan.data]):
             if not run.finished:
+                on_history = each_new_epoch(callbacks, len(run.history()["epochs"]))
                 with cluster.connect(address):
-                    run_on_cluster(plan, run, resources, on_progress)
+                    run_on_cluster(plan, run, resources, on_progress, on_history)
     seconds = time.monotonic() - started
     return TrainResult(run.model, seconds, run.history()["epochs"], plan.train.skipped)
 
@@ -116,7 +139,7 @@ def run_on_cluster(
                         on_history(event["epochs"])
         time.sleep(0 if finished else 1)
     if error := outcome.exception():
-        raise CityGuardError(f"Training failed; --resume continues from its last epoch. {error}")
+        raise CityGuardError(f"Training failed; `resume=True` goes on from its last epoch. {error}")
     storage.remove(run.model)  # An upload may have been cut short.
     with outcome.result().checkpoint.as_directory() as folder, atomic(run.model) as scratch:
         shutil.copytree(Path(folder, "model"), scratch)

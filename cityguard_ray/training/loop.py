@@ -1,6 +1,7 @@
 """The training loop. It knows about torch.distributed, and nothing about Ray."""
 
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError, some_of
 from cityguard_ray.evaluation.robustness import attack
-from cityguard_ray.model.cpu.allocator import keep_freed_memory
+from cityguard_ray.model.backbones.config import RESNET_MODULES, SPECS
+from cityguard_ray.model.cpu.winograd import Winograd
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.model.precision import compute_dtype
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training import distributed
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.objective import Batch, Extension, Learner
+from cityguard_ray.training.objective import Batch, Extension, Learner, Loss
 from cityguard_ray.training.optimizer import make_optimizer, set_rate
 
 
@@ -38,10 +40,10 @@ class Loop:
         config: TrainConfig,
         device: torch.device,
         extension: Extension | None = None,
-        loss: nn.Module | None = None,
+        loss: Loss | None = None,
     ) -> None:
         self.config, self.device = config, device
-        keep_freed_memory()
+        self.lr = 0.0  # As scheduled at the latest step.
         self.cache = ImageCache(manifest, config.model.size, config.cache_mb << 20)
         self._camera_names = manifest.text("camera")
         self._columns = {
@@ -55,12 +57,19 @@ class Loop:
         dtype = compute_dtype(device, config.precision)
         people = len(manifest.distinct("identity"))
         self.learner = Learner(network, people, config.loss, dtype, extension, loss)
-        self.learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.learner.to(device, memory_format=network.memory_format)  # type: ignore[call-overload]
         self.optimizer = make_optimizer(self.learner, config.optimizer)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        # Its maps are channels-last, which a user's own backbone may not expect.
+        winograd = config.winograd and device.type == "cpu" and network.custom_backbone is None
+        self._convolutions = Winograd if winograd else nullcontext
         self._forward: nn.Module = self.learner
         if distributed.workers() > 1:
-            self._forward = nn.parallel.DistributedDataParallel(self.learner)
+            # Other people's modules may hold parameters that no step reaches.
+            foreign = loss is not None or network.config.backbone.name not in SPECS
+            self._forward = nn.parallel.DistributedDataParallel(
+                self.learner, find_unused_parameters=foreign
+            )
 
     def relabel(self, manifest: Manifest) -> None:
         """Go on with the same rows under other identities. Only a `loss` of one's own allows it."""
@@ -77,8 +86,11 @@ class Loop:
         totals: Counter[str] = Counter()
         neighbours = self._neighbours() if epoch and config.sampler.similar > 1 else None
         for step, rows in enumerate(self.sampler.epoch(epoch, neighbours), start=epoch * steps):
-            set_rate(self.optimizer, config.optimizer, (step + 0.5) / (config.epochs * steps))
-            terms = self._forward(self._batch(rows))
+            done = (step + 0.5) / (config.epochs * steps)
+            self.lr = set_rate(self.optimizer, config.optimizer, done)
+            batch = self._batch(rows)
+            with self._convolutions():
+                terms = self._forward(batch)
             values = torch.stack(list(terms.values()))
             means = distributed.gather(values.detach()[None]).mean(dim=0).tolist()
             if not np.isfinite(means).all():
@@ -142,6 +154,8 @@ class Loop:
 def freeze(network: ReidNetwork, names: tuple[str, ...]) -> None:
     modules = dict(network.backbone.trunk.named_modules())
     if unknown := [name for name in names if name not in modules]:
+        if network.config.backbone.name not in SPECS and RESNET_MODULES.issuperset(names):
+            return  # A recipe's choice for a ResNet, which says nothing about this backbone.
         children = (name for name, _ in network.backbone.trunk.named_children())
         raise InputError(
             f"optimizer.freeze names {some_of(unknown)}, but the backbone has "

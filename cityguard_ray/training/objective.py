@@ -1,12 +1,15 @@
 """The total loss (CityGuard Eq. 22), and the parameters that exist only for training."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from cityguard_ray.errors import InputError
 from cityguard_ray.losses.act import ActConfig, AdaptiveMargins, cosface_loss
 from cityguard_ray.losses.transport import TransportConfig, transport_loss
 from cityguard_ray.losses.triplet import contrastive_loss, cosine_distances, triplet_loss
@@ -31,12 +34,18 @@ class LossConfig(Settings):
 
 @dataclass(frozen=True)
 class Batch:
-    images: Tensor
+    """One worker's rows of a step. Labels, cameras and tracks are numbered from 0."""
+
+    images: Tensor  # (B, 3, H, W) in [0, 1], augmented.
     labels: Tensor
-    cameras: Tensor
-    bias: Tensor
+    cameras: Tensor  # -1 where unknown.
+    bias: Tensor  # Each row's bias for the camera attention.
     tracks: Tensor
-    times: Tensor
+    times: Tensor  # Epoch seconds, or NaN.
+
+
+# From raw features (B, dim) and their batch to a scalar, or to named scalars that are summed.
+Loss: TypeAlias = Callable[[Tensor, Batch], Tensor | Mapping[str, Tensor]]
 
 
 class Extension(nn.Module):
@@ -64,9 +73,9 @@ class Learner(nn.Module):
         config: LossConfig,
         dtype: torch.dtype,
         extension: Extension | None = None,
-        loss: nn.Module | None = None,
+        loss: Loss | None = None,
     ) -> None:
-        """`loss` maps raw features and their `Batch` to named terms, in place of the usual ones."""
+        """`loss` takes the place of the usual terms. A module's parameters are trained too."""
         super().__init__()
         self.network, self.config, self.dtype = network, config, dtype
         self.extension, self.loss = extension or Extension(), loss
@@ -94,7 +103,7 @@ class Learner(nn.Module):
 
     def _terms(self, features: Tensor, finer_maps: Tensor, batch: Batch) -> dict[str, Tensor]:
         if self.loss is not None:
-            return self.loss(features, batch)
+            return _named_terms(self.loss(features, batch))
         config, labels = self.config, batch.labels
         distances = cosine_distances(features)
         if config.act.enabled:
@@ -130,3 +139,11 @@ class Learner(nn.Module):
             return F.cross_entropy(features @ self.prototypes.T, labels, label_smoothing=smoothing)
         cosines = F.normalize(features) @ F.normalize(self.prototypes).T
         return cosface_loss(cosines, labels, self.margins(labels), act.scale, smoothing)
+
+
+def _named_terms(found: Tensor | Mapping[str, Tensor]) -> dict[str, Tensor]:
+    terms = dict(found) if isinstance(found, Mapping) else {"custom": found}
+    scalars = all(isinstance(term, Tensor) and term.ndim == 0 for term in terms.values())
+    if not (terms and scalars):
+        raise InputError("`loss` must return a scalar tensor, or a dict of them. Take the mean.")
+    return terms

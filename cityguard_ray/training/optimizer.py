@@ -49,25 +49,11 @@ def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.O
         groups.append({"params": [parameter], "peak": peak, "weight_decay": decay})
     if config.name == "sgd":
         return torch.optim.SGD(groups, momentum=config.momentum)
-    optimizer = torch.optim.AdamW(groups, fused=True)
-    # Its CPU kernel copies each channels-last gradient. Seen as (O, H, W, I), none needs a copy.
-    optimizer.register_step_pre_hook(lambda stepping, *_: _permute_filters(stepping, 0, 2, 3, 1))
-    optimizer.register_step_post_hook(lambda stepping, *_: _permute_filters(stepping, 0, 3, 1, 2))
-    return optimizer
+    return torch.optim.AdamW(groups, fused=True)
 
 
-def _permute_filters(optimizer: torch.optim.Optimizer, *order: int) -> None:
-    """With their gradients and moments. No value moves in memory."""
-    for group in optimizer.param_groups:
-        for filters in group["params"]:
-            if filters.ndim == 4 and filters.is_cpu and filters.grad is not None:
-                for tensor in (filters, filters.grad, *optimizer.state[filters].values()):
-                    if tensor.ndim == 4:
-                        tensor.data = tensor.data.permute(order)
-
-
-def set_rate(optimizer: torch.optim.Optimizer, config: OptimizerConfig, done: float) -> None:
-    """`done` is the share of all steps, in (0, 1), so the schedule has no state of its own."""
+def set_rate(optimizer: torch.optim.Optimizer, config: OptimizerConfig, done: float) -> float:
+    """Returns `lr` as scheduled when `done`, a share in (0, 1), of all steps are taken."""
     if done < config.warmup:
         factor = done / config.warmup
     elif config.decay == "steps":
@@ -77,3 +63,4 @@ def set_rate(optimizer: torch.optim.Optimizer, config: OptimizerConfig, done: fl
         factor = left if config.decay == "linear" else (1 - math.cos(math.pi * left)) / 2
     for group in optimizer.param_groups:
         group["lr"] = group["peak"] * factor
+    return config.lr * factor

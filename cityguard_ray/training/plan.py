@@ -2,28 +2,34 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 
-from cityguard_ray.data.load import combine, load_data
+from cityguard_ray.data.load import Data, combine, load_data
 from cityguard_ray.data.manifest import JUNK, Manifest
 from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.data.splits import hold_out
+from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import sha256_of
 from cityguard_ray.model.backbones.config import SPECS, BackboneConfig
+from cityguard_ray.model.backbones.custom import ModuleSource, own_copy
 from cityguard_ray.model.backbones.public import FIRST_WEIGHTS
 from cityguard_ray.model.card import ModelCard, Origin, Source
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import storage
+from cityguard_ray.training import user_code
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.loop import freeze
+from cityguard_ray.training.objective import Loss
 from cityguard_ray.training.private import check_private
 
 logger = logging.getLogger(__name__)
@@ -40,9 +46,14 @@ class Plan:
     weights: dict[str, torch.Tensor]
     parent: str | None = None  # The fingerprint of the model that is adapted.
     data: tuple[storage.Location, ...] = ()  # For a worker on another node to fetch.
+    levels: str | Sequence[str] | None = None  # As `data` was read.
+    # The user's own. Ray sends a class from a script or a notebook by value.
+    backbone: nn.Module | None = None
+    loss: Loss | None = None
 
     def network(self) -> ReidNetwork:
-        network = ReidNetwork(self.card.model, self.card.cameras, self.card.camera_map)
+        card = self.card
+        network = ReidNetwork(card.model, card.cameras, card.camera_map, backbone=self.backbone)
         network.load_state_dict(self.weights)
         return network
 
@@ -74,24 +85,46 @@ class Plan:
         ]
         return hashlib.sha256(repr(rows).encode()).hexdigest()
 
+    def code_digests(self) -> dict[str, str]:
+        parts = {"backbone": self.backbone, "loss": self.loss}
+        return {name: user_code.digest(part) for name, part in parts.items() if part is not None}
+
 
 def make_plan(
-    data: Sequence[Path | str],
+    data: Data | Sequence[Data],
     config: TrainConfig,
     *,
     cameras: Path | str | None = None,
+    levels: str | Sequence[str] | None = None,
     start_from: Model | None = None,
+    backbone: ModuleSource | None = None,
+    loss: Loss | None = None,
     on_progress: OnProgress = silent,
 ) -> Plan:
     if start_from:
         start_from.require_trainable()
         config = config.model_copy(update={"model": start_from.card.model})
-    paths = [storage.fetch(name, data=True) for name in data]
+        module = start_from.network.custom_backbone
+    else:
+        torch.manual_seed(config.seed)
+        module = None if backbone is None else own_copy(backbone)
+    config = user_code.settings_for(config, module, loss)
+    given = [storage.fetch(d, data=True) if isinstance(d, Path | str) else d for d in _sets(data)]
     camera_map = storage.fetch(cameras) if cameras else None
-    sets = [training_rows(path, camera_map, config.fold) for path in paths]
+    sets = [training_rows(each, camera_map, config.fold, levels) for each in given]
+    for warning in filter(None, map(whole_frame_warning, sets)):
+        on_progress(Progress(warning))
     sources = [Source(name=s.root.name, layout=s.layout, fold=config.fold) for s in sets]
-    plan = plan_for(drop_unreadable(combine(sets), on_progress), config, sources, start_from)
-    return replace(plan, data=tuple(map(storage.locate, paths)))
+    manifest = drop_unreadable(combine(sets), on_progress)
+    plan = plan_for(manifest, config, sources, start_from, module)
+    locations = tuple(storage.locate(each) for each in given if isinstance(each, Path))
+    return replace(plan, data=locations, levels=levels, loss=loss)
+
+
+def _sets(data: Any) -> Sequence[Data]:
+    """A list holds several data sets, unless it holds the rows of one."""
+    several = isinstance(data, list | tuple) and data and not isinstance(data[0], Mapping)
+    return data if several else [data]
 
 
 def plan_for(
@@ -99,6 +132,7 @@ def plan_for(
     config: TrainConfig,
     sources: Sequence[Source] = (),
     start_from: Model | None = None,
+    custom: nn.Module | None = None,
 ) -> Plan:
     config = _for_backbone(config)
     share = config.validation if config.private.epsilon is None else 0
@@ -112,7 +146,9 @@ def plan_for(
             backbone.weights,
         )
     card = _card(manifest, config, sources)
-    network = _first_network(card, config, backbone.pretrained and not start_from)
+    network = _first_network(card, config, backbone.pretrained and not start_from, custom)
+    if backbone.timm_name and backbone.drop_stages and not network.backbone.indices:
+        logger.warning("timm does not expose the stages of %s, so none is dropped.", backbone.name)
     if start_from:
         parent = start_from.for_cameras(card.cameras, card.camera_map)
         network.load_state_dict(parent.network.state_dict())
@@ -125,19 +161,24 @@ def plan_for(
         card,
         network.state_dict(),
         start_from.fingerprint if start_from else None,
+        backbone=custom,
     )
 
 
-def training_rows(data: Path | str, cameras: Path | None, fold: int) -> Manifest:
-    manifest = load_data(data, cameras, fold).split("train")
+def training_rows(
+    data: Data, cameras: Path | None, fold: int, levels: str | Sequence[str] | None = None
+) -> Manifest:
+    manifest = load_data(data, cameras, fold, levels=levels).split("train")
+    manifest = replace(manifest, root=manifest.root.absolute())  # Workers run in another folder.
     identities = manifest.text("identity")
     manifest = manifest.without(
         dict.fromkeys((identities == "").nonzero()[0], "it has no identity")
     )
     manifest = manifest.take(manifest.text("identity") != JUNK)
     if (people := len(manifest.distinct("identity"))) < 2:
+        name = data if isinstance(data, Path | str) else "the manifest"
         raise InputError(
-            f"Training needs at least two identities, and the train split of {data} has {people}. "
+            f"Training needs at least two identities, and the train split of {name} has {people}. "
             "Give one folder per person, or a manifest with an identity column."
         )
     return manifest
@@ -169,9 +210,13 @@ def _card(manifest: Manifest, config: TrainConfig, sources: Sequence[Source]) ->
     )
 
 
-def _first_network(card: ModelCard, config: TrainConfig, download: bool) -> ReidNetwork:
+def _first_network(
+    card: ModelCard, config: TrainConfig, download: bool, custom: nn.Module | None = None
+) -> ReidNetwork:
     torch.manual_seed(config.seed)
-    network = ReidNetwork(card.model, card.cameras, card.camera_map, download=download)
+    network = ReidNetwork(
+        card.model, card.cameras, card.camera_map, download=download, backbone=custom
+    )
     freeze(network, config.optimizer.freeze)
     return network
 
@@ -182,12 +227,15 @@ def _for_backbone(config: TrainConfig) -> TrainConfig:
 
 
 def _origin(backbone: BackboneConfig) -> Origin | None:
-    if not backbone.pretrained:
+    if not backbone.pretrained or backbone.custom:
         return None
     if backbone.weights:
         file = Path(backbone.weights).expanduser()
         return Origin(source=file.name, sha256=sha256_of(file) if file.is_file() else None)
     if public := FIRST_WEIGHTS.get(backbone.name):
         return Origin(source=public.url, trained_on=public.trained_on, terms=public.terms)
+    if backbone.timm_name:
+        published = backbone.timm_weights()
+        return Origin(source=backbone.name, terms=published.license)
     spec = SPECS[backbone.name]
     return Origin(source=spec.source, trained_on=spec.trained_on, terms=spec.terms)

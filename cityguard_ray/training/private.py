@@ -51,12 +51,14 @@ def check_private(model: ModelConfig, config: PrivateConfig, adapting: bool) -> 
     require_epsilon(config.epsilon or 0, "private.epsilon")
     require_delta(config.delta)
     if adapting:
-        raise InputError("Private training must start from a public backbone. Leave out --from.")
+        raise InputError(
+            "Private training must start from a public backbone. Leave out `start_from=...`."
+        )
     coupled = model.fusion or model.camera_attention.enabled or model.temporal.enabled
     if model.neck != "channel-mix" or model.dim or coupled or model.stripes < 2:
         raise InputError(
             "Private training needs model.neck=channel-mix, two or more stripes, and no "
-            "projection, fusion, camera attention or temporal graph. Use --recipe private."
+            'projection, fusion, camera attention or temporal graph. Use `recipe="private"`.'
         )
 
 

@@ -1,4 +1,4 @@
-"""A run's folder: `run.json`, `history.json`, `checkpoints/` and, at the end, `model/`."""
+"""A run's folder: `run.json`, `history.json`, `tensorboard/`, `checkpoints/` and `model/`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,11 @@ from cityguard_ray.files import read_text, read_versioned, require_free, write_j
 from cityguard_ray.runtime import storage
 from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.history import Epoch, write_curves
 from cityguard_ray.training.plan import Plan
 
 FORMAT_VERSION = 1
-_MAY_CHANGE = ("cache_mb", "device", "max_failures", "precision", "validate_every")
+_MAY_CHANGE = ("cache_mb", "device", "max_failures", "precision", "validate_every", "winograd")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class RunFolder:
 
     def save_history(self, epochs: list[dict[str, Any]], margins: Sequence[float] = ()) -> None:
         write_json(self.path / "history.json", {"epochs": epochs, "margins": list(margins)})
+        write_curves(self.path / "tensorboard", [Epoch.of(record) for record in epochs])
 
     def require_usable(self, resume: bool) -> None:
         require_new_or_resumed(self.path, self.started, resume)
@@ -68,7 +70,9 @@ def describe(plan: Plan, data: Sequence[Path | str]) -> dict[str, Any]:
     return {
         "data": [storage.locate(Path(path).resolve()).name for path in data],
         "data_digest": plan.data_digest(),
+        "levels": plan.levels,
         "parent": plan.parent,
+        "code": plan.code_digests(),
         "config": plan.config.model_dump(mode="json"),
     }
 
@@ -85,7 +89,9 @@ def changes_since(description: dict[str, Any], plan: Plan) -> list[str]:
     if plan.data_digest() != description["data_digest"]:
         changed.append("the training data")
     if plan.parent != description["parent"]:
-        changed.append("--from")
+        changed.append("the model to start from")
+    before, now = description.get("code", {}), plan.code_digests()
+    changed += [f"your {part}" for part in before | now if before.get(part) != now.get(part)]
     return changed
 
 
@@ -93,14 +99,14 @@ def require_unchanged(folder: Path, changed: Sequence[str]) -> None:
     if changed:
         raise ConflictError(
             f"{folder} cannot be resumed, since {some_of(changed)} changed. "
-            "Repeat the first command with --resume, or choose another --out."
+            "Repeat it as it began, with `resume=True`, or choose another `out=...`."
         )
 
 
 def require_new_or_resumed(folder: Path, started: bool, resume: bool) -> None:
     if not (resume and started):
-        remedy = "Pass --resume to continue it, or choose" if started else "Choose"
-        require_free(folder, f"{remedy} another --out.")
+        remedy = "Pass `resume=True` to continue it, or choose" if started else "Choose"
+        require_free(folder, f"{remedy} another `out=...`.")
 
 
 @contextmanager
@@ -113,9 +119,12 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def config_of_model(model: Path) -> TrainConfig:
+def config_of_model(model: Path | str) -> TrainConfig:
     """The settings of the run that a model came from."""
+    model = Path(model).expanduser()
     for run in (RunFolder(model), RunFolder(model.absolute().parent)):
         if run.started:
             return run.config()
-    raise InputError(f"{model} is not inside its run, so its settings are unknown. Give --recipe.")
+    raise InputError(
+        f"{model} is not inside its run, so its settings are unknown. Give `recipe=...`."
+    )

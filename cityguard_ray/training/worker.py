@@ -12,6 +12,7 @@ import torch
 from ray import train
 
 from cityguard_ray.errors import CityGuardError
+from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.progress import Progress
 from cityguard_ray.runtime import cluster
@@ -30,6 +31,7 @@ def work(arguments: dict[str, Any]) -> None:
     torch.set_num_threads(
         min(share, int(ray.get_runtime_context().get_assigned_resources().get("CPU", share)))
     )
+    keep_freed_memory()
     last_sent = 0.0
 
     def on_progress(progress: Progress) -> None:

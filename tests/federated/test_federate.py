@@ -250,7 +250,7 @@ def test_a_run_is_never_replaced_or_resumed_as_another(run, sites, tamper, tmp_p
     tamper(lambda site, request, answer: "died" if request.round == 2 else answer)
     with pytest.raises(CityGuardError, match="died"):
         run(fedpav, data=data)
-    with pytest.raises(ConflictError, match="--resume"):
+    with pytest.raises(ConflictError, match="`resume=True`"):
         run(fedpav, data=data)
     with pytest.raises(ConflictError, match="already exists"):
         run(fedpav, "north")

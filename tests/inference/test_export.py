@@ -159,5 +159,5 @@ def test_a_private_model_is_not_calibrated_on_its_training_data(model_folder, ci
     model = load_model(model_folder)
     privacy = TrainingPrivacy(epsilon=8, delta=1e-5, noise_multiplier=1, sample_rate=0.1, steps=1)
     private = replace(model, card=model.card.model_copy(update={"privacy": privacy}))
-    assert export.default_data(model) == str(city_folder)
-    assert export.default_data(private) is None
+    assert export.data_of_run(model).root == city_folder
+    assert export.data_of_run(private) is None

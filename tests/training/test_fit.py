@@ -128,7 +128,7 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(city_folder, 
         run.claim(plan, []),
     ):
         pass
-    with pytest.raises(ConflictError, match="--resume"):
+    with pytest.raises(ConflictError, match="`resume=True`"):
         run.require_usable(resume=False)
     changed = replace(plan, config=tiny_config({"epochs": 9}), train=plan.train.take(range(50)))
     with (

@@ -69,7 +69,7 @@ def test_only_the_noised_neck_depends_on_the_data(city_folder, model_folder, tmp
 
 
 def test_a_recipe_that_would_void_the_guarantee_is_refused(city_folder):
-    with pytest.raises(InputError, match="--recipe private"):
+    with pytest.raises(InputError, match='`recipe="private"`'):
         make_plan([city_folder], tiny_config({"private.epsilon": 8}))
 
 

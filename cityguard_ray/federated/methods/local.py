@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cityguard_ray.errors import InputError
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.methods.anchors import alignment_loss
 from cityguard_ray.federated.methods.styles import restyle
@@ -159,6 +160,8 @@ class MixStyle(FedPav):
     def __init__(self, network: ReidNetwork, config: FederationConfig) -> None:
         super().__init__(network, config)
         stages, self._axes = network.backbone.early_stages()
+        if not stages:
+            raise InputError("MixStyle needs a built-in backbone. Set model.backbone.name to one.")
         for stage in stages:
             stage.register_forward_hook(self._mix)
 

@@ -22,5 +22,6 @@ anchors:
   epochs: 8
   lr: 0.01
 calibration: {images: 2000}
+winograd: true
 rounds: 12
 validation: 0.1

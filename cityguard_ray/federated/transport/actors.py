@@ -14,6 +14,7 @@ from cityguard_ray.federated.site import Site
 from cityguard_ray.federated.site_folder import SiteFolder
 from cityguard_ray.federated.transport.links import Answers, P, T
 from cityguard_ray.federated.transport.messages import Request
+from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.runtime import capacity
 
 
@@ -24,6 +25,7 @@ class ClientActor:
         context = ray.get_runtime_context()
         given = context.get_assigned_resources()
         torch.set_num_threads(max(1, int(given["CPU"])))
+        keep_freed_memory()
         self._client = Client(
             site, config, folder, torch.device("cuda" if "GPU" in given else "cpu")
         )

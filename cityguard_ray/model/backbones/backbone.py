@@ -22,7 +22,7 @@ from cityguard_ray.model.backbones.weights import (
     read_weights,
 )
 
-_WITHOUT_HUB = "Set model.backbone.weights to a local file, or model.backbone.pretrained=false."
+WITHOUT_HUB = "Set model.backbone.weights to a local file, or model.backbone.pretrained=false."
 # The first two stages or blocks, under the names that each architecture gives them.
 _EARLY = re.compile(
     r"layer[12]|pool[23]|features_denseblock[12]|layers_[01]|(transformer\.res)?blocks\.[01]"
@@ -43,7 +43,7 @@ class Backbone(nn.Module):
             raise InputError(f"{config.name} can drop at most {spec.stages - 2} stages.")
         self.config, self.size = config, size
         self.family, self.indices = spec.family, [last - 1, last]
-        file = _weights_file(config) if download else None
+        file = weights_file(config) if download else None
         by_library = download and file is None
         try:
             self.trunk = _build(spec, config, size, self.indices, by_library)
@@ -52,7 +52,7 @@ class Backbone(nn.Module):
                 raise
             raise WeightsUnavailableError(
                 f"Cannot get pretrained weights for {config.name} ({type(error).__name__}). "
-                f"{_WITHOUT_HUB}"
+                f"{WITHOUT_HUB}"
             ) from error
         if file:
             remedy = "Set model.backbone to the architecture that it was saved from."
@@ -130,16 +130,16 @@ class Backbone(nn.Module):
         return self.trunk(images)
 
 
-def _weights_file(config: BackboneConfig) -> Path | None:
+def weights_file(config: BackboneConfig) -> Path | None:
     """None where timm or OpenCLIP fetches the weights."""
     if config.weights:
         if not (file := Path(config.weights).expanduser()).is_file():
-            raise WeightsUnavailableError(f"{file} is not a file. {_WITHOUT_HUB}")
+            raise WeightsUnavailableError(f"{file} is not a file. {WITHOUT_HUB}")
         return file
     if config.ibn:
-        raise WeightsUnavailableError(f"No IBN ResNet is downloaded. {_WITHOUT_HUB}")
+        raise WeightsUnavailableError(f"No IBN ResNet is downloaded. {WITHOUT_HUB}")
     public = FIRST_WEIGHTS.get(config.name)
-    return public.download(_WITHOUT_HUB) if public else None
+    return public.download(WITHOUT_HUB) if public else None
 
 
 def _build(

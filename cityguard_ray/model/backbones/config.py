@@ -1,10 +1,13 @@
 """The backbones, and their settings."""
 
+import difflib
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
-from pydantic import Field, model_validator
+import timm
+from pydantic import Field, field_validator, model_validator
 from timm import data as presets
+from timm.models import PretrainedCfg
 
 from cityguard_ray.model.backbones.onnx_backbone import OnnxConfig
 from cityguard_ray.model.backbones.public import IMAGENET_TERMS
@@ -15,6 +18,7 @@ BackboneName = Literal[
     "osnet-x0.25", "osnet-x0.5", "osnet-x0.75", "osnet-x1.0", "osnet-ibn-x1.0",
     "osnet-ain-x0.25", "osnet-ain-x0.5", "osnet-ain-x0.75", "osnet-ain-x1.0",
 ]  # fmt: skip
+TIMM, CUSTOM = "timm:", "custom:"  # How the names of all other backbones start.
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ SPECS: dict[str, Spec] = {
 } | {name: Spec("osnet", name, 4) for name in get_args(BackboneName) if name.startswith("osnet")}
 
 # Recipes name the modules to freeze as a ResNet has them. These do the same jobs elsewhere.
+RESNET_MODULES = frozenset({"conv1", "bn1", "layer1", "layer2"})
 _LIKE_RESNET: dict[str, dict[str, tuple[str, ...]]] = {
     "osnet": {"bn1": (), "layer1": ("conv2", "pool2"), "layer2": ("conv3", "pool3")},
     "vit": {
@@ -68,7 +73,7 @@ _LIKE_RESNET: dict[str, dict[str, tuple[str, ...]]] = {
 
 
 class BackboneConfig(Settings):
-    name: Literal[BackboneName, "onnx"] = "resnet50"
+    name: str = Field("resnet50", description="A BackboneName, or timm:NAME")
     pretrained: bool = Field(True, description="Start from public weights")
     weights: str | None = Field(None, description="A local file to take those weights from")
     drop_stages: int = Field(0, ge=0, description="Final stages or blocks to leave out")
@@ -78,6 +83,23 @@ class BackboneConfig(Settings):
     non_local: bool = Field(False, description="fast-reid's non-local blocks in a ResNet-50")
     class_token: bool = Field(False, description="A ViT's last map is its class token")
     onnx: OnnxConfig | None = None  # Set by `model import`.
+
+    @field_validator("name")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        """timm would fetch what `hf-hub:` or `local-dir:` names, so only its registry counts."""
+        if name in (*SPECS, "onnx") or name.startswith(CUSTOM):
+            return name
+        tagged = timm.models.get_arch_pretrained_cfgs(name.removeprefix(TIMM).partition(".")[0])
+        known = [TIMM + each for each in (*timm.list_models(), *tagged)]
+        if name in known:
+            return name
+        near = difflib.get_close_matches(name, [*SPECS, *known], n=1)
+        hint = f"Did you mean {near[0]}? " if near else ""
+        raise ValueError(
+            f"model.backbone.name cannot be {name!r}. {hint}"
+            f"It takes {', '.join(SPECS)}, or timm:NAME with a name from timm.list_models()."
+        )
 
     @model_validator(mode="after")
     def _fits_its_name(self) -> Self:
@@ -92,7 +114,20 @@ class BackboneConfig(Settings):
                 raise ValueError(f"model.backbone.{setting} is for {' and '.join(names)} only.")
         return self
 
+    @property
+    def timm_name(self) -> str:
+        """Empty unless the name is `timm:NAME`."""
+        return self.name.removeprefix(TIMM) if self.name.startswith(TIMM) else ""
+
+    @property
+    def custom(self) -> bool:
+        return self.name.startswith(CUSTOM)
+
+    def timm_weights(self) -> PretrainedCfg:
+        """What timm knows of them: their source, their licence and the size that they take."""
+        return timm.get_pretrained_cfg(self.timm_name) or PretrainedCfg()
+
     def own_modules(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """`optimizer.freeze` for this backbone. Names that are not a ResNet's pass through."""
-        alike = _LIKE_RESNET.get(SPECS[self.name].family, {})
+        alike = _LIKE_RESNET.get(SPECS[self.name].family, {}) if self.name in SPECS else {}
         return tuple(own for name in names for own in alike.get(name, (name,)))

@@ -1,4 +1,4 @@
-"""The C allocator's settings for a process that runs networks on a CPU."""
+"""A process-wide setting of the C allocator, so only for the Ray workers that we start."""
 
 import ctypes
 import platform

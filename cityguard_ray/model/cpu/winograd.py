@@ -4,12 +4,13 @@ Each 4x4 tile of the output costs 36 multiplications in place of 144. PyTorch ha
 GPUs. Results differ from the direct sum by about one part in 10⁵.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 _MIN_TILES = 64  # With fewer in a batch, transforming the filters costs more than is saved.
 _CHANNELS_PER_COLUMN = 16  # With fewer, transforming the maps does.
@@ -32,10 +33,31 @@ _RESULT = torch.tensor(
 )
 
 
-def is_faster(maps: Tensor) -> bool:
+class Winograd(TorchFunctionMode):
+    """Within this context, the convolutions that gain from it use the method. No module changes."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.conv2d and _is_plain_3x3(*args) and _is_faster(args[0]):
+            return Convolution.apply(*args[:2])
+        return function(*args, **(kwargs or {}))
+
+
+def _is_plain_3x3(*arguments: Any) -> bool:
+    """As `nn.Conv2d` gives them: maps, filters, bias, stride, padding, dilation and groups."""
+    return (
+        arguments[3:] == ((1, 1), (1, 1), (1, 1), 1)
+        and arguments[2] is None
+        and arguments[1].shape[2:] == (3, 3)
+    )
+
+
+def _is_faster(maps: Tensor) -> bool:
     count, channels, height, width = maps.shape
     return (
-        maps.dtype == torch.float32
+        maps.is_cpu
+        and maps.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
         and height % 4 == width % 4 == 0
         and channels >= _CHANNELS_PER_COLUMN * width

@@ -22,6 +22,7 @@ optimizer:
   decay: linear
   freeze: [conv1, bn1, layer1]
 calibration: {images: 7000, per_camera: true}
+winograd: true
 epochs: 14
 validation: 0.06
 validate_every: 2
