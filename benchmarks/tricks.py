@@ -80,6 +80,7 @@ def rounding(data: Path, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         float32, int8 = Path(scratch, "float32.onnx"), Path(scratch, "int8.onnx")
         onnx_graph.write_float32(model.network, float32)
+        quantise = partial(onnx_graph.write_int8, float32, int8, sample.calibration)
         to_nearest = patch.object(onnx_graph, "round_filters")  # Leaves it to the quantiser.
         for name, method in (("nearest", to_nearest), ("GPTQ", nullcontext())):
             with method:

@@ -50,7 +50,7 @@ class ModelConfig(Settings):
         return self.height, self.width
 
 
-def _backbone(config: ModelConfig, download: bool, custom: ModuleSource | None) -> nn.Module:
+def _backbone(config: ModelConfig, download: bool, custom: ModuleSource | None) -> Any:
     backbone = config.backbone
     if backbone.custom and custom is None:
         name = backbone.name.removeprefix(CUSTOM)
