@@ -40,7 +40,8 @@ _EXPORTS = {
     "model.importing.sources": "import_model",
     "progress": "Progress",
     "serving.client": "Client",
-    "serving.replies": "BudgetReply EmbedReply EraseReply Flow FlowReply Match RecordReply SearchReply",
+    "serving.replies": "BudgetReply EmbedReply EraseReply Flow FlowReply Match RecordReply "
+    "SearchReply",
     "serving.server": "running",
     "sweeps.job": "sweep",
     "sweeps.space": "Space load_space",

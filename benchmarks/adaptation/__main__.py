@@ -9,7 +9,7 @@ from benchmarks.adaptation import accuracy, scale, verdicts
 from benchmarks.adaptation.accuracy import Experiment
 from benchmarks.study import Study
 
-PARTS = ("accuracy", "robustness", "privacy", "link", "verdicts", "accurate", "scale")
+PARTS = ("accuracy", "half", "labelled", "privacy", "link", "verdicts", "accurate", "scale")
 
 
 def main(
@@ -23,7 +23,8 @@ def main(
     sites = [Experiment(study, model, each) for each in data]
     runs = {
         "accuracy": lambda: accuracy.gains(sites),
-        "robustness": lambda: accuracy.robustness(sites),
+        "half": lambda: accuracy.one_camera_people(sites),
+        "labelled": lambda: accuracy.from_a_trained_start(sites),
         "privacy": lambda: accuracy.smallest_epsilons(sites),
         "link": lambda: accuracy.linking(sites),
         "verdicts": lambda: verdicts.over_http(sites[0]),

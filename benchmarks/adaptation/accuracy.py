@@ -116,17 +116,26 @@ def gains(sites: Sequence[Experiment]) -> None:
     print_table(["Rank-1 / mAP (mAP, all against all)", *names, "kept"], rows)
 
 
-def robustness(sites: Sequence[Experiment]) -> None:
+def one_camera_people(sites: Sequence[Experiment]) -> None:
     def remaining(site: Experiment, kind: str, metric: str) -> float:
         start, whole, half = (site.scores(n)[metric] for n in ("ready", kind, f"{kind}-half"))
         return (half - start) / (whole - start)
 
-    names = ("linear-half", "default-half", "labelled", "default-labelled")
+    names = ("linear-half", "default-half")
     rows = ([site.data.name, *(_cell(site.scores(name)) for name in names)] for site in sites)
     print_table(["", *names], rows)
     for kind in ("linear", "default"):
         own, everyone = (np.mean([remaining(s, kind, m) for s in sites]) for m in ("mAP", "all"))
         print(f"{kind}: {own:.0%} of the gain in mAP remains ({everyone:.0%} all against all).")
+
+
+def from_a_trained_start(sites: Sequence[Experiment]) -> None:
+    names = ("labelled", "default-labelled")
+    rows = (
+        [site.data.name, *(_cell(site.scores(n)) for n in names), site.scores(names[1])["kept"]]
+        for site in sites
+    )
+    print_table(["", *names, "kept"], rows)
 
 
 def smallest_epsilons(sites: Sequence[Experiment]) -> None:

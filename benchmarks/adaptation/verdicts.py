@@ -47,11 +47,9 @@ def measure(site: Experiment) -> Counter[str]:
         gallery = cityguard.create_gallery(
             Path(folder, "g"), model, cityguard.Policy(epsilon=EPSILON)
         )
-        stored = Embeddings(test, site.embeddings("default").vectors)
+        vectors = site.embeddings("default").vectors
         loaded = cityguard.load_model(model)
-        cityguard.add_embeddings(
-            gallery, loaded, Embeddings(test, stored.vectors, loaded.fingerprint)
-        )
+        cityguard.add_embeddings(gallery, loaded, Embeddings(test, vectors, loaded.fingerprint))
         key, tracks = cityguard.create_key(gallery, "benchmark", "search"), test.tracks()
         with cityguard.running(gallery.path, port=0) as url, cityguard.Client(url, key) as client:
             for rows in tracks:

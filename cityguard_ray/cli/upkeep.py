@@ -15,7 +15,10 @@ Store = Annotated[
     str | None, Option(help="postgresql://USER@HOST/DATABASE, or sqlite:///PATH.", metavar="URL")
 ]
 VideoUrl = Annotated[
-    str | None, Option(help="Links matches to your video: may use {track} {camera} {time} {epoch}.")
+    str | None,
+    Option(
+        help="Links matches to your video: {track} {camera} {time} {epoch} {recording} {offset}."
+    ),
 ]
 
 

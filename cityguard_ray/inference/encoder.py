@@ -138,14 +138,17 @@ class Encoder:
         cameras = self.camera_names(manifest, zero_shot)
         failures: dict[int, str] = {}
         features = [np.empty((0, self.network.dim), np.float32)]
-        for rows, pixels in decode_batches(manifest, self.size, failures, _DECODED):
+        order: list[int] = []
+        for rows, pixels in decode_batches(manifest, self.size, failures, _DECODED, any_order=True):
+            order += rows.tolist()
             names = [cameras[row] for row in rows]
             features.append(self.features(pixels, names, manifest.camera_map))
-            on_progress(Progress("Embedding", int(rows[-1]) + 1, len(manifest)))
+            on_progress(Progress("Embedding", len(order) + len(failures), len(manifest)))
         readable = (
             manifest.without(failures) if allow_none else without_failures(manifest, failures)
         )
-        return readable, np.concatenate(features)
+        joined = np.concatenate(features)
+        return readable, joined[np.argsort(order)] if manifest.frames.any() else joined
 
     def embed(
         self,

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cityguard_ray
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.jobs.spec import Job
 from cityguard_ray.runtime import cluster, internals, storage
@@ -30,7 +29,7 @@ class JobsApi:
         """Only the package and the files of `--config` and `--space` are uploaded, never data."""
         home = {"HOME": str(Path.home())} if self.private else {}
         environment = {
-            "py_modules": [str(Path(cityguard_ray.__file__).parent)],
+            "py_modules": [str(Path(__file__).parents[1])],
             "excludes": ["__pycache__"],
             "env_vars": home | dict(job.env),
         }
