@@ -123,7 +123,7 @@ def embed_tracks(encoder: Encoder, manifest: Manifest, on_progress: OnProgress =
     sampled = np.random.default_rng(0).permutation(len(manifest)) < MAX_KEPT_FRAMES
     frames, frame_rows, done = [], [], 0
     failures: dict[int, str] = {}
-    for rows, pixels in decode_batches(manifest, encoder.size, failures, any_order=True):
+    for rows, pixels in decode_batches(manifest, encoder.size, failures):
         features = unit(encoder.features(pixels, cameras[rows].tolist(), manifest.camera_map))
         np.add.at(sums, owners[rows], features)
         frames.append(features[sampled[rows]])

@@ -19,7 +19,6 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 
 _DECODERS = max(1, min(8, (os.cpu_count() or 1) // 2))
 _AHEAD = 128  # Images for each of those threads.
-_WAITING_BYTES = 512 << 20
 
 
 def decode_batches(
@@ -27,16 +26,14 @@ def decode_batches(
     size: Size,
     failures: dict[int, str],
     batch_size: int = 32,
-    *,
-    any_order: bool = False,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield (rows, pixels), in the order of the rows. Unreadable rows go to `failures`.
+    """Yield (rows, pixels). Unreadable rows go to `failures`.
 
-    With `any_order`, a recording's rows come as it holds them, so no crop waits for its turn.
+    Images come in the order of their rows, and a recording's rows in the order of its frames.
     """
     images = _image_crops(manifest, np.flatnonzero(manifest.frames == 0).tolist(), size)
     filmed = np.flatnonzero(manifest.frames).tolist()
-    videos = (video_crops if any_order else _video_crops_in_order)(manifest, filmed, size)
+    videos = video_crops(manifest, filmed, size)
     crops = merge(images, videos, key=lambda crop: crop[0])
     while batch := dict(islice(crops, batch_size)):
         failures |= {row: str(crop) for row, crop in batch.items() if isinstance(crop, ImageError)}
@@ -70,24 +67,10 @@ def _decode_images(manifest: Manifest, rows: list[int], size: Size) -> list[Crop
     return crops
 
 
-def _video_crops_in_order(manifest: Manifest, rows: list[int], size: Size) -> Iterator[Crop]:
-    """A crop that comes early waits. If too many do, the last are left for another reading."""
-    room, opener = max(1, _WAITING_BYTES // (size[0] * size[1] * 3)), cache(open_video)
-    due, waiting = deque(rows), dict[int, np.ndarray | ImageError]()
-    while due:
-        missing = [row for row in due if row not in waiting]
-        for row, crop in video_crops(manifest, missing, size, opener):
-            waiting[row] = crop
-            while due and due[0] in waiting:
-                yield due[0], waiting.pop(due.popleft())
-            if len(waiting) > room:
-                del waiting[max(waiting)]
-
-
 def drop_unreadable(manifest: Manifest, on_progress: OnProgress = silent) -> Manifest:
     failures: dict[int, str] = {}
     done = 0
-    for rows, _ in decode_batches(manifest, (2, 1), failures, any_order=True):
+    for rows, _ in decode_batches(manifest, (2, 1), failures):
         done += len(rows)
         on_progress(Progress("Checking images", done + len(failures), len(manifest)))
     return without_failures(manifest, failures)

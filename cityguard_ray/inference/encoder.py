@@ -139,7 +139,7 @@ class Encoder:
         failures: dict[int, str] = {}
         features = [np.empty((0, self.network.dim), np.float32)]
         order: list[int] = []
-        for rows, pixels in decode_batches(manifest, self.size, failures, _DECODED, any_order=True):
+        for rows, pixels in decode_batches(manifest, self.size, failures, _DECODED):
             order += rows.tolist()
             names = [cameras[row] for row in rows]
             features.append(self.features(pixels, names, manifest.camera_map))

@@ -183,5 +183,7 @@ def _in_validation_order(data: Manifest) -> Manifest:
 
 def _decoded(manifest: Manifest, size: Size) -> tuple[Manifest, np.ndarray]:
     failures: dict[int, str] = {}
-    batches = [pixels for _, pixels in decode_batches(manifest, size, failures)]
-    return without_failures(manifest, failures), np.concatenate(batches)
+    batches = list(decode_batches(manifest, size, failures))
+    readable = without_failures(manifest, failures)
+    rows, pixels = map(np.concatenate, zip(*batches, strict=True))
+    return readable, pixels[np.argsort(rows)]

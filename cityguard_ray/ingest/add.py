@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from cityguard_ray.data.embeddings import Embeddings, read_embeddings
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import SPLITS, Manifest
+from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
@@ -87,6 +88,8 @@ def add_data(
     Large inputs, and any with `workers` or an `address`, stream through Ray Data.
     """
     manifest, result = with_track_names(manifest), Ingested(skipped=list(manifest.skipped))
+    if warning := whole_frame_warning(manifest):
+        result.warnings.append(warning)
     manifest, groups, contents = replace(manifest, skipped=()), manifest.tracks(), []
     for some in chunks(groups, _FRAMES_PER_COMMIT):
         contents += [content_of(_row_digest(manifest, r) for r in rows) for rows in some]

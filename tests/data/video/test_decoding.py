@@ -99,28 +99,20 @@ def test_a_folder_of_numbered_frames_is_a_recording(tmp_path, first):
     for n in range(12):
         Image.fromarray(numbered_frame(n + 1)).save(tmp_path / f"seq/img1/cam2_{n + first}.png")
     manifest = listing(tmp_path, ("seq", 10), ("seq/img1", 2))
-    assert shown(pixels.decode_batches(manifest, (8, 8), {})) == [(0, 10), (1, 2)]
+    assert sorted(shown(pixels.decode_batches(manifest, (8, 8), {}))) == [(0, 10), (1, 2)]
     assert next(open_video(tmp_path / "seq").frames([3])).seconds == 0.5
 
 
-def test_rows_grouped_by_track_keep_their_order_and_share_one_reading(tmp_path, decoded):
+def test_rows_grouped_by_track_keep_their_order_and_share_one_reading(tmp_path, decoded, encoder):
     write_video(tmp_path / "a.mp4")
     Image.fromarray(numbered_frame(33)).save(tmp_path / "still.png")
     frames = [5, 12, 20, 33, 3, 13, 4]
     manifest = listing(tmp_path, *[("still.png" if n == 33 else "a.mp4", n) for n in frames])
-    assert shown(pixels.decode_batches(manifest, (8, 8), {}, 3)) == list(enumerate(frames))
+    found = shown(pixels.decode_batches(manifest, (8, 8), {}, 3))
+    assert sorted(found) == list(enumerate(frames))
     assert decoded == list(range(1, 21))
-    found = shown(pixels.decode_batches(manifest, (8, 8), {}, any_order=True))
-    assert sorted(found) == list(enumerate(frames)) != found
-
-
-def test_crops_that_find_no_room_to_wait_are_read_again(tmp_path, decoded, monkeypatch):
-    monkeypatch.setattr(pixels, "_WAITING_BYTES", 4 * 8 * 8 * 3)
-    write_video(tmp_path / "a.mp4")
-    frames = range(12, 0, -1)
-    manifest = listing(tmp_path, *[("a.mp4", n) for n in frames])
-    assert shown(pixels.decode_batches(manifest, (8, 8), {})) == list(enumerate(frames))
-    assert decoded.count(1) == 3
+    each = [encoder.raw(manifest.take([row]))[1][0] for row in range(len(frames))]
+    assert encoder.raw(manifest)[1] == pytest.approx(np.array(each), abs=1e-4)
 
 
 def test_a_cache_is_filled_in_one_pass_and_seeks_for_the_rest(tmp_path, decoded):
