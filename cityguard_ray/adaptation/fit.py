@@ -120,8 +120,8 @@ def _finished(model: Model, parent: Model, chosen: Selection, config: AdaptConfi
         tracks=len(tracks),
         pairs=len(matching.pairs),
         kept=tuple(decision.step for decision in chosen.decisions if decision.kept),
-        since=format_time(times.min() if len(times) else None),
-        until=format_time(times.max() if len(times) else None),
+        since=format_time(times.min() // 60 * 60 if len(times) else None),
+        until=format_time((times.max() // 60 + 1) * 60 if len(times) else None),
         parent=parent.fingerprint,
     )
     fitted = {

@@ -115,7 +115,7 @@ def _limits(adapted: Adapted, cameras: tuple[CameraSummary, ...], parent: ModelC
         notes.append(
             f"No threshold could be fitted, so searches will give no verdict. Give {remedy}."
         )
-    elif (people := site.matching.people.max() + 1) < _FEW_PEOPLE:
+    elif (people := len(np.unique(site.people[np.any(site.held_out, axis=0)]))) < _FEW_PEOPLE:
         notes.append(
             f"The threshold rests on about {people} people, so its rates are rough. "
             "A longer period makes them firmer."

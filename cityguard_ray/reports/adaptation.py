@@ -63,7 +63,7 @@ def _scores(summary: Summary) -> Figure:
             merged = np.reshape(counts, (-1, _MERGED_BINS)).sum(axis=1)
             edges = np.linspace(-1, 1, len(merged) + 1)
             axes.stairs(merged / merged.sum(), edges, fill=True, alpha=0.55, label=label)
-        axes.set(title=title, xlabel="cosine, without noise", xlim=(-0.6, 1), yticks=[])
+        axes.set(title=title, xlabel="cosine, without noise", xlim=(-1, 1), yticks=[])
     panels[1].legend()
     return figure
 
