@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.builders import TINY
+from tests.model.checkpoints import onnx_file
 
 pytestmark = pytest.mark.system
 ROOT = Path(__file__).parents[1]
@@ -60,21 +61,39 @@ def test_the_wheel_holds_the_whole_package_and_its_licence(wheel, repository):
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo_outside_the_checkout(source, wheel, repository, tmp_path):
-    venv.create(tmp_path / "venv", symlinks=True)
-    python = tmp_path / "venv/bin/python"
-    (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
+def install(target, folder):
+    """Returns a function that runs the installed command in `folder`, and gives its JSON."""
+    venv.create(folder / "venv", symlinks=True)
+    python = folder / "venv/bin/python"
+    (packages,) = folder.glob("venv/lib/python*/site-packages")
     # A folder that a .pth file names has its own .pth files ignored, the editable install's too.
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    target = wheel if source == "wheel" else f"git+{repository.as_uri()}"
-    run(python, *PIP[1:], "install", *OFFLINE, "--ignore-installed", target, cwd=tmp_path)
-    found = run(python, "-c", "import cityguard_ray; print(cityguard_ray.__file__)", cwd=tmp_path)
+    run(python, *PIP[1:], "install", *OFFLINE, "--ignore-installed", target, cwd=folder)
+    found = run(python, "-c", "import cityguard_ray; print(cityguard_ray.__file__)", cwd=folder)
     assert Path(found.strip()).is_relative_to(packages)
+    command = python.with_name("cityguard")
+    return lambda *arguments: json.loads(run(command, *arguments, "--json", cwd=folder))
 
+
+def test_the_wheel_runs_the_demo_outside_the_checkout(wheel, tmp_path):
+    cityguard = install(wheel, tmp_path)
     settings = [f"--set={name}={value}" for name, value in TINY.items()]
-    demo = [python.with_name("cityguard"), "demo", "--people", "40", *settings, "--json"]
-    result = json.loads(run(*demo, cwd=tmp_path))
+    result = cityguard("demo", "--people", "40", *settings)
     assert result["records"] > 0
     assert result["example"]["reply"]["matches"]
     assert (tmp_path / "cityguard-demo/run/model/model.json").is_file()
+
+
+def test_an_install_from_git_runs_the_readme_s_first_job(repository, city, city_folder, tmp_path):
+    cityguard = install(f"git+{repository.as_uri()}", tmp_path)
+    source = onnx_file(tmp_path)
+    ready = cityguard("model", "import", source, "--preset", "torchreid", "--out", "ready")
+    assert ready["dim"] == 48
+    site = cityguard("adapt", city_folder, "--model", "ready", "--out", "site", "--epochs", "0")
+    assert site["tracks"] == len(city.split("train").tracks())
+    assert site["threshold"]
+    assert (tmp_path / "site/report/index.html").is_file()
+    gallery = cityguard("gallery", "create", "gallery", "--model", "site", "--epsilon", "50")
+    assert gallery["adapted_on"] == ["city"]
+    added = cityguard("gallery", "add", "gallery", city_folder)
+    assert added["added"] == len(city.split("gallery").tracks())
