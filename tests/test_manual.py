@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 STARTS_RAY = re.compile(r"cityguard\.(running|train)\(")
+COMMANDS = typer.main.get_command(app)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -45,7 +46,7 @@ def unknown_words(page):
     """The commands and flags in the page's shell blocks that `cityguard` does not have."""
     script = "".join(blocks(page, "sh", "bash")).replace("\\\n", " ")
     for line in re.findall(r"(?:^|\$\(|-m )cityguard(?:_ray)? (.*)", script, re.MULTILINE):
-        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        command, words = COMMANDS, shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands.get(name := words.pop(0))
         if command is None:
@@ -80,7 +81,7 @@ def run_examples(tmp_path, monkeypatch, city, city_folder, model_folder):
     monkeypatch.chdir(tmp_path)
     Path("city").symlink_to(city_folder)
     Path("ready").symlink_to(model_folder)
-    queries = city.split("query")
+    queries = city.take((city.text("split") == "query") & (city.text("camera") == "cam01"))
     for row, name in zip(queries.tracks()[0], ("a.jpg", "b.jpg"), strict=True):
         shutil.copy(queries.source(row)[0], name)
 
@@ -100,10 +101,10 @@ def test_the_library_s_examples_embed_adapt_evaluate_and_search(run_examples, ci
     assert made["pooled"].vectors.shape == (1, 64)
     assert made["adapted"].summary.tracks == len(city.split("train").tracks())
     assert made["adapted"].summary.pairs > 0
-    assert made["scores"].mAP > 0.4  # Guessing gives 0.13.
+    assert made["scores"].mAP > 0.6
     assert list(made["scores"].disparities) == ["camera"]
     matches = {match["track"]: match for match in made["found"]["matches"]}
-    assert len(matches) == 5
+    assert len(matches) == 10
     assert 0 < matches["t17"]["confidence"] <= 1
     assert (made["erased"], made["records"]) == (1, len(city.split("gallery").tracks()))
     assert "absent.jpg" in made["message"]
