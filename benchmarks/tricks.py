@@ -84,9 +84,7 @@ def rounding(data: Path, folder: Path) -> None:
         to_nearest = patch.object(onnx_graph, "round_filters")  # Leaves it to the quantiser.
         for name, method in (("nearest", to_nearest), ("GPTQ", nullcontext())):
             with method:
-                took = _cpu_seconds(
-                    lambda: onnx_graph.write_int8(float32, int8, sample.calibration)
-                )
+                took = _cpu_seconds(quantise)
             _, exact, found = check_runtimes(model, sample, (float32, int8))
             rows.append(
                 [

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import READS_DATA, WRITES, Json
+from cityguard_ray.errors import with_flags
 
 
 def export(
@@ -51,5 +52,5 @@ def export(
     output.table(["runtime", "images/s", "cosine to PyTorch", "mAP", "file"], rows, title)
     for check in exported.checks:
         if check.refusal:
-            output.say(f"{check.runtime} is not used: {check.refusal}")
+            output.say(f"{check.runtime} is not used: {with_flags(check.refusal)}")
     return output.say(f"On a CPU this model runs as {chosen}.")

@@ -20,7 +20,7 @@ from cityguard_ray.cli.options import (
     Seed,
     StartFrom,
 )
-from cityguard_ray.errors import CityGuardError
+from cityguard_ray.errors import CityGuardError, with_flags
 
 
 def train(
@@ -70,7 +70,7 @@ def train(
             try:
                 export_model(result.model, overwrite=True, on_progress=on_progress)
             except CityGuardError as error:  # The model is whole, and runs in PyTorch.
-                output.note(str(error))
+                output.note(with_flags(str(error)))
     if not load_model(result.model).card.scores:
         output.note(
             "The model has no match threshold, since no held-out person had a true match or "

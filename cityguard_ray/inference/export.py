@@ -126,7 +126,7 @@ def check_runtimes(model: Model, sample: Sample, files: Sequence[Path]) -> tuple
         own, mixed = (_mean_ap(manifest, vectors, gallery) for gallery in (vectors, exact))
         refusal = None
         if name == "int8" and manifest is None:
-            refusal = "it was checked on drawn people only. Pass --data and --overwrite."
+            refusal = "it was checked on drawn people only. Pass `data=...` and `overwrite=True`."
         elif file and (cosines.mean() < MIN_MEAN_COSINE or cosines.min() < MIN_COSINE):
             refusal = "its embeddings are too far from PyTorch's."
         elif file and exact_map and own and mixed and exact_map - min(own, mixed) > MAX_MAP_LOSS:

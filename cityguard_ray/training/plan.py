@@ -235,7 +235,7 @@ def _origin(backbone: BackboneConfig) -> Origin | None:
     if public := FIRST_WEIGHTS.get(backbone.name):
         return Origin(source=public.url, trained_on=public.trained_on, terms=public.terms)
     if backbone.timm_name:
-        published = backbone.timm_weights()
-        return Origin(source=backbone.name, terms=published.license)
+        licence = backbone.timm_weights().license or "timm records no licence"
+        return Origin(source=backbone.name, terms=f"{licence}; its data may have terms of its own")
     spec = SPECS[backbone.name]
     return Origin(source=spec.source, trained_on=spec.trained_on, terms=spec.terms)
