@@ -47,6 +47,9 @@ def split_people(people: np.ndarray, config: AdaptConfig) -> tuple[np.ndarray, n
     place = np.random.default_rng(config.seed).permutation(count)[people]
     share = settings.held_out * min(1, settings.max_tracks / len(people))
     held = place < max(round(share * count), min(_MIN_HELD_OUT, count // 3))
+    # The check needs pairs, and at a small site those people may have none.
+    paired = np.unique(place[np.bincount(people)[people] > 1])
+    held |= np.isin(place, paired[: min(_MIN_HELD_OUT, len(paired) // 3)])
     return ~held & (place <= np.sort(place[~held])[: settings.max_tracks][-1]), held
 
 

@@ -53,7 +53,7 @@ class Policy(Settings):
         if self.mechanism == "none" and (self.epsilon or self.query_epsilon or self.track_budget):
             raise ValueError("The mechanism 'none' adds no noise, so leave out every epsilon.")
         if self.mechanism != "none" and self.epsilon is None:
-            raise ValueError("Give an epsilon, or choose the mechanism 'none' for no noise.")
+            raise ValueError('Give `epsilon=...`, or `mechanism="none"` for no noise.')
         if self.track_budget and self.epsilon and self.track_budget < self.epsilon:
             raise ValueError("track_budget is below epsilon, so no track could be added. Raise it.")
         return self

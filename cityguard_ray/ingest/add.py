@@ -156,7 +156,7 @@ def _new_tracks(
     refusals = [outcome for outcome in outcomes if isinstance(outcome, CityGuardError)]
     if refusals and not skip_refused:
         raise type(refusals[0])(
-            f"{refusals[0]} Nothing was added. With skip_refused (--skip-refused), the "
+            f"{refusals[0]} Nothing was added. With `skip_refused=True`, the "
             f"{len(refusals)} refused track(s) are left out and the rest is added."
         )
     result.count(outcome for outcome in outcomes if outcome != "new")

@@ -143,4 +143,4 @@ def _warnings(
 
 
 def _with_remedy(error: CityGuardError) -> CityGuardError:
-    return type(error)(f"{error} With skip_refused (--skip-refused), the rest is added.")
+    return type(error)(f"{error} With `skip_refused=True`, the rest is added.")

@@ -53,9 +53,7 @@ class Recording:
         except VideoError as error:
             raise InputError(f"Cannot read {self.path}: {error}.") from None
         if not video.rate:
-            raise InputError(
-                f"{self.path} does not state its frames per second. Give them as fps (--fps)."
-            )
+            raise InputError(f"{self.path} does not state its frames per second. Give `fps=...`.")
         return video, masked_area(self.options.masks, video.size)
 
     def read_boxes(self, video: Video) -> Boxes | None:
@@ -88,7 +86,7 @@ def find_recordings(data: str | Path, options: VideoOptions | None = None) -> li
 def _recording(path: Path, name: str, options: VideoOptions) -> Recording:
     if options.camera is None or options.start is None:
         raise InputError(
-            f"{path} needs its camera (--camera) and the time of its first frame (--start)."
+            f"{path} needs `camera=...`, and `start=...` for the time of its first frame."
         )
     if options.fps is not None and not 0 < options.fps <= 1000:
         raise InputError(f"fps cannot be {options.fps:g}. Give the frames per second, up to 1000.")

@@ -159,7 +159,7 @@ def test_shards_follow_the_store_and_equal_brute_force(bare_gallery, where):
 @pytest.mark.parametrize(
     ("policy", "message"),
     [
-        ({}, "Give an epsilon"),
+        ({}, "Give `epsilon="),
         ({"mechanism": "none", "epsilon": 1}, "leave out"),
         ({"epsilon": 1, "delta": 1}, "delta"),
         ({"epsilon": 2, "track_budget": 1}, "track_budget"),

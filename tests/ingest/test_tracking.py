@@ -138,7 +138,7 @@ def test_a_detector_in_a_folder_gives_its_people_in_pixels(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--start 0", "needs its camera"),
+        ("--start 0", "needs --camera, and --start"),
         ("--camera a --start 03/04/2026", "ambiguous"),
         ("--camera a --start 0 --mask 0.1,0.1,0.5,0.5", "Cannot read the mask"),
         ("--camera a --start 0 --mask 900,900,5,5", "covers none"),
