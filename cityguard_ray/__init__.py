@@ -35,6 +35,7 @@ _EXPORTS = {
     "ingest.tracking.config": "TrackingConfig",
     "library.gallery": "Gallery create_gallery",
     "model.backbones.backbone": "WeightsUnavailableError",
+    "model.backbones.custom": "ModuleSource",
     "model.card": "ModelCard",
     "model.folder": "Model load_model",
     "model.importing.sources": "import_model",
@@ -46,8 +47,10 @@ _EXPORTS = {
     "sweeps.job": "sweep",
     "sweeps.space": "Space load_space",
     "training.config": "TrainConfig load_config",
+    "training.history": "Callback Epoch",
     "training.job": "TrainResult train",
     "training.loop": "DivergedError",
+    "training.objective": "Batch Loss",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
@@ -108,6 +111,7 @@ if TYPE_CHECKING:
     from cityguard_ray.model.backbones.backbone import (
         WeightsUnavailableError as WeightsUnavailableError,
     )
+    from cityguard_ray.model.backbones.custom import ModuleSource as ModuleSource
     from cityguard_ray.model.card import ModelCard as ModelCard
     from cityguard_ray.model.folder import Model as Model
     from cityguard_ray.model.folder import load_model as load_model
@@ -128,9 +132,13 @@ if TYPE_CHECKING:
     from cityguard_ray.sweeps.space import load_space as load_space
     from cityguard_ray.training.config import TrainConfig as TrainConfig
     from cityguard_ray.training.config import load_config as load_config
+    from cityguard_ray.training.history import Callback as Callback
+    from cityguard_ray.training.history import Epoch as Epoch
     from cityguard_ray.training.job import TrainResult as TrainResult
     from cityguard_ray.training.job import train as train
     from cityguard_ray.training.loop import DivergedError as DivergedError
+    from cityguard_ray.training.objective import Batch as Batch
+    from cityguard_ray.training.objective import Loss as Loss
 else:
     __all__ = sorted(_HOMES)
 
