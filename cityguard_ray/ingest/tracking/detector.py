@@ -20,7 +20,7 @@ class Detector:
             from transformers import AutoImageProcessor, AutoModelForObjectDetection
         except ImportError:
             raise InputError(
-                "Detecting people needs an extra: pip install 'cityguard-ray[transformers]'. "
+                "Detecting people needs an extra: pip install transformers. "
                 "Or give boxes that were found elsewhere."
             ) from None
         try:
