@@ -25,6 +25,7 @@ NO_SCORES = (
     "Warning: no held-out person was seen twice, in two cameras if there are several, so the model "
     "has no threshold. Raise `validation`, or fit one with `cityguard adapt`."
 )
+_MIN_SCORED_PEOPLE = 8
 _CENTRE_PRIOR = 20  # People's worth of the overall mean in each camera's.
 
 
@@ -84,7 +85,9 @@ def calibrate(
     }
     model = replace(encoder.model, heads=heads)
     held = encoder.from_raw(*raw_features(encoder, held_out), tracks=False)
-    scores = score_histograms(model, held) or ({} if trained else score_histograms(model, embedded))
+    scores = score_histograms(model, held)
+    if not (scores or trained) and len(chosen) >= _MIN_SCORED_PEOPLE:
+        scores = score_histograms(model, embedded)
     if not scores:
         on_progress(Progress(NO_SCORES))
     fitted = {"transit": TransitPrior.fit(train), "scores": scores}

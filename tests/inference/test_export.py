@@ -13,6 +13,7 @@ from cityguard_ray.inference import export, runtimes
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.rounding import round_rows
 from cityguard_ray.ingest.provision import open_encoder
+from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 from cityguard_ray.model.card import TrainingPrivacy
 from cityguard_ray.model.folder import load_model
 
@@ -59,7 +60,7 @@ def test_export_checks_on_the_run_s_data_and_keeps_the_fingerprint(
 def test_the_file_alone_gives_finished_embeddings_at_any_batch_size(exported_once, encoder):
     file = exported_once / "float32.onnx"
     assert b"cityguard_ray" not in file.read_bytes(), "it holds no path of this machine"
-    session = runtimes.import_onnxruntime().InferenceSession(file)
+    session = import_onnxruntime().InferenceSession(file)
     pixels = np.random.default_rng(0).integers(0, 256, (5, *encoder.size, 3), np.uint8)
     names = [*encoder.model.card.cameras, "unknown"]
     wanted = encoder.finish(encoder.features(pixels, names), names)

@@ -89,7 +89,7 @@ def test_two_people_in_one_camera_are_enough_to_train(changes, tmp_path):
         tmp_path, *(f"bounding_box_train/{name}.jpg" for name in ("1_c1_1", "1_c1_2", "2_c1_1"))
     )
     model = fit(make_plan([tmp_path], tiny_config(changes)), CPU).model
-    assert Encoder(model, CPU).embed(load_data(tmp_path)).vectors.std(axis=0).any()
+    assert Encoder(model, CPU).embed(load_data(tmp_path)).vectors.std(axis=0).max() > 0
     assert not model.card.scores
 
 
