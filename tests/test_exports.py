@@ -74,7 +74,7 @@ def test_mypy_sees_real_types(tmp_path):
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     revealed, wrong_type, misspelt, *_ = printed.splitlines()
     assert revealed.endswith('float"')
-    assert 'expected "TrainConfig"' in wrong_type
+    assert 'expected "TrainConfig | None"' in wrong_type
     assert 'no attribute "trian"' in misspelt
 
 
