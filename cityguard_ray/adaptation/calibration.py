@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cityguard_ray.adaptation.checks import Candidate, Fold
-from cityguard_ray.adaptation.linear import Transform
+from cityguard_ray.adaptation.linear import MAX_FITTED_PAIRS, Transform
 from cityguard_ray.adaptation.matching import Matching
 from cityguard_ray.adaptation.pairing import Pairs
 from cityguard_ray.adaptation.tracks import Tracks
@@ -26,7 +26,7 @@ def fit_heads(
     """
     chosen = used[tracks.frame_tracks]
     frames = transform(tracks.frames[chosen], tracks.cameras[tracks.frame_tracks[chosen]])
-    pairs = pairs.among(used)
+    pairs = pairs.among(used).take(slice(MAX_FITTED_PAIRS))
     first, second = (
         transform(tracks.means[ends], tracks.cameras[ends]) for ends in (pairs.first, pairs.second)
     )

@@ -9,7 +9,7 @@ from cityguard_ray.adaptation.pairing import Pairs
 from cityguard_ray.adaptation.tracks import Tracks
 from cityguard_ray.data.embeddings import unit
 
-_MAX_PAIRS = 20_000
+MAX_FITTED_PAIRS = 20_000  # The surest. More would only cost memory.
 _CHUNK = 8192
 
 
@@ -33,7 +33,7 @@ class Transform:
 
     def whitened(self, tracks: Tracks, pairs: Pairs, used: np.ndarray, strength: float) -> Self:
         """Shrink the directions in which the `used` tracks' frames and partners differ."""
-        pairs = pairs.among(used).take(slice(_MAX_PAIRS))
+        pairs = pairs.among(used).take(slice(MAX_FITTED_PAIRS))
         first, second = (
             tracks.means[ends] - self.centres[tracks.cameras[ends]]
             for ends in (pairs.first, pairs.second)

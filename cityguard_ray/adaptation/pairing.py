@@ -143,7 +143,9 @@ def _pair_block(
     level = np.where(counted, scores - overall, 0).sum(axis=1) / counted.sum(axis=1).clip(min=1)
     scores -= (level[:, None] + level[nearest]) / 2
     best_strangers = np.where(counted, scores, -np.inf).max(axis=1)[counted.any(axis=1)]
-    scores -= np.quantile(best_strangers, _NO_PARTNER)
+    # Each further camera is another chance of a wrong partner, so the bar rises with their number.
+    others = max(2, len(np.unique(cameras)) - 1)
+    scores -= np.quantile(best_strangers, 1 - 2 * (1 - _NO_PARTNER) / others)
 
     own, rank = np.nonzero(np.isfinite(scores))
     edges = Pairs.of(Pairs(own, nearest[own, rank], scores[own, rank]))

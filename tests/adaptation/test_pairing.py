@@ -35,6 +35,13 @@ def test_pairing_survives_people_who_pass_one_camera(lonely, least):
     assert (tracks.cameras[pairs.first] != tracks.cameras[pairs.second]).all()
 
 
+def test_pairs_stay_mostly_right_among_many_cameras_that_few_people_pass():
+    tracks, people = simulated_site(300, cameras=20, visits=4, dim=128, noise=1.0)
+    precision, recall = precision_and_recall(match_site(tracks, 0.2).pairs, people)
+    assert precision > 0.8
+    assert recall > 0.95
+
+
 def test_clocks_give_a_prior_that_finds_more_of_the_pairs():
     found = {}
     for timed in (False, True):
