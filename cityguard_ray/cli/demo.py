@@ -137,7 +137,7 @@ def _with_available_weights(config: "TrainConfig") -> "TrainConfig":
 
 
 def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> dict[str, Any]:
-    """Search as `evaluate` scores: in the other cameras, by appearance and then with times too."""
+    """Search in the other cameras, by appearance and then with times too."""
     from PIL import Image
 
     from cityguard_ray.data.parsing.times import parse_time
@@ -156,7 +156,15 @@ def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> 
         others = [name for name in truth.distinct("camera") if name != camera]
         for name, seen_at in zip(hits, (None, queries.times[rows[0]]), strict=True):
             images = list(crops[rows])
-            reply = client.search(images, "demo", k=5, camera=camera, time=seen_at, cameras=others)
+            reply = client.search(
+                images,
+                "demo",
+                k=5,
+                camera=camera,
+                time=seen_at,
+                cameras=others,
+                false_alarm_rate=0.05,
+            )
             hits[name].append(person_in(reply["matches"][0]) == person)
     Image.fromarray(images[0]).save(picture)
     true_tracks = [match["track"] for match in reply["matches"] if person_in(match) == person]
@@ -173,7 +181,10 @@ def _show(result: dict[str, Any]) -> None:
         [
             ["before adapting, without noise", f"{result['rank1_before_adapting']:.1%}"],
             ["after adapting, without noise", f"{result['rank1_without_noise']:.1%}"],
-            [f"over HTTP at ε = {result['epsilon']:g}", f"{result['rank1']:.1%}"],
+            [
+                f"over HTTP at ε = {result['epsilon']:g}, in the other cameras only",
+                f"{result['rank1']:.1%}",
+            ],
             ["and with the query's time", f"{result['rank1_with_times']:.1%}"],
         ],
         f"Synthetic: {result['queries']} queries, {result['records']} tracks",
