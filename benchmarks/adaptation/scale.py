@@ -17,7 +17,7 @@ from cityguard_ray.adaptation.summary import summarise
 from cityguard_ray.model.folder import load_model
 from tests.adaptation.simulation import simulated_site
 
-CASES = ((100_000, True), (100_000, False))
+CASES = ((10_000, True), (100_000, True))
 
 
 def linear_fit(study: Study, model: Path) -> None:
