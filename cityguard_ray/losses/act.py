@@ -1,5 +1,7 @@
 """CityGuard's adaptive class-tolerant margins (Eq. 12) and its identification loss (Eq. 14)."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field
@@ -10,6 +12,7 @@ from cityguard_ray.settings import Settings
 
 _MEMORY = 32.0  # An identity's statistics span about this many residuals.
 _PRIOR = 4.0  # Residuals' worth of pooled variance that each identity starts from.
+_NEGLIGIBLE = 1e-3  # The divergence of a variance that is 6% off.
 
 
 class ActConfig(Settings):
@@ -17,6 +20,9 @@ class ActConfig(Settings):
     gamma0: float = Field(0.4, ge=0, le=1, description="Base margin")
     alpha: float = Field(0.2, ge=0, description="Largest relative growth of a margin")
     beta: float = Field(1.0, ge=0, description="Sensitivity to an identity's spread")
+    divergence: Literal["absolute", "relative"] = Field(
+        "absolute", description="relative measures a spread against how much the others' differ"
+    )
     scale: float = Field(30.0, gt=0)
     mining: Mining = "semi-hard"
 
@@ -39,6 +45,17 @@ def excess_divergence(variances: Tensor, pooled: Tensor) -> Tensor:
     """
     ratio = (variances / pooled.clamp(min=1e-12)).clamp(min=1)
     return ((ratio - 1 - ratio.log()) / 2).mean(dim=1)
+
+
+def relative_divergence(spreads: Tensor, pooled: Tensor) -> Tensor:
+    """The same KL for one variance an identity, in units of its mean over all of them.
+
+    Near a ratio of 1 the KL is quadratic, so a variance that is 30% above the pool's has only
+    0.02. Its mean counts the tight identities too. (identities,) and () to (identities,).
+    """
+    ratio = spreads.clamp(min=1e-12) / pooled.clamp(min=1e-12)
+    divergence = (ratio - 1 - ratio.log()) / 2
+    return (ratio > 1) * divergence / divergence.mean().clamp(min=_NEGLIGIBLE)
 
 
 class AdaptiveMargins(nn.Module):
@@ -67,7 +84,15 @@ class AdaptiveMargins(nn.Module):
         self.freedom[present] = keep * self.freedom[present] + fresh
 
     def forward(self, labels: Tensor) -> Tensor:
-        pooled = self.squares.sum(dim=0) / self.freedom.sum().clamp(min=1)
-        variances = (self.squares[labels] + _PRIOR * pooled) / (self.freedom[labels] + _PRIOR)
-        growth = torch.tanh(self.config.beta * excess_divergence(variances, pooled))
-        return self.config.gamma0 * (1 + self.config.alpha * growth)
+        config, pooled = self.config, self.squares.sum(dim=0) / self.freedom.sum().clamp(min=1)
+        if config.divergence == "relative":
+            spreads = _shrunk(self.squares.sum(dim=1), self.freedom[:, 0], pooled.sum())
+            divergence = relative_divergence(spreads, pooled.sum())[labels]
+        else:
+            variances = _shrunk(self.squares[labels], self.freedom[labels], pooled)
+            divergence = excess_divergence(variances, pooled)
+        return config.gamma0 * (1 + config.alpha * torch.tanh(config.beta * divergence))
+
+
+def _shrunk(squares: Tensor, freedom: Tensor, pooled: Tensor) -> Tensor:
+    return (squares + _PRIOR * pooled) / (freedom + _PRIOR)

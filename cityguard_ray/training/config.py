@@ -14,6 +14,7 @@ from cityguard_ray.model.precision import Precision
 from cityguard_ray.runtime.capacity import Device
 from cityguard_ray.settings import Settings, read_yaml
 from cityguard_ray.training.calibration import CalibrationConfig
+from cityguard_ray.training.hardening import AttackConfig
 from cityguard_ray.training.objective import LossConfig
 from cityguard_ray.training.optimizer import OptimizerConfig
 from cityguard_ray.training.private import PrivateConfig
@@ -31,6 +32,7 @@ class TrainConfig(Settings):
     private: PrivateConfig = PrivateConfig()
     epochs: int = Field(120, ge=0, description="0 only calibrates")
     adversarial: float = Field(0.0, ge=0, le=1, description="Share of each batch that is attacked")
+    attack: AttackConfig = AttackConfig()
     validation: float = Field(0.1, ge=0, lt=1, description="Share of people to hold out")
     validate_every: int = Field(1, ge=1, description="Epochs")
     fold: int = Field(1, ge=1, le=10, description="For data sets with ten train/test splits")

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from cityguard_ray.data.augment import augment, to_images
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError, some_of
-from cityguard_ray.evaluation.robustness import attack
 from cityguard_ray.model.backbones.config import RESNET_MODULES, SPECS
 from cityguard_ray.model.cpu.winograd import Winograd
 from cityguard_ray.model.network import ReidNetwork
@@ -22,6 +21,7 @@ from cityguard_ray.model.precision import compute_dtype
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training import distributed
 from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.hardening import attacked
 from cityguard_ray.training.objective import Batch, Extension, Learner, Loss
 from cityguard_ray.training.optimizer import make_optimizer, set_rate
 
@@ -89,6 +89,8 @@ class Loop:
             done = (step + 0.5) / (config.epochs * steps)
             self.lr = set_rate(self.optimizer, config.optimizer, done)
             batch = self._batch(rows)
+            if config.adversarial:
+                batch = attacked(self.learner, batch, config.adversarial, config.attack, done)
             with self._convolutions():
                 terms = self._forward(batch)
             values = torch.stack(list(terms.values()))
@@ -131,32 +133,16 @@ class Loop:
         images = augment(images, self.config.augment)
         columns = {name: column[rows] for name, column in self._columns.items()}
         bias = self.learner.network.bias(self._camera_names[rows].tolist()).to(self.device)
-        if self.config.adversarial:
-            images = self._attacked(images, bias, columns["labels"])
         return Batch(images=images, bias=bias, **columns)
-
-    def _attacked(self, images: Tensor, bias: Tensor, labels: Tensor) -> Tensor:
-        """FGSM from a random start (Wong et al., 2020), away from each identity's prototype."""
-        count = max(1, round(self.config.adversarial * len(images)))
-        chosen = torch.randperm(len(images), device=self.device)[:count]
-        network = self.learner.network.eval()
-        images[chosen] = attack(
-            lambda moved: network(moved, bias[chosen]),
-            images[chosen],
-            self.learner.prototypes.detach()[labels[chosen]],
-            steps=1,
-            random_start=True,
-        )
-        network.train()
-        return images
 
 
 def freeze(network: ReidNetwork, names: tuple[str, ...]) -> None:
-    modules = dict(network.backbone.trunk.named_modules())
+    trunk = network.backbone.trunk
+    modules = dict(trunk.named_modules()) | dict(trunk.named_parameters())
     if unknown := [name for name in names if name not in modules]:
         if network.config.backbone.name not in SPECS and RESNET_MODULES.issuperset(names):
             return  # A recipe's choice for a ResNet, which says nothing about this backbone.
-        children = (name for name, _ in network.backbone.trunk.named_children())
+        children = (name for name, _ in trunk.named_children())
         raise InputError(
             f"optimizer.freeze names {some_of(unknown)}, but the backbone has "
             f"{some_of(children, 12)}. Set optimizer.freeze=[] to train all of it."

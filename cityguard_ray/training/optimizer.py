@@ -1,6 +1,7 @@
 """The optimizer and its schedule."""
 
 import math
+import re
 from typing import Literal
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 from cityguard_ray.settings import Settings
 
 _TYPICAL_FILTER_RMS = 0.025
+_STAGE = re.compile(r"\.backbone\.trunk\.(\S*?blocks\.\d+|[^.]+)")
 
 
 class OptimizerConfig(Settings):
@@ -18,6 +20,9 @@ class OptimizerConfig(Settings):
     lr: float = Field(3.5e-4, gt=0, description="Peak rate for the backbone's weights")
     head_lr: float | None = Field(None, gt=0, description="For the layers after it; default lr")
     norm_lr: float | None = Field(None, gt=0, description="For gains and biases; default lr")
+    layer_decay: float = Field(
+        1.0, gt=0, le=1, description="Each block or stage has this share of the next one's rate"
+    )
     weight_decay: float = Field(0.05, ge=0)
     warmup: float = Field(0.1, ge=0, lt=1, description="Share of all steps")
     decay: Literal["cosine", "linear", "steps"] = "cosine"
@@ -34,7 +39,7 @@ def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.O
     size, and would barely move at the usual rates. Their gradients shrink by the same
     factor, which SGD, unlike AdamW, must make up for as well.
     """
-    groups = []
+    groups, depths = [], _depths(learner)
     for name, parameter in learner.named_parameters():
         if not parameter.requires_grad:
             continue
@@ -46,10 +51,18 @@ def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.O
             size = parameter.detach().square().mean().sqrt().item() if parameter.ndim == 4 else 0
             scale = max(1.0, size / _TYPICAL_FILTER_RMS) ** (2 if config.name == "sgd" else 1)
             peak, decay = config.lr * scale, config.weight_decay / scale
+        peak *= config.layer_decay ** depths.get(name, 0)
         groups.append({"params": [parameter], "peak": peak, "weight_decay": decay})
     if config.name == "sgd":
         return torch.optim.SGD(groups, momentum=config.momentum)
     return torch.optim.AdamW(groups, fused=True)
+
+
+def _depths(learner: nn.Module) -> dict[str, int]:
+    """For each parameter of the backbone, the number of blocks or stages after its own."""
+    stages = {n: found[1] for n, _ in learner.named_parameters() if (found := _STAGE.search(n))}
+    from_last = list(dict.fromkeys(stages.values()))[::-1]
+    return {name: from_last.index(stage) for name, stage in stages.items()}
 
 
 def set_rate(optimizer: torch.optim.Optimizer, config: OptimizerConfig, done: float) -> float:

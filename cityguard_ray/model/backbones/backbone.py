@@ -113,6 +113,10 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         images = (images - self.mean) / self.std
         shared = {"indices": self.indices, "intermediates_only": True}
+        if self.family == "vit":
+            # On a CPU the fused kernel's backward pass takes a quarter of a training step.
+            for block in self.trunk.blocks:
+                block.attn.fused_attn = images.is_cuda or not torch.is_grad_enabled()
         match self.family:
             case "vit" if self.config.class_token:
                 (patches, _), (_, tokens) = self.trunk.forward_intermediates(
@@ -154,7 +158,8 @@ def _build(
     if spec.family in ("swin", "vit"):
         options["img_size"] = size
     if spec.family == "vit":
-        trunk: Any = timm.create_model(spec.source, num_classes=0, **options)
+        options |= {"num_classes": 0, "drop_path_rate": config.drop_path}
+        trunk: Any = timm.create_model(spec.source, **options)
         trunk.prune_intermediate_layers(indices, prune_norm=False)
         return trunk
     trunk = timm.create_model(spec.source, features_only=True, out_indices=indices, **options)

@@ -64,7 +64,7 @@ RESNET_MODULES = frozenset({"conv1", "bn1", "layer1", "layer2"})
 _LIKE_RESNET: dict[str, dict[str, tuple[str, ...]]] = {
     "osnet": {"bn1": (), "layer1": ("conv2", "pool2"), "layer2": ("conv3", "pool3")},
     "vit": {
-        "conv1": ("patch_embed",),
+        "conv1": ("patch_embed", "pos_embed", "cls_token"),
         "bn1": (),
         "layer1": ("blocks.0", "blocks.1", "blocks.2"),
         "layer2": ("blocks.3", "blocks.4", "blocks.5"),
@@ -82,6 +82,7 @@ class BackboneConfig(Settings):
     ibn: bool = Field(False, description="Instance normalisation in a ResNet, as IBN-a")
     non_local: bool = Field(False, description="fast-reid's non-local blocks in a ResNet-50")
     class_token: bool = Field(False, description="A ViT's last map is its class token")
+    drop_path: float = Field(0.0, ge=0, lt=1, description="Stochastic depth of a ViT's last block")
     onnx: OnnxConfig | None = None  # Set by `model import`.
 
     @field_validator("name")
@@ -109,6 +110,7 @@ class BackboneConfig(Settings):
             ("ibn", ("resnet18", "resnet50")),
             ("non_local", ("resnet50",)),
             ("class_token", ("vit-b16", "dinov2-s")),
+            ("drop_path", ("vit-b16", "dinov2-s")),
         ):
             if getattr(self, setting) and self.name not in names:
                 raise ValueError(f"model.backbone.{setting} is for {' and '.join(names)} only.")
