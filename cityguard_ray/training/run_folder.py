@@ -85,13 +85,16 @@ def changed_settings(before: Settings, now: Settings) -> list[str]:
 
 def changes_since(description: dict[str, Any], plan: Plan) -> list[str]:
     """What keeps the described work from being resumed under this plan."""
-    changed = changed_settings(TrainConfig.checked(**description["config"]), plan.config)
+    before = TrainConfig.checked(**description["config"])
+    if "divergence" not in description["config"]["loss"]["act"]:  # Older than this correction.
+        before = before.updated({"loss.act.divergence": plan.config.loss.act.divergence})
+    changed = changed_settings(before, plan.config)
     if plan.data_digest() != description["data_digest"]:
         changed.append("the training data")
     if plan.parent != description["parent"]:
         changed.append("the model to start from")
-    before, now = description.get("code", {}), plan.code_digests()
-    changed += [f"your {part}" for part in before | now if before.get(part) != now.get(part)]
+    old, now = description.get("code", {}), plan.code_digests()
+    changed += [f"your {part}" for part in old | now if old.get(part) != now.get(part)]
     return changed
 
 
