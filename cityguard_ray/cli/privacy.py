@@ -132,7 +132,7 @@ def audit(
         )
     with output.progress() as on_progress:
         membership = config and membership_attack(
-            manifest, ShadowRecipe(config), shadows, people, on_progress
+            manifest, ShadowRecipe(config, encoder.model), shadows, people, on_progress
         )
     lines = [
         "Linkage: with {confidence:.0%} confidence ε is at least {lower_bound:.2f}, against the "

@@ -30,7 +30,7 @@ from cityguard_ray.training import user_code
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.loop import freeze
 from cityguard_ray.training.objective import Loss
-from cityguard_ray.training.private import check_private
+from cityguard_ray.training.private import check_private, require_public
 
 logger = logging.getLogger(__name__)
 
@@ -135,6 +135,9 @@ def plan_for(
     custom: nn.Module | None = None,
 ) -> Plan:
     config = _for_backbone(config)
+    if start_from and config.private.epsilon is not None:
+        require_public(start_from.card)
+        config = config.updated({"private.method": "whitening"})
     share = config.validation if config.private.epsilon is None else 0
     train, held_out = hold_out(manifest, share, keep=2 * config.workers)
     _check(train, config, adapting=start_from is not None)

@@ -7,7 +7,7 @@ identities or read them without noise, so none of them runs here.
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.errors import InputError
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.losses.act import cosface_loss
-from cityguard_ray.model.card import TrainingPrivacy
+from cityguard_ray.model.card import ModelCard, TrainingPrivacy
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.layers.channel_mix import ChannelMix
 from cityguard_ray.model.network import ModelConfig
@@ -28,6 +28,7 @@ from cityguard_ray.privacy.randomness import SYSTEM
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.settings import Settings
 from cityguard_ray.training.calibration import raw_features
+from cityguard_ray.training.private_whitening import whiten_privately
 
 _FRAMES = 4  # Drawn from each half of an identity's images.
 _CENTRE_SHARE = 0.15  # Of the steps, spent on the mean feature.
@@ -37,6 +38,9 @@ _RELEASE_DIMS = (32, 64, 128)
 class PrivateConfig(Settings):
     epsilon: float | None = Field(None, description="Per identity; turns private training on")
     delta: float = 1e-5
+    method: Literal["sgd", "whitening"] = Field(
+        "sgd", description="A model to start from is whitened, and the settings below do not apply"
+    )
     steps: int = Field(40, ge=2, le=100_000)
     sample_rate: float = Field(0.25, gt=0, le=1, description="Of identities, per step")
     clip: float = Field(0.02, gt=0, description="Bound on one identity's gradient")
@@ -47,13 +51,21 @@ class PrivateConfig(Settings):
     scale: float = Field(4.0, gt=0)
 
 
+def require_public(start: ModelCard) -> None:
+    if not start.imported or start.adaptations:
+        raise InputError(
+            "Private training must start from public weights, and this model has seen a site's "
+            "data. Give `start_from=...` a model as `cityguard model import` wrote it."
+        )
+
+
 def check_private(model: ModelConfig, config: PrivateConfig, adapting: bool) -> None:
     require_epsilon(config.epsilon or 0, "private.epsilon")
     require_delta(config.delta)
-    if adapting:
-        raise InputError(
-            "Private training must start from a public backbone. Leave out `start_from=...`."
-        )
+    if config.method == "whitening":
+        if not adapting:
+            raise InputError("Private whitening needs an imported model. Give `start_from=...`.")
+        return
     coupled = model.fusion or model.camera_attention.enabled or model.temporal.enabled
     if model.neck != "channel-mix" or model.dim or coupled or model.stripes < 2:
         raise InputError(
@@ -65,10 +77,14 @@ def check_private(model: ModelConfig, config: PrivateConfig, adapting: bool) -> 
 def train_privately(
     encoder: Encoder, manifest: Manifest, config: PrivateConfig, on_progress: OnProgress = silent
 ) -> Model:
-    """Learn the neck's mean and its channel mixing, on features of the frozen backbone."""
+    """Whiten a public model, or learn a neck's mean and mixing. The backbone stays frozen."""
+    assert config.epsilon is not None
+    raw = raw_features(encoder, manifest, on_progress)[1]
+    if config.method == "whitening":
+        return whiten_privately(encoder.model, manifest, raw, config.epsilon, config.delta)
     neck = encoder.network.neck
     assert isinstance(neck, ChannelMix)
-    features = torch.from_numpy(raw_features(encoder, manifest, on_progress)[1])
+    features = torch.from_numpy(raw)
     centre, mixing, privacy = fit_neck(
         features.view(len(features), *neck.centre.shape), manifest, config, on_progress
     )

@@ -1,5 +1,7 @@
 """Shadow models for the membership attack: a run's recipe, without what only serving needs."""
 
+from dataclasses import replace
+
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.precision import default_device
@@ -12,11 +14,14 @@ _LEAN = {"validation": 0, "workers": 1, "calibration.release_dims": [], "calibra
 
 
 class ShadowRecipe:
-    def __init__(self, config: TrainConfig) -> None:
-        self.config = config.updated(_LEAN)
+    def __init__(self, config: TrainConfig, audited: Model | None = None) -> None:
+        self.config, self.start_from = config.updated(_LEAN), None
+        if audited and config.private.method == "whitening":  # Its network is still the public one.
+            public = audited.card.model_copy(update={"sources": (), "privacy": None})
+            self.start_from = replace(audited, card=public)
         self.seed, self.private = config.seed, config.private.epsilon is not None
 
     def train(self, members: Manifest, seed: int, on_progress: OnProgress) -> tuple[Model, Model]:
-        plan = plan_for(members, self.config.updated({"seed": seed}))
+        plan = plan_for(members, self.config.updated({"seed": seed}), (), self.start_from)
         untrained = Model(plan.network(), plan.card)
         return untrained, fit(plan, default_device(), on_progress=on_progress).model
