@@ -1,6 +1,7 @@
 """Accuracy when the queries are attacked, or merely bad."""
 
 import io
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -25,6 +26,7 @@ RADIUS = 4 / 255
 ATTACK_STEPS = {"fgsm": 1, "pgd": 20}
 CORRUPTIONS = ("blur", "jpeg", "low-light", "occlusion")
 CONDITIONS = (*ATTACK_STEPS, *CORRUPTIONS)
+_ATTACK = re.compile(r"(fgsm|pgd)(?::([1-9]\d?))?")  # Perhaps with its radius, out of 255.
 
 
 def attack(
@@ -65,9 +67,13 @@ def corrupt(images: Tensor, kind: str, generator: torch.Generator) -> Tensor:
 
 
 def require_conditions(conditions: list[str], model: Model | None = None) -> None:
-    if unknown := set(conditions) - set(CONDITIONS):
-        raise InputError(f"Unknown condition {unknown.pop()!r}. Use {', '.join(CONDITIONS)}.")
-    if model and ATTACK_STEPS.keys() & set(conditions):
+    attacks = set(filter(_ATTACK.fullmatch, conditions))
+    if unknown := set(conditions) - attacks - set(CORRUPTIONS):
+        raise InputError(
+            f"Unknown condition {unknown.pop()!r}. Use {', '.join(CONDITIONS)}. "
+            "An attack takes a radius from 1 to 99, out of 255, as in pgd:2."
+        )
+    if model and attacks:
         model.require_trainable("be attacked by gradients, as fgsm and pgd do")
 
 
@@ -106,8 +112,9 @@ def under_conditions(
         for batch in np.array_split(rows, -(-len(rows) // 32)):
             images = to_images(torch.from_numpy(pixels[batch]).to(encoder.device))
             embed_batch = partial(embed, cameras=[names[row] for row in batch])
-            if steps := ATTACK_STEPS.get(condition):
-                images = attack(embed_batch, images, targets[batch].to(images), steps)
+            if named := _ATTACK.fullmatch(condition):
+                steps, radius = ATTACK_STEPS[named[1]], int(named[2]) / 255 if named[2] else RADIUS
+                images = attack(embed_batch, images, targets[batch].to(images), steps, radius)
             else:
                 images = corrupt(images, condition, generator)
             with torch.no_grad():

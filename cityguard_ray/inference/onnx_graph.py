@@ -14,7 +14,7 @@ from onnx.numpy_helper import from_array, to_array
 from torch import Tensor, nn
 
 from cityguard_ray.data.augment import to_images
-from cityguard_ray.inference.rounding import round_filters
+from cityguard_ray.inference.rounding import linear_layers, round_filters, round_linear_layers
 from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 from cityguard_ray.model.network import ReidNetwork
 
@@ -79,17 +79,27 @@ def write_int8(float32: Path, file: Path, pixels: np.ndarray) -> None:
             return {"pixels": batch, "cameras": np.full(len(batch), -1)}
 
     model = onnx.load(float32)
-    round_filters(model, pixels[:: -(-len(pixels) // _ROUNDING_IMAGES)])
+    few, heavy = pixels[:: -(-len(pixels) // _ROUNDING_IMAGES)], _heavy_nodes(model.graph)
+    linear = [node for node in linear_layers(model.graph) if node.name in heavy]
+    if len(linear) > sum(node.op_type == "Conv" for node in model.graph.node):  # A transformer.
+        round_linear_layers(model, linear, few)
+        heavy = [node.name for node in linear]
+    else:
+        round_filters(model, few)
     with _quiet():
         quantization.quantize_static(
             model,
             file,
             Batches(),
-            nodes_to_quantize=_heavy_nodes(model.graph),
+            nodes_to_quantize=heavy,
             activation_type=quantization.QuantType.QUInt8,
             per_channel=True,
             reduce_range=True,  # The grid of `round_filters`.
-            extra_options={"CalibMovingAverage": True},
+            extra_options={
+                "CalibMovingAverage": True,
+                # A few channels of a transformer's products are too large for a shared grid.
+                "OpTypesToExcludeOutputQuantization": ["MatMul"],
+            },
         )
 
 

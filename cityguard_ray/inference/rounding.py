@@ -1,4 +1,4 @@
-"""Rounding a graph's filters to seven bits, so that their results change least."""
+"""Rounding a graph's weights to seven bits, so that their results change least."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import torch
 import torch.nn.functional as F
-from onnx.helper import get_node_attr_value, make_empty_tensor_value_info
+from onnx.helper import get_node_attr_value, make_empty_tensor_value_info, make_node
 from onnx.numpy_helper import from_array, to_array
 from torch import Tensor
 
@@ -35,6 +35,36 @@ def round_filters(model: onnx.ModelProto, pixels: np.ndarray) -> None:
             moments.addmm_(patches, patches.T)
         rounded = round_rows(filters.flatten(1), moments).reshape(filters.shape)
         tensor.CopyFrom(from_array(rounded.numpy(), tensor.name))
+
+
+def linear_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """A transformer's products of tokens and weights, which leaves out its attention."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+
+
+def round_linear_layers(
+    model: onnx.ModelProto, layers: list[onnx.NodeProto], pixels: np.ndarray
+) -> None:
+    """As `round_filters`, after moving part of each input channel's size into the weights.
+
+    A few channels are far larger than the rest, and would leave those no room on the grid that
+    they share (SmoothQuant, Xiao et al., 2023).
+    """
+    graph, maps = model.graph, _inputs_of(model, layers, pixels)
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for node in layers:
+        weights = torch.tensor(to_array(tensor := tensors[node.input[1]])).T
+        tokens = torch.from_numpy(maps[node.input[0]]).flatten(0, -2)
+        sizes = [each.abs().amax(dim=0).clamp(min=1e-5) for each in (weights, tokens)]
+        factors = (sizes[0] / sizes[1]).sqrt()
+        tokens = tokens * factors
+        rounded = round_rows(weights / factors, tokens.T @ tokens).T.contiguous()
+        tensor.CopyFrom(from_array(rounded.numpy(), tensor.name))
+        graph.initializer.append(from_array(factors.numpy(), name := f"{node.name}.factors"))
+        scaling = make_node("Mul", [node.input[0], name], [f"{node.name}.smoothed"], name)
+        graph.node.insert(list(graph.node).index(node), scaling)
+        node.input[0] = scaling.output[0]
 
 
 def round_rows(weights: Tensor, moments: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
-# DINOv2-small at 126x56, with its class token and the mean of its patches.
+# Eight of DINOv2-small's twelve blocks at 126x56, with each row of patches pooled apart.
+# The rates and loss weights were found by sweeping benchmarks/accurate.yaml.
 model:
-  backbone: {name: dinov2-s, class_token: true, drop_path: 0.1}
+  backbone: {name: dinov2-s, drop_stages: 4, drop_path: 0.1}
   height: 126
   width: 56
-  fusion: true
+  stripes: 9
+  dim: 768
 sampler: {identities: 32, images: 2, similar: 4}
 augment: {zoom: 0.1, jitter: 0.15, erase: 0.5}
 loss:

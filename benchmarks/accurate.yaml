@@ -1,0 +1,16 @@
+# One change at a time to the accurate recipe, on a schedule of one epoch.
+recipe: accurate
+settings:
+  sampler: {steps: 120}
+  calibration: {images: 64, release_dims: []}
+  epochs: 1
+  validation: 0.18
+  optimizer: {lr: 0.0002, head_lr: 0.002, layer_decay: 0.85}
+  loss: {contrastive_weight: 0.5}
+vary:
+  - {optimizer.lr: [0.0002, 0.0001]}
+  - {optimizer.head_lr: [0.0005]}
+  - {loss.contrastive_weight: [2]}
+  - {model.pooling: [mean+max]}
+parallel: 1
+release: {mechanism: [privunit], epsilon: [50], draws: 1}
