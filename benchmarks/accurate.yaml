@@ -7,10 +7,12 @@ settings:
   validation: 0.18
   optimizer: {lr: 0.0002, head_lr: 0.002, layer_decay: 0.85}
   loss: {contrastive_weight: 0.5}
+  model: {pooling: mean, backbone.drop_stages: 4}
 vary:
   - {optimizer.lr: [0.0002, 0.0001]}
   - {optimizer.head_lr: [0.0005]}
   - {loss.contrastive_weight: [2]}
   - {model.pooling: [mean+max]}
+  - {model.backbone.drop_stages: [6]}
 parallel: 1
 release: {mechanism: [privunit], epsilon: [50], draws: 1}
