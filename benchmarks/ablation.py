@@ -1,71 +1,84 @@
-"""Each part of the model on real data, on one short schedule; then accuracy under attack."""
+"""Each of the paper's parts, put into or taken out of a shortened `accurate`, over two seeds.
+
+Held-out training people are scored, because the recipe ships what helps here. With --tracks, the
+parts that need cameras and tracks are tried instead, and the set's test tracks are scored.
+"""
 
 from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import typer
 
-from benchmarks.study import Study, gain, print_table, with_interval
-from cityguard_ray.settings import parse_overrides
-from cityguard_ray.training.config import load_config
+from benchmarks.study import Study, print_table, signed
+from cityguard_ray.data.load import load_data
+from cityguard_ray.evaluation.intervals import IdentityTotals, compare
+from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
+from cityguard_ray.evaluation.retrieval import leave_one_out
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.precision import default_device
+from cityguard_ray.training.config import TrainConfig, load_config
+from cityguard_ray.training.fit import fit
+from cityguard_ray.training.plan import make_plan
 
-# The cpu recipe without what a sweep added to it, on small images.
-PLAIN = {
-    "model.height": 64,
-    "model.width": 32,
-    "model.stripes": 4,
-    "model.fusion": False,
-    "loss": {"act.gamma0": 0.15, "transport.weight": 0, "contrastive_weight": 2},
-}
-SCHEDULE = PLAIN | {
-    "epochs": 3,
-    "validation": 0,
-    "calibration": {"images": 1000, "release_dims": [], "per_camera": False},
-}
-BASELINE = {
-    "sampler": {"identities": 16, "images": 4, "similar": 1},
-    "loss": {"act.enabled": False, "transport.weight": 0, "contrastive_weight": 0},
+SEEDS = (0, 1)
+SHORT = {
+    "epochs": 1,
+    "sampler.steps": 80,
+    "validation": 0.18,
+    "calibration": {"images": 500, "release_dims": []},
+    "loss": {"act.alpha": 0.2, "transport.weight": 0.3},
     "model": {"fusion": False, "camera_attention.enabled": False},
 }
-# Each row keeps the changes of the rows above it.
-PARTS = {
-    "baseline": {},
-    "+ adaptive margins": {"loss.act.enabled": True},
-    "+ transport": {"loss.transport.weight": 1},
-    "+ fusion": {"model.fusion": True},
-    "+ camera attention": {"model.camera_attention.enabled": True},
+PARTS: dict[str, dict[str, Any]] = {
+    "adaptive margins and transport": {},
+    "with fixed margins": {"loss.act.alpha": 0},
+    "without transport": {"loss.transport.weight": 0},
+    "with fusion": {"model.fusion": True},
+    "with camera attention": {"model.camera_attention.enabled": True},
+    "softmax and triplets alone": {
+        "loss": {"act.enabled": False, "transport.weight": 0, "contrastive_weight": 0}
+    },
+}
+ON_TRACKS = {"validation": 0, "sampler": {"steps": 30, "identities": 16, "images": 4, "clip": 2}}
+TRACK_PARTS: dict[str, dict[str, Any]] = {
+    "appearance alone": {},
+    "with camera attention": {"model.camera_attention.enabled": True},
+    "with the temporal graph": {"model.temporal.enabled": True},
 }
 
 
-def main(data: Path, out: Path, overrides: list[str] | None = None) -> None:
+def main(data: Path, out: Path, tracks: bool = False) -> None:
     study = Study(out)
-    short = load_config("cpu", overrides=SCHEDULE).updated(parse_overrides(overrides or []))
-    configs, config = {}, short.updated(BASELINE)
-    for name, change in PARTS.items():
-        configs[name] = config = config.updated(change)
-    configs["plain recipe"] = short
-    configs["plain recipe, margins off"] = short.updated({"loss.act.enabled": False})
+    short = load_config("accurate", overrides=SHORT).updated(ON_TRACKS if tracks else {})
+
+    def totals(name: str, config: TrainConfig) -> Iterator[IdentityTotals]:
+        for seed in SEEDS:
+            scored = partial(_trained_and_scored, data, config.updated({"seed": seed}), tracks)
+            yield IdentityTotals(**study.result(f"{data.name} {name} {seed}", scored))
 
     def rows() -> Iterator[list[str]]:
-        scores = []
-        for name, config in configs.items():
-            scores.append(now := study.score(name, study.model(name, data, config), data))
-            steps = gain(now, scores[max(0, len(scores) - 2)]), gain(now, scores[0])
-            yield [name, with_interval(now, "rank1"), with_interval(now, "mAP"), *steps]
+        first = None
+        for name, change in (TRACK_PARTS if tracks else PARTS).items():
+            runs = list(totals(name, short.updated(change)))
+            found = compare(runs, first := first or runs)
+            each = ", ".join(f"{100 * sum(run.sums['mAP']) / sum(run.queries):.1f}" for run in runs)
+            change_in_map = "" if runs is first else signed(found["mAP"])
+            yield [name, f"{100 * found['rank1']['value']:.1f}", each, change_in_map]
 
-    print_table(["model", "Rank-1", "mAP", "mAP over the row above", "over the baseline"], rows())
+    print_table(["model", "Rank-1", "mAP of each seed", "mAP against the first row"], rows())
 
-    def attacked(name: str, adversarial: float) -> list[str]:
-        model = study.model(name, data, short.updated({"adversarial": adversarial}))
-        found = study.score(
-            f"{name} attacked", model, data, conditions=("fgsm", "pgd"), max_attacked=200
-        )
-        return [name, *(with_interval(each, "mAP") for each in found["conditions"].values())]
 
-    print_table(
-        ["model", "clean mAP", "FGSM", "PGD-20"],
-        (attacked(*row) for row in (("plain recipe", 0), ("hardened", 0.5))),
-    )
+def _trained_and_scored(data: Path, config: TrainConfig, tracks: bool) -> dict[str, Any]:
+    plan = make_plan([data], config)
+    people = load_data(data).split("query", "gallery") if tracks else plan.held_out
+    model = fit(replace(plan, held_out=plan.held_out.take([])), default_device()).model
+    embeddings = Encoder(model).embed(people, tracks=tracks)
+    query, judge = leave_one_out(embeddings)
+    scores = score_queries(cosine_rows(query.vectors, embeddings.vectors), judge)
+    return asdict(IdentityTotals.of(scores))
 
 
 if __name__ == "__main__":

@@ -31,14 +31,19 @@ class Study:
         return json.loads(file.read_text())
 
     def model(
-        self, name: str, data: Path, config: TrainConfig, cameras: Path | None = None
+        self,
+        name: str,
+        data: Path,
+        config: TrainConfig,
+        cameras: Path | None = None,
+        start_from: Path | None = None,
     ) -> Path:
         """Trains with the loop that Ray Train's workers run, without starting Ray."""
         folder = self.folder / "models" / name
         if not folder.exists():
-            save_model(
-                fit(make_plan([data], config, cameras=cameras), default_device()).model, folder
-            )
+            start = load_model(start_from) if start_from else None
+            plan = make_plan([data], config, cameras=cameras, start_from=start)
+            save_model(fit(plan, default_device()).model, folder)
         return folder
 
     def score(self, name: str, model: Path, data: Path, **options: Any) -> Summary:
@@ -60,7 +65,10 @@ def gain(summary: Summary, baseline: Summary) -> str:
     if summary is baseline:
         return ""
     sides = ([IdentityTotals(**side["by_identity"])] for side in (summary, baseline))
-    found = compare(*sides)["mAP"]
+    return signed(compare(*sides)["mAP"])
+
+
+def signed(found: Summary) -> str:
     low, high = found["interval"]
     return f"{100 * found['difference']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 

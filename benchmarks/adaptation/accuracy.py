@@ -24,6 +24,7 @@ from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.splits import shuffled
 from cityguard_ray.evaluation import privacy_curve
+from cityguard_ray.evaluation.assessment import is_foreign
 from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import evaluate, leave_one_out
 from cityguard_ray.inference.encoder import Encoder
@@ -87,7 +88,9 @@ class Experiment:
     def embeddings(self, name: str) -> Embeddings:
         file = self.study.folder / "embeddings" / f"{self.data.name} {name}.parquet"
         if not file.exists():
-            write_embeddings(Encoder(load_model(self.model(name))).embed(self.test), file)
+            encoder = Encoder(load_model(self.model(name)))
+            unseen = is_foreign(self.test, encoder.model.card)
+            write_embeddings(encoder.embed(self.test, zero_shot=unseen), file)
         return Embeddings(self.test, read_embeddings(file).vectors)
 
     def scores(self, name: str) -> dict[str, Any]:

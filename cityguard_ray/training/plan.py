@@ -208,7 +208,7 @@ def _card(manifest: Manifest, config: TrainConfig, sources: Sequence[Source]) ->
         model=config.model,
         cameras=cameras,
         camera_map=manifest.camera_map,
-        origin=_origin(config.model.backbone),
+        origin=origin_of(config.model.backbone),
         sources=tuple(sources),
     )
 
@@ -229,7 +229,7 @@ def _for_backbone(config: TrainConfig) -> TrainConfig:
     return config.updated({"optimizer.freeze": frozen})
 
 
-def _origin(backbone: BackboneConfig) -> Origin | None:
+def origin_of(backbone: BackboneConfig) -> Origin | None:
     if not backbone.pretrained or backbone.custom:
         return None
     if backbone.weights:

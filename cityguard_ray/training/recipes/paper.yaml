@@ -6,7 +6,7 @@ model:
   camera_attention: {enabled: true}
 sampler: {identities: 12, images: 4}
 augment: {jitter: 0.2}
-loss: {auxiliary_weight: 0.3}
+loss: {auxiliary_weight: 0.3, act: {divergence: relative}}
 optimizer: {lr: 0.0001, head_lr: 0.00035}
 epochs: 120
 validation: 0.05
