@@ -36,7 +36,8 @@ def augment(images: Tensor, config: AugmentConfig) -> Tensor:
 def erase(images: Tensor, probability: float, generator: torch.Generator | None = None) -> Tensor:
     """Paint a grey rectangle over 3% to 38% of the image."""
     count, _, height, width = images.shape
-    draws = torch.rand(5, count, 1, generator=generator).to(images.device)
+    source = generator.device if generator else images.device
+    draws = torch.rand(5, count, 1, generator=generator, device=source).to(images.device)
 
     def band(length: int, extent: Tensor, place: Tensor) -> Tensor:
         position = torch.arange(length, device=images.device) / length
@@ -55,7 +56,7 @@ def _move(images: Tensor, config: AugmentConfig) -> Tensor:
     pixels = (config.shift * width * _signed(images, 2)).round()  # Whole pixels stay sharp.
     theta = images.new_zeros(count, 2, 3)
     theta[:, 0, 0], theta[:, 1, 1] = mirror * scale, scale
-    theta[:, :, 2] = 2 * pixels / images.new_tensor([width, height])
+    theta[:, 0, 2], theta[:, 1, 2] = 2 * pixels[:, 0] / width, 2 * pixels[:, 1] / height
     grid = F.affine_grid(theta, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 

@@ -1,12 +1,14 @@
 """From manifest rows to pixels: a stream for one pass, and a bounded cache for many."""
 
 import os
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from heapq import merge
 from itertools import islice
+from threading import Lock
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +21,21 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 
 _DECODERS = max(1, min(8, (os.cpu_count() or 1) // 2))
 _AHEAD = 128  # Images for each of those threads.
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def prefetched(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result]:
+    """`map`, in which threads make the next results while the caller works, one each at most."""
+    with ThreadPoolExecutor(threads) as pool:
+        submitted = (pool.submit(work, item) for item in items)
+        ahead = deque(islice(submitted, threads))
+        while ahead:
+            ahead.extend(islice(submitted, 1))
+            yield ahead.popleft().result()
 
 
 def decode_batches(
@@ -42,16 +59,9 @@ def decode_batches(
 
 
 def _image_crops(manifest: Manifest, rows: list[int], size: Size) -> Iterator[Crop]:
-    """Threads decode the next while the caller works."""
-    with ThreadPoolExecutor(_DECODERS) as pool:
-        submitted = (
-            pool.submit(_decode_images, manifest, rows[start : start + _AHEAD], size)
-            for start in range(0, len(rows), _AHEAD)
-        )
-        ahead = deque(islice(submitted, _DECODERS))
-        while ahead:
-            ahead.extend(islice(submitted, 1))
-            yield from ahead.popleft().result()
+    parts = (rows[start : start + _AHEAD] for start in range(0, len(rows), _AHEAD))
+    for crops in prefetched(lambda part: _decode_images(manifest, part, size), parts, _DECODERS):
+        yield from crops
 
 
 def _decode_images(manifest: Manifest, rows: list[int], size: Size) -> list[Crop]:
@@ -90,7 +100,8 @@ class ImageCache:
     """Decodes each image once, as far as `limit_bytes` reaches; the rest are decoded per use.
 
     Training reads at random, so evicting one image for another would gain nothing. The first use
-    of a recording fills in all of its rows, in one pass.
+    of a recording fills in all of its rows, in one pass. Threads may share it, and take turns at
+    a recording.
     """
 
     def __init__(self, manifest: Manifest, size: Size, limit_bytes: int) -> None:
@@ -99,6 +110,7 @@ class ImageCache:
         self._pixels = np.empty((capacity, *size, 3), np.uint8)
         self._filled = np.zeros(capacity, bool)
         self._open_video = cache(open_video)  # An open video remembers where it can seek to.
+        self._locks: dict[int, Lock] = {}
 
     @property
     def nbytes(self) -> int:
@@ -106,31 +118,50 @@ class ImageCache:
 
     def __getitem__(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         wanted = [int(row) for row in rows]
-        missing = {row for row in wanted if row >= len(self._filled) or not self._filled[row]}
-        fresh = {}
-        for row, crop in self._decode(missing):
+        missing = self._missing(wanted)
+        filmed: dict[int, list[int]] = defaultdict(list)
+        for row in missing:
+            if self.manifest.frames[row]:
+                filmed[self._files[row]].append(row)
+        fresh = self._keep(self._image(row) for row in missing if not self.manifest.frames[row])
+        for file, own in filmed.items():
+            with self._locks.setdefault(file, Lock()):
+                fresh |= self._keep(self._recording(file, self._missing(own)))
+        return np.stack([fresh[row] if row in fresh else self._pixels[row] for row in wanted])
+
+    @cached_property
+    def _files(self) -> np.ndarray:
+        return self.manifest.codes("path")
+
+    def _missing(self, rows: Iterable[int]) -> set[int]:
+        return {row for row in rows if row >= len(self._filled) or not self._filled[row]}
+
+    def _keep(self, crops: Iterable[Crop]) -> dict[int, np.ndarray]:
+        """Returns those for which the cache has no room."""
+        beyond = {}
+        for row, crop in crops:
             if isinstance(crop, ImageError):
                 path = self.manifest.source(row)[0]
                 raise InputError(f"Cannot read {path}: {crop}. Restore the file.")
             if row < len(self._filled):
-                self._pixels[row], self._filled[row] = crop, True
+                self._pixels[row] = crop
+                self._filled[row] = True
             else:
-                fresh[row] = crop
-        return np.stack([fresh[row] if row in fresh else self._pixels[row] for row in wanted])
+                beyond[row] = crop
+        return beyond
 
-    def _decode(self, rows: set[int]) -> Iterator[Crop]:
-        manifest = self.manifest
-        filmed = {row for row in rows if manifest.frames[row]}
-        for row in rows - filmed:
-            path, box = manifest.source(row)
-            try:
-                yield row, decode(path, self.size, box)
-            except ImageError as error:
-                yield row, error
-        if filmed and not self._filled.all():
-            paths = manifest.text("path")
-            alike = np.isin(paths[: len(self._filled)], paths[list(filmed)]) & ~self._filled
-            filmed.update(np.flatnonzero(alike).tolist())
-        for row, crop in video_crops(manifest, filmed, self.size, self._open_video):
+    def _image(self, row: int) -> Crop:
+        path, box = self.manifest.source(row)
+        try:
+            return row, decode(path, self.size, box)
+        except ImageError as error:
+            return row, error
+
+    def _recording(self, file: int, rows: set[int]) -> Iterator[Crop]:
+        if not rows:  # Another thread has just filled them in.
+            return
+        alike = np.flatnonzero((self._files[: len(self._filled)] == file) & ~self._filled)
+        wanted = rows.union(alike.tolist())
+        for row, crop in video_crops(self.manifest, wanted, self.size, self._open_video):
             if row in rows or not isinstance(crop, ImageError):
                 yield row, crop

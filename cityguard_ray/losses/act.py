@@ -73,15 +73,16 @@ class AdaptiveMargins(nn.Module):
     @torch.no_grad()
     def update(self, features: Tensor, labels: Tensor) -> None:
         """Give every worker's batch, so that all workers hold the same margins."""
+        # Row by row, since the size of `labels.unique()` would have to be read from the device.
         directions = F.normalize(features)
-        present, member, counts = labels.unique(return_inverse=True, return_counts=True)
-        membership = F.one_hot(member).T.to(directions.dtype)
-        means = membership @ directions / counts[:, None]
-        squares = membership @ (directions - means[member]).square()
-        fresh = counts[:, None] - 1
+        same = (labels[:, None] == labels).to(directions.dtype)
+        counts = same.sum(dim=1, keepdim=True)
+        squares = same @ (directions - same @ directions / counts).square()
+        fresh = counts - 1
         keep = (1 - fresh / _MEMORY).clamp(min=0)
-        self.squares[present] = keep * self.squares[present] + squares
-        self.freedom[present] = keep * self.freedom[present] + fresh
+        # An identity's rows all write its first row's values, so their order does not matter.
+        self.squares[labels] = keep * self.squares[labels] + squares[same.argmax(dim=1)]
+        self.freedom[labels] = keep * self.freedom[labels] + fresh
 
     def forward(self, labels: Tensor) -> Tensor:
         config, pooled = self.config, self.squares.sum(dim=0) / self.freedom.sum().clamp(min=1)

@@ -1,6 +1,5 @@
 """CityGuard's transport loss (Eq. 18), supervised so that its minimum is not collapse."""
 
-import ot
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -15,7 +14,10 @@ class TransportConfig(Settings):
 
 
 def split_across_cameras(labels: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
-    """Halve each identity's rows in camera order, so that the halves share few cameras."""
+    """Halve each identity's rows in camera order, so that the halves share few cameras.
+
+    Their sizes depend on the labels, so call it with tensors that are still on the host.
+    """
     order = cameras.argsort(stable=True)
     order = order[labels[order].argsort(stable=True)]
     same = labels[order, None] == labels[order]
@@ -23,28 +25,34 @@ def split_across_cameras(labels: Tensor, cameras: Tensor) -> tuple[Tensor, Tenso
     return order[in_first], order[~in_first & (same.sum(dim=1) > 1)]
 
 
+def sinkhorn(
+    cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, iterations: int
+) -> Tensor:
+    """The log of the entropic plan (N, M) whose marginals are `rows` (N,) and `columns` (M,).
+
+    These are the steps of POT's `sinkhorn_log`, whose test of convergence waits for the device.
+    """
+    kernel, log_rows, log_columns = -cost / epsilon, rows.log(), columns.log()
+    u = torch.zeros_like(rows)
+    for _ in range(iterations):
+        v = log_columns - (kernel + u[:, None]).logsumexp(dim=0)
+        u = log_rows - (kernel + v).logsumexp(dim=1)
+    return u[:, None] + v - cost / epsilon
+
+
 def transport_loss(
-    distances: Tensor, labels: Tensor, cameras: Tensor, config: TransportConfig
+    distances: Tensor, labels: Tensor, halves: tuple[Tensor, Tensor], config: TransportConfig
 ) -> Tensor:
     """KL(T* ‖ T): T is the Sinkhorn plan between the halves, and T* joins equal identities.
 
-    `distances` is (B, B) float32; `labels` and `cameras` are (B,).
+    `distances` is (B, B) float32, `labels` is (B,), and `halves` is from `split_across_cameras`.
     """
-    first, second = split_across_cameras(labels, cameras)
+    first, second = halves
     if not len(first):
         return distances.sum() * 0
     cost = distances[first][:, second]
     same = labels[first, None] == labels[second]
     target = same / same.sum()
-    _, log = ot.bregman.sinkhorn_log(
-        target.sum(dim=1),
-        target.sum(dim=0),
-        cost,
-        config.epsilon,
-        numItermax=config.iterations,
-        stopThr=0,
-        log=True,
-        warn=False,
-    )
-    log_plan = log["log_u"][:, None] + log["log_v"] - cost / config.epsilon
+    marginals = target.sum(dim=1), target.sum(dim=0)
+    log_plan = sinkhorn(cost, *marginals, config.epsilon, config.iterations)
     return (torch.xlogy(target, target) - target * log_plan).sum()

@@ -41,6 +41,7 @@ class TrainConfig(Settings):
     device: Device = Field("auto", description="auto takes GPUs if the cluster can have any")
     precision: Precision = "auto"
     winograd: bool = Field(False, description="Faster 3x3 convolutions on a CPU in float32")
+    compile: bool = Field(False, description="torch.compile the backbone; needs a C++ compiler")
     cache_mb: int = Field(2048, ge=0, description="Of decoded images, per worker")
     max_failures: int = Field(2, ge=0, description="Lost workers to recover from")
 

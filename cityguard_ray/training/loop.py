@@ -1,17 +1,17 @@
 """The training loop. It knows about torch.distributed, and nothing about Ray."""
 
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
-from cityguard_ray.data.augment import augment, to_images
+from cityguard_ray.data.augment import augment
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError, some_of
 from cityguard_ray.model.backbones.config import RESNET_MODULES, SPECS
@@ -22,8 +22,11 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training import distributed
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.hardening import attacked
+from cityguard_ray.training.loader import Loader
 from cityguard_ray.training.objective import Batch, Extension, Learner, Loss
-from cityguard_ray.training.optimizer import make_optimizer, set_rate
+from cityguard_ray.training.optimizer import make_optimizer, merged_groups, set_rate
+
+_STEPS_BETWEEN_READS = 50  # Reading a loss makes the host wait until the device has caught up.
 
 
 class DivergedError(CityGuardError):
@@ -44,13 +47,7 @@ class Loop:
     ) -> None:
         self.config, self.device = config, device
         self.lr = 0.0  # As scheduled at the latest step.
-        self.cache = ImageCache(manifest, config.model.size, config.cache_mb << 20)
-        self._camera_names = manifest.text("camera")
-        self._columns = {
-            "cameras": torch.tensor(manifest.codes("camera"), device=device),
-            "tracks": torch.tensor(manifest.track_codes(), device=device),
-            "times": torch.tensor(manifest.times, device=device),
-        }
+        self.loader = Loader(manifest, network, config.cache_mb << 20, device)
         self.relabel(manifest)
         freeze(network, config.optimizer.freeze)
         torch.manual_seed(config.seed)
@@ -62,20 +59,16 @@ class Loop:
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         # Its maps are channels-last, which a user's own backbone may not expect.
         winograd = config.winograd and device.type == "cpu" and network.custom_backbone is None
-        self._convolutions = Winograd if winograd else nullcontext
-        self._forward: nn.Module = self.learner
-        if distributed.workers() > 1:
-            # Other people's modules may hold parameters that no step reaches.
-            foreign = loss is not None or network.config.backbone.name not in SPECS
-            self._forward = nn.parallel.DistributedDataParallel(
-                self.learner, find_unused_parameters=foreign
-            )
+        self._convolutions = Winograd if winograd and not config.compile else nullcontext
+        if config.compile:
+            network.backbone.compile()  # In place, so that its weights keep their names.
+        self._forward = replicated(self.learner) if distributed.workers() > 1 else self.learner
 
     def relabel(self, manifest: Manifest) -> None:
         """Go on with the same rows under other identities. Only a `loss` of one's own allows it."""
         config, rank, workers = self.config, distributed.rank(), distributed.workers()
         self.sampler = IdentitySampler(manifest, config.sampler, config.seed, rank, workers)
-        self._columns["labels"] = torch.tensor(manifest.codes("identity"), device=self.device)
+        self.loader.columns["labels"] = torch.tensor(manifest.codes("identity"))
 
     def run_epoch(self, epoch: int, on_progress: OnProgress = silent) -> dict[str, float]:
         """Train one epoch, counted from 0, and return the mean of each loss term."""
@@ -85,31 +78,40 @@ class Loop:
         self.learner.train()
         totals: Counter[str] = Counter()
         neighbours = self._neighbours() if epoch and config.sampler.similar > 1 else None
-        for step, rows in enumerate(self.sampler.epoch(epoch, neighbours), start=epoch * steps):
-            done = (step + 0.5) / (config.epochs * steps)
-            self.lr = set_rate(self.optimizer, config.optimizer, done)
-            batch = self._batch(rows)
-            if config.adversarial:
-                batch = attacked(self.learner, batch, config.adversarial, config.attack, done)
-            with self._convolutions():
-                terms = self._forward(batch)
-            values = torch.stack(list(terms.values()))
-            means = distributed.gather(values.detach()[None]).mean(dim=0).tolist()
-            if not np.isfinite(means).all():
-                raise _diverged(epoch)
-            self.optimizer.zero_grad()
-            self.scaler.scale(values.sum()).backward()
-            self.scaler.unscale_(self.optimizer)
-            self.learner.extension.correct_gradients()
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            totals.update(dict(zip(terms, means, strict=True)))
-            on_progress(Progress("Training", step + 1, config.epochs * steps))
+        batches = self.loader.batches(self.sampler.epoch(epoch, neighbours), steps)
+        unread: list[tuple[str, Tensor]] = []
+        with closing(batches), merged_groups(self.optimizer):
+            for taken, batch in enumerate(batches, start=1):
+                step = epoch * steps + taken
+                unread += self.step(batch, (step - 0.5) / (config.epochs * steps)).items()
+                if taken % _STEPS_BETWEEN_READS == 0 or taken == steps:
+                    for name, value in _read(unread, epoch):
+                        totals[name] += value  # type: ignore[assignment]
+                    unread.clear()
+                on_progress(Progress("Training", step, config.epochs * steps))
         distributed.adopt_first_buffers(self.learner)
         # No loss has yet seen the last step's weights, and they are about to be checkpointed.
         if not all(tensor.sum().isfinite() for tensor in self.learner.state_dict().values()):
             raise _diverged(epoch)
         return {name: total / steps for name, total in totals.items()}
+
+    def step(self, batch: Batch, done: float) -> dict[str, Tensor]:
+        """Queue one step, at the share `done` of the schedule. Its terms stay on the device."""
+        config = self.config
+        self.lr = set_rate(self.optimizer, config.optimizer, done)
+        batch = replace(batch, images=augment(batch.images, config.augment))
+        if config.adversarial:
+            batch = attacked(self.learner, batch, config.adversarial, config.attack, done)
+        with self._convolutions():
+            terms = self._forward(batch)
+        values = torch.stack(list(terms.values()))
+        self.optimizer.zero_grad()
+        self.scaler.scale(values.sum()).backward()
+        self.scaler.unscale_(self.optimizer)
+        self.learner.extension.correct_gradients()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return dict(zip(terms, values.detach(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -118,7 +120,8 @@ class Loop:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in state.items():
-            getattr(self, name).load_state_dict(part)
+            if part:  # The scaler of a run that was not in float16 has no state.
+                getattr(self, name).load_state_dict(part)
 
     @torch.no_grad()
     def _neighbours(self) -> np.ndarray:
@@ -128,12 +131,15 @@ class Loop:
         nearest = [(part @ prototypes.T).topk(count).indices for part in prototypes.split(1024)]
         return torch.cat(nearest).cpu().numpy()
 
-    def _batch(self, rows: np.ndarray) -> Batch:
-        images = to_images(torch.from_numpy(self.cache[rows]).to(self.device))
-        images = augment(images, self.config.augment)
-        columns = {name: column[rows] for name, column in self._columns.items()}
-        bias = self.learner.network.bias(self._camera_names[rows].tolist()).to(self.device)
-        return Batch(images=images, bias=bias, **columns)
+
+def replicated(learner: Learner) -> nn.Module:
+    """DDP waits for every parameter's gradient, unless it is told to look for those without one.
+
+    Other people's modules may hold such parameters. So does HRNet, if its finer map is not read.
+    """
+    name = learner.network.config.backbone.name
+    some_unused = learner.loss is not None or name not in SPECS or name == "hrnet-w48"
+    return nn.parallel.DistributedDataParallel(learner, find_unused_parameters=some_unused)
 
 
 def freeze(network: ReidNetwork, names: tuple[str, ...]) -> None:
@@ -149,6 +155,15 @@ def freeze(network: ReidNetwork, names: tuple[str, ...]) -> None:
         )
     for name in names:
         modules[name].requires_grad_(False)
+
+
+def _read(terms: list[tuple[str, Tensor]], epoch: int) -> list[tuple[str, float]]:
+    """Each term's mean over the workers, in one read from the device."""
+    names, values = zip(*terms, strict=True)
+    means = distributed.gather(torch.stack(values)[None]).mean(dim=0).tolist()
+    if not np.isfinite(means).all():
+        raise _diverged(epoch)
+    return list(zip(names, means, strict=True))
 
 
 def _diverged(epoch: int) -> DivergedError:

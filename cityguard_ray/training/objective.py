@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.losses.act import ActConfig, AdaptiveMargins, cosface_loss
-from cityguard_ray.losses.transport import TransportConfig, transport_loss
+from cityguard_ray.losses.transport import TransportConfig, split_across_cameras, transport_loss
 from cityguard_ray.losses.triplet import contrastive_loss, cosine_distances, triplet_loss
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.model.precision import autocast
@@ -32,6 +32,18 @@ class LossConfig(Settings):
     )
 
 
+class Groups(NamedTuple):
+    """Indices whose shapes depend on a batch's values. Finding them on a GPU would stall it."""
+
+    first: Tensor  # The rows of the transport loss's two halves.
+    second: Tensor
+    membership: Tensor  # Boolean (tracks, B).
+
+    @classmethod
+    def of(cls, labels: Tensor, cameras: Tensor, tracks: Tensor) -> Self:
+        return cls(*split_across_cameras(labels, cameras), tracks.unique()[:, None] == tracks)
+
+
 @dataclass(frozen=True)
 class Batch:
     """One worker's rows of a step. Labels, cameras and tracks are numbered from 0."""
@@ -42,6 +54,7 @@ class Batch:
     bias: Tensor  # Each row's bias for the camera attention.
     tracks: Tensor
     times: Tensor  # Epoch seconds, or NaN.
+    groups: Groups | None = None  # The loader finds them ahead, on the host.
 
 
 # From raw features (B, dim) and their batch to a scalar, or to named scalars that are summed.
@@ -105,6 +118,7 @@ class Learner(nn.Module):
         if self.loss is not None:
             return _named_terms(self.loss(features, batch))
         config, labels = self.config, batch.labels
+        groups = batch.groups or Groups.of(labels, batch.cameras, batch.tracks)
         distances = cosine_distances(features)
         if config.act.enabled:
             self.margins.update(gather(features.detach()), gather(labels))
@@ -117,7 +131,7 @@ class Learner(nn.Module):
         }
         if weight := config.transport.weight:
             terms["transport"] = weight * transport_loss(
-                distances, labels, batch.cameras, config.transport
+                distances, labels, (groups.first, groups.second), config.transport
             )
         if weight := config.contrastive_weight:
             terms["contrastive"] = weight * contrastive_loss(distances, labels, config.temperature)
@@ -127,9 +141,8 @@ class Learner(nn.Module):
                 logits, labels, label_smoothing=config.smoothing
             )
         if self.network.temporal is not None:
-            membership = batch.tracks.unique()[:, None] == batch.tracks
-            tracks = self.network.pool_tracks(features, batch.times, membership)
-            track_labels = labels[membership.int().argmax(dim=1)]
+            tracks = self.network.pool_tracks(features, batch.times, groups.membership)
+            track_labels = labels[groups.membership.int().argmax(dim=1)]
             terms["tracks"] = self._identify(tracks * features.shape[1] ** 0.5, track_labels)
         return terms | self.extension.terms(features, batch)
 

@@ -2,7 +2,9 @@
 
 import math
 import re
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -38,6 +40,8 @@ def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.O
     BatchNorm makes a filter's scale arbitrary. timm's ResNets have filters ten times the usual
     size, and would barely move at the usual rates. Their gradients shrink by the same
     factor, which SGD, unlike AdamW, must make up for as well.
+
+    Each tensor gets a group, which holds its rate in a checkpoint. Step it within `merged_groups`.
     """
     groups, depths = [], _depths(learner)
     for name, parameter in learner.named_parameters():
@@ -56,6 +60,24 @@ def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.O
     if config.name == "sgd":
         return torch.optim.SGD(groups, momentum=config.momentum)
     return torch.optim.AdamW(groups, fused=True)
+
+
+@contextmanager
+def merged_groups(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Within the block, tensors of equal rate and decay are one group, so one kernel steps them.
+
+    Which tensors those are depends on the first weights, and a resumed run no longer has these.
+    """
+    apart = optimizer.param_groups
+    merged: dict[tuple[float, float], dict[str, Any]] = {}
+    for group in apart:
+        alike = merged.setdefault((group["peak"], group["weight_decay"]), group | {"params": []})
+        alike["params"] += group["params"]
+    optimizer.param_groups = list(merged.values())
+    try:
+        yield
+    finally:
+        optimizer.param_groups = apart
 
 
 def _depths(learner: nn.Module) -> dict[str, int]:

@@ -18,7 +18,15 @@ from cityguard_ray.training.history import Epoch, write_curves
 from cityguard_ray.training.plan import Plan
 
 FORMAT_VERSION = 1
-_MAY_CHANGE = ("cache_mb", "device", "max_failures", "precision", "validate_every", "winograd")
+_MAY_CHANGE = (
+    "cache_mb",
+    "compile",
+    "device",
+    "max_failures",
+    "precision",
+    "validate_every",
+    "winograd",
+)
 
 
 @dataclass(frozen=True)

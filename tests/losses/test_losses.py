@@ -1,14 +1,21 @@
 import math
 
+import ot
 import pytest
 import torch
 
 from cityguard_ray.losses.act import ActConfig, AdaptiveMargins, cosface_loss, excess_divergence
-from cityguard_ray.losses.transport import TransportConfig, split_across_cameras, transport_loss
+from cityguard_ray.losses.transport import (
+    TransportConfig,
+    sinkhorn,
+    split_across_cameras,
+    transport_loss,
+)
 from cityguard_ray.losses.triplet import contrastive_loss, cosine_distances, triplet_loss
 
 LABELS = torch.tensor([0, 0, 1, 1])
 CAMERAS = torch.tensor([0, 1, 0, 1])
+HALVES = split_across_cameras(LABELS, CAMERAS)
 DISTANCES = torch.tensor(
     [[0, 0.5, 0.2, 0.6], [0.5, 0, 0.3, 0.4], [0.2, 0.3, 0, 0.1], [0.6, 0.4, 0.1, 0]]
 )
@@ -54,19 +61,26 @@ def test_the_halves_are_cut_across_cameras():
     assert (first.tolist(), second.tolist()) == ([1, 3], [0, 2])
 
 
+def test_the_plan_is_that_of_pot():
+    cost = torch.rand(3, 4, generator=torch.Generator().manual_seed(0))
+    rows, columns = torch.tensor([0.2, 0.3, 0.5]), torch.full((4,), 0.25)
+    wanted = ot.bregman.sinkhorn_log(rows, columns, cost, 0.1, 3, stopThr=0, warn=False)
+    torch.testing.assert_close(sinkhorn(cost, rows, columns, 0.1, 3).exp(), wanted)
+
+
 def test_transport_by_hand_and_collapse_is_not_its_minimum():
     config = TransportConfig(epsilon=0.5)
     apart = (LABELS[:, None] != LABELS).float()
-    assert transport_loss(apart, LABELS, CAMERAS, config) == pytest.approx(
+    assert transport_loss(apart, LABELS, HALVES, config) == pytest.approx(
         math.log(1 + math.exp(-2)), rel=1e-4
     )
-    assert transport_loss(torch.zeros(4, 4), LABELS, CAMERAS, config) == pytest.approx(math.log(2))
+    assert transport_loss(torch.zeros(4, 4), LABELS, HALVES, config) == pytest.approx(math.log(2))
 
 
 def test_descending_the_transport_loss_joins_identities():
     torch.manual_seed(1)
     features = torch.randn(4, 8, requires_grad=True)
     for _ in range(30):
-        loss = transport_loss(cosine_distances(features), LABELS, CAMERAS, TransportConfig())
+        loss = transport_loss(cosine_distances(features), LABELS, HALVES, TransportConfig())
         features.data -= torch.autograd.grad(loss, features)[0]
     assert loss < 0.02

@@ -46,6 +46,11 @@ def camera_bias(
 
 
 class CameraAttention(nn.Module):
+    """It multiplies and sums where an einsum would do, whose backward is a batched outer product.
+
+    On CUDA, PyTorch builds that kernel with Triton at first use, and so needs a C compiler.
+    """
+
     graph: Tensor
 
     def __init__(self, dim: int, graph: Tensor, config: CameraAttentionConfig) -> None:
@@ -69,7 +74,7 @@ class CameraAttention(nn.Module):
         # Ties go to the earlier camera, since topk may break them differently in each batch.
         order = torch.arange(len(keys), dtype=torch.float64, device=bias.device)
         nearest = (bias.double() - 1e-14 * order).topk(self.config.top_k, dim=1).indices
-        logits = torch.einsum("bw,bkw->bk", queries, keys[nearest]) + bias.gather(1, nearest)
+        logits = (queries[:, None] * keys[nearest]).sum(dim=2) + bias.gather(1, nearest)
         return nearest, logits.softmax(dim=1)
 
     def forward(self, features: Tensor, bias: Tensor) -> Tensor:
@@ -77,4 +82,4 @@ class CameraAttention(nn.Module):
             dropped = torch.rand(len(bias), 1, device=bias.device) < self.config.dropout
             bias = torch.where(dropped, self.graph[-1], bias)
         nearest, weights = self.attend(features, bias)
-        return features + self.value(torch.einsum("bk,bkw->bw", weights, self.tokens[nearest]))
+        return features + self.value((weights[:, :, None] * self.tokens[nearest]).sum(dim=1))
