@@ -28,16 +28,15 @@ SHORT = {
     "epochs": 1,
     "sampler.steps": 80,
     "validation": 0.18,
-    "calibration": {"images": 500, "release_dims": []},
+    "calibration": {"images": 200, "release_dims": []},
     "loss": {"act.alpha": 0.2, "transport.weight": 0.3},
-    "model": {"fusion": False, "camera_attention.enabled": False},
+    "model": {"backbone.drop_stages": 6, "height": 98, "width": 42, "stripes": 7, "fusion": False},
 }
 PARTS: dict[str, dict[str, Any]] = {
     "adaptive margins and transport": {},
     "with fixed margins": {"loss.act.alpha": 0},
     "without transport": {"loss.transport.weight": 0},
     "with fusion": {"model.fusion": True},
-    "with camera attention": {"model.camera_attention.enabled": True},
     "softmax and triplets alone": {
         "loss": {"act.enabled": False, "transport.weight": 0, "contrastive_weight": 0}
     },
