@@ -29,7 +29,10 @@ ZeroShot = Annotated[bool, Option("--zero-shot", help="No camera is one that the
 GroupBy = Annotated[list[str] | None, Option(help="Compare the groups of this column. Repeatable.")]
 Conditions = Annotated[
     list[str] | None,
-    Option("--under", help="fgsm, pgd, blur, jpeg, low-light or occlusion. Repeatable."),
+    Option(
+        "--under",
+        help="fgsm, pgd, blur, jpeg, low-light or occlusion; pgd:2 attacks at 2/255. Repeatable.",
+    ),
 ]
 
 

@@ -74,7 +74,7 @@ def train(
     if not load_model(result.model).card.scores:
         output.note(
             "The model has no match threshold, since no held-out person had a true match or "
-            "training was private. `cityguard adapt` fits one without labels."
+            "training was by private SGD. `cityguard adapt` fits one without labels."
         )
     summary = asdict(result)
     output.note_skipped(summary["skipped"])

@@ -3,10 +3,11 @@ import re
 import pytest
 import torch
 
+from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation import privacy_curve
 from cityguard_ray.evaluation.assessment import Options, assess_model, is_foreign, load_test_data
 from cityguard_ray.evaluation.retrieval import scored_rows
-from cityguard_ray.evaluation.robustness import CONDITIONS, RADIUS, attack
+from cityguard_ray.evaluation.robustness import CONDITIONS, RADIUS, attack, require_conditions
 from cityguard_ray.model.card import Source
 from tests.data.test_layouts import regdb
 
@@ -22,8 +23,10 @@ def test_attacks_stay_within_their_radius_and_the_image_range():
 
 
 def test_attacks_hurt_and_times_help(encoder, city):
-    summary, _ = assess_model(encoder, scored_rows(city), Options(conditions=CONDITIONS))
+    options = Options(conditions=(*CONDITIONS, "fgsm:1", "fgsm:4"))
+    summary, _ = assess_model(encoder, scored_rows(city), options)
     maps = {name: scores["mAP"] for name, scores in summary["conditions"].items()}
+    assert maps.pop("fgsm:4") == maps["fgsm"] < maps.pop("fgsm:1") < maps["clean"]
     assert (
         maps["pgd"]
         <= maps["fgsm"]
@@ -32,6 +35,12 @@ def test_attacks_hurt_and_times_help(encoder, city):
     )
     assert maps["low-light"] < maps["clean"] < summary["mAP"]
     assert len(set(maps.values())) >= len(maps) - 1
+
+
+@pytest.mark.parametrize("name", ["pgd:0", "pgd:100", "pgd:0.5", "blur:2"])
+def test_a_radius_is_a_whole_number_and_belongs_to_an_attack(name):
+    with pytest.raises(InputError, match="as in pgd:2"):
+        require_conditions([name])
 
 
 def test_a_model_is_scored_only_on_the_fold_that_it_did_not_see(encoder, tmp_path):
