@@ -3,9 +3,10 @@
 FROM python:3.11.13-slim-bookworm
 
 # `ray up` needs SSH and rsync, and KubeRay's probes need wget. The tracker's OpenCV needs GL.
+# torch.compile needs a compiler, as do the few CUDA kernels that PyTorch builds with Triton.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        libgl1 libglib2.0-0 openssh-client rsync wget \
+        g++ libgl1 libglib2.0-0 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
@@ -22,6 +23,7 @@ RUN echo '{}' > ray_bootstrap_config.yaml
 ENV RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL="" \
+    RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1 \
     HF_HUB_DISABLE_TELEMETRY=1 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 

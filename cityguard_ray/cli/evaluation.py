@@ -3,7 +3,7 @@
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -34,6 +34,12 @@ Conditions = Annotated[
         help="fgsm, pgd, blur, jpeg, low-light or occlusion; pgd:2 attacks at 2/255. Repeatable.",
     ),
 ]
+Device = Annotated[Literal["auto", "cpu", "gpu"], Option(help="auto takes a GPU if there is one.")]
+Precision = Annotated[
+    Literal["float32", "bfloat16", "float16", "auto"] | None,
+    Option(help="Of the backbone (default: float32). auto is half precision on a GPU."),
+]
+BatchSize = Annotated[int | None, Option(help="Images at once (default: 32, or 128 on a GPU).")]
 
 
 def embed(
@@ -44,6 +50,9 @@ def embed(
     zero_shot: ZeroShot = False,
     cameras: Cameras = None,
     levels: Levels = None,
+    device: Device = "auto",
+    precision: Precision = None,
+    batch_size: BatchSize = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -61,7 +70,7 @@ def embed(
     from cityguard_ray.evaluation.assessment import is_foreign
     from cityguard_ray.inference.encoder import Encoder
 
-    encoder = Encoder(model)
+    encoder = Encoder(model, device, precision=precision, batch_size=batch_size)
     zero_shot = zero_shot or is_foreign(manifest, encoder.model.card)
     with output.progress() as on_progress:
         readable, features = encoder.raw(manifest, zero_shot, on_progress)
@@ -92,6 +101,9 @@ def evaluate(
     max_attacked: Annotated[int, Option(min=1, help="Queries to score for --under.")] = 1000,
     cameras: Cameras = None,
     levels: Levels = None,
+    device: Device = "auto",
+    precision: Precision = None,
+    batch_size: BatchSize = None,
     out: Annotated[
         Path | None, Option(help="Save the result as JSON, for `compare`.", **WRITES)
     ] = None,
@@ -104,6 +116,7 @@ def evaluate(
     if out:
         require_output_file(out, overwrite)
     from cityguard_ray.evaluation.job import evaluate_embeddings, evaluate_model
+    from cityguard_ray.inference.encoder import Encoder
 
     options: dict[str, Any] = {"tracks": tracks, "rerank": rerank, "group_by": group_by or ()}
     if embeddings:
@@ -112,7 +125,7 @@ def evaluate(
         with output.progress() as on_progress:
             result = evaluate_model(
                 data,
-                model,
+                Encoder(model, device, precision=precision, batch_size=batch_size),
                 **options,
                 transit=transit,
                 zero_shot=zero_shot,

@@ -18,14 +18,14 @@ from cityguard_ray.data.inputs import ImageInputs, each_image, is_single, open_i
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import decode_batches, without_failures
 from cityguard_ray.errors import InputError, some_of
-from cityguard_ray.inference.runtimes import OnnxRuntime, choose_runtime, requested_runtime
+from cityguard_ray.inference.execution import Execution
+from cityguard_ray.inference.runtimes import OnnxRuntime, choose_runtime
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.importing.sources import open_model
-from cityguard_ray.model.precision import default_device
+from cityguard_ray.model.precision import autocast
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 MAX_TRACK_FRAMES = 128  # Longer tracks are thinned evenly.
-_BATCH = 32
 _DECODED = 128  # After each, PyTorch's idle threads spin for a while on the runtime's cores.
 
 logger = logging.getLogger(__name__)
@@ -35,8 +35,11 @@ class Encoder:
     """Embeds with a model, a model folder, or a name from `cityguard model list`.
 
     It works on its own copy, `encoder.model`, and never changes the model that it was given.
-    On a CPU it runs the fastest runtime that `export` has checked; otherwise PyTorch, in float32.
-    `runtime` is auto, torch, float32 or int8, and defaults to CITYGUARD_RUNTIME.
+    On a CPU it runs the fastest runtime that `export` has checked; otherwise PyTorch.
+    `runtime` is auto, torch, float32 or int8, and defaults to CITYGUARD_RUNTIME. The last two run
+    on the CPU, even where there is a GPU. `precision` is the backbone's in PyTorch: float32,
+    bfloat16, float16, or auto for half precision on a GPU. There, it and `batch_size` default to
+    CITYGUARD_GPU_PRECISION and CITYGUARD_GPU_BATCH_SIZE, or else to float32 and 128.
     """
 
     def __init__(
@@ -44,16 +47,20 @@ class Encoder:
         model: Model | Path | str,
         device: torch.device | str | None = None,
         runtime: str | None = None,
+        *,
+        precision: str | None = None,
+        batch_size: int | None = None,
     ) -> None:
-        self._requested, given = requested_runtime(runtime), open_model(model)
-        self.device = torch.device(device or default_device())
+        given = open_model(model)
+        self.execution = Execution.choose(given, device, runtime, precision, batch_size)
+        self.device = self.execution.device
         self.network = given.network.for_inference(self.device)
         self.model, self.size = replace(given, network=self.network), given.card.model.size
 
     @cached_property
     def onnx(self) -> OnnxRuntime | None:
         """Opened at first use, so with the thread count of the process that does the work."""
-        return choose_runtime(self.model, self._requested) if self.device.type == "cpu" else None
+        return choose_runtime(self.model, self.execution.runtime)
 
     @property
     def runtime(self) -> str:
@@ -69,7 +76,7 @@ class Encoder:
         """
         crops = (cut(open_image(image), self.size, None) for image in each_image(images))
         appearance = [torch.empty(0, self.network.dim, device=self.device)]
-        while batch := list(islice(crops, _BATCH)):
+        while batch := list(islice(crops, self.execution.batch_size)):
             appearance.append(self._appearance(np.stack(batch)))
         count = sum(map(len, appearance))
         names = [cameras] * count if isinstance(cameras, str) else list(map(str, cameras))
@@ -89,8 +96,9 @@ class Encoder:
         self, pixels: np.ndarray, cameras: Sequence[str], camera_map: CameraMap | None = None
     ) -> np.ndarray:
         """uint8 (B, H, W, 3) to raw features. An unknown camera is "" or any other name."""
-        starts = range(0, len(pixels), _BATCH)
-        appearance = torch.cat([self._appearance(pixels[n : n + _BATCH]) for n in starts])
+        size = self.execution.batch_size
+        starts = range(0, len(pixels), size)
+        appearance = torch.cat([self._appearance(pixels[n : n + size]) for n in starts])
         return self._with_camera(appearance, cameras, camera_map)
 
     def bias(self, cameras: Sequence[str], camera_map: CameraMap | None = None) -> torch.Tensor:
@@ -107,7 +115,15 @@ class Encoder:
     def _appearance(self, pixels: np.ndarray) -> torch.Tensor:
         if self.onnx:
             return self.onnx.appearance(pixels)
-        return self.network.appearance(to_images(torch.tensor(pixels, device=self.device)))
+        network, images = self.network, to_images(torch.tensor(pixels, device=self.device))
+        if (dtype := self.execution.dtype) == torch.float32:
+            return network.appearance(images)
+        with autocast(self.device, dtype):
+            maps = network.backbone(images)
+        appearance = network.projection(network.pool([scale.float() for scale in maps]))
+        if dtype == torch.float16 and not appearance.isfinite().all():
+            raise InputError("The model overflows in float16. Use bfloat16 or float32.")
+        return appearance
 
     @torch.inference_mode()
     def finish(self, features: np.ndarray, cameras: Sequence[str]) -> np.ndarray:
@@ -139,7 +155,10 @@ class Encoder:
         failures: dict[int, str] = {}
         features = [np.empty((0, self.network.dim), np.float32)]
         order: list[int] = []
-        for rows, pixels in decode_batches(manifest, self.size, failures, _DECODED):
+        size = self.execution.batch_size
+        for rows, pixels in decode_batches(
+            manifest, self.size, failures, size * max(1, _DECODED // size)
+        ):
             order += rows.tolist()
             names = [cameras[row] for row in rows]
             features.append(self.features(pixels, names, manifest.camera_map))

@@ -4,13 +4,32 @@ from typing import Literal
 
 import torch
 
+from cityguard_ray.errors import InputError
+from cityguard_ray.runtime.cluster import may_use_gpu
 from cityguard_ray.runtime.internals import cpu_has_bfloat16
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """A GPU if this process has one. A Ray worker has only those that it was given."""
+    return torch.device("cuda" if may_use_gpu() and torch.cuda.is_available() else "cpu")
+
+
+def named_device(name: torch.device | str) -> torch.device:
+    """`gpu`, or any of PyTorch's names."""
+    try:
+        device = torch.device("cuda" if name == "gpu" else name)
+    except RuntimeError:
+        raise InputError(f"Unknown device {name!r}. Use auto, cpu, gpu or cuda:N.") from None
+    if device.type == "cuda":
+        count = torch.cuda.device_count() if default_device().type == "cuda" else 0
+        if (device.index or 0) >= count:
+            raise InputError(
+                f"`device=...` is {name}, but this process has {count or 'no'} GPU(s). "
+                "Check NVIDIA's driver and CUDA_VISIBLE_DEVICES, or use the CPU."
+            )
+    return device
 
 
 def compute_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:

@@ -32,6 +32,7 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Binds loopback, and asks no resolver for a route.
     "GLOO_SOCKET_IFNAME": LOOPBACK,
     "NCCL_SOCKET_IFNAME": LOOPBACK,
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # Hides the GPUs from a worker that asked for none.
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "no_grpc_proxy": "127.0.0.1",  # Serve's calls between replicas would follow `http_proxy`.
 }
@@ -65,6 +66,11 @@ def logical_cpus() -> int:
 
 def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def may_use_gpu() -> bool:
+    """False in a Ray worker that was given none. By default, Ray lets it see all of its node's."""
+    return not (is_connected() and internals.is_worker()) or bool(sys.modules["ray"].get_gpu_ids())
 
 
 def address_to_join(address: str | None) -> str | None:

@@ -18,6 +18,13 @@ def cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def is_worker() -> bool:
+    """Whether this process, which is connected to Ray, runs tasks or an actor and is no driver."""
+    from ray._private import worker
+
+    return worker.global_worker.mode == worker.WORKER_MODE
+
+
 def init_on_loopback(folder: Path, **options: Any) -> None:
     """`ray.init` of a new cluster that keeps its sockets and logs in `folder`."""
     import ray

@@ -1,6 +1,6 @@
 """The training loop. It knows about torch.distributed, and nothing about Ray."""
 
-from collections import Counter
+from collections import defaultdict
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -76,7 +76,7 @@ class Loop:
         seed = np.random.SeedSequence([config.seed, epoch, distributed.rank()])
         torch.manual_seed(int(seed.generate_state(1)[0]))
         self.learner.train()
-        totals: Counter[str] = Counter()
+        totals: dict[str, float] = defaultdict(float)
         neighbours = self._neighbours() if epoch and config.sampler.similar > 1 else None
         batches = self.loader.batches(self.sampler.epoch(epoch, neighbours), steps)
         unread: list[tuple[str, Tensor]] = []
@@ -86,7 +86,7 @@ class Loop:
                 unread += self.step(batch, (step - 0.5) / (config.epochs * steps)).items()
                 if taken % _STEPS_BETWEEN_READS == 0 or taken == steps:
                     for name, value in _read(unread, epoch):
-                        totals[name] += value  # type: ignore[assignment]
+                        totals[name] += value
                     unread.clear()
                 on_progress(Progress("Training", step, config.epochs * steps))
         distributed.adopt_first_buffers(self.learner)
