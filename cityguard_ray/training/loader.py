@@ -7,7 +7,6 @@ from contextlib import closing
 import numpy as np
 import torch
 
-from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache, prefetched
 from cityguard_ray.model.network import ReidNetwork
@@ -38,7 +37,10 @@ class Loader:
         }
 
     def batches(self, draws: Iterator[np.ndarray], count: int) -> Generator[Batch]:
-        """The first `count` of the sampler's `draws`, in order, on the device and not augmented."""
+        """The first `count` of the sampler's `draws`, in order and on the device.
+
+        Their images are still uint8 (B, H, W, 3), which is a quarter as much to copy.
+        """
         with ThreadPoolExecutor(1) as sampling:
             drawn = (sampling.submit(next, draws) for _ in range(count))
             ready = prefetched(lambda rows: self._on_host(rows.result()), drawn, self.threads)
@@ -49,7 +51,7 @@ class Loader:
         parts = {name: column[rows] for name, column in self.columns.items()}
         parts |= Groups.of(parts["labels"], parts["cameras"], parts["tracks"])._asdict()
         parts["bias"] = self._bias[self._bias_rows[rows]]
-        parts["pixels"] = torch.from_numpy(self.cache[rows])
+        parts["images"] = torch.from_numpy(self.cache[rows])
         if self.device.type == "cuda":  # Only from pinned memory does a copy leave the host free.
             return {name: part.pin_memory() for name, part in parts.items()}
         return parts
@@ -57,4 +59,4 @@ class Loader:
     def _on_device(self, on_host: dict[str, torch.Tensor]) -> Batch:
         parts = {name: part.to(self.device, non_blocking=True) for name, part in on_host.items()}
         groups = Groups(*map(parts.pop, Groups._fields))
-        return Batch(images=to_images(parts.pop("pixels")), groups=groups, **parts)
+        return Batch(groups=groups, **parts)

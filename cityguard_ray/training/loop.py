@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cityguard_ray.data.augment import augment
+from cityguard_ray.data.augment import augment, to_images
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError, some_of
@@ -96,10 +96,10 @@ class Loop:
         return {name: total / steps for name, total in totals.items()}
 
     def step(self, batch: Batch, done: float) -> dict[str, Tensor]:
-        """Queue one step, at the share `done` of the schedule. Its terms stay on the device."""
+        """On a batch of the loader, at the share `done` of the run. Terms stay on the device."""
         config = self.config
         self.lr = set_rate(self.optimizer, config.optimizer, done)
-        batch = replace(batch, images=augment(batch.images, config.augment))
+        batch = replace(batch, images=augment(to_images(batch.images), config.augment))
         if config.adversarial:
             batch = attacked(self.learner, batch, config.adversarial, config.attack, done)
         with self._convolutions():

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 import yaml
@@ -29,10 +30,17 @@ def test_training_survives_the_loss_of_a_workers_node(nodes, city_folder, tmp_pa
     load_model(run)
 
 
-def test_a_joined_cluster_reports_what_it_can_grow_to(nodes, monkeypatch):
+def test_a_joined_cluster_reports_its_growth_and_keeps_workers_to_their_gpus(nodes, monkeypatch):
+    import ray
+
     kinds = {"head": {}, "gpu": {"resources": {"CPU": 4, "GPU": 1}, "max_workers": 3}}
     config = {"max_workers": 9, "head_node_type": "head", "available_node_types": kinds}
     (nodes.folder / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
     monkeypatch.setattr(cluster, "private_folder", lambda: None)
     with capacity.survey(nodes.address) as found:
         assert found.room_for({"GPU": 1}) == 3
+        nodes.add(num_gpus=1)  # Ray takes a node's word for it.
+        look = ray.remote(lambda: (cluster.may_use_gpu(), os.environ["CUDA_VISIBLE_DEVICES"]))
+        seen = ray.get([look.options(num_gpus=share).remote() for share in (0, 0.25)])
+        assert seen == [(False, ""), (True, "0")]
+        assert cluster.may_use_gpu()

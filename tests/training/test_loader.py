@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from cityguard_ray.data import pixels
-from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.network import ReidNetwork
@@ -26,7 +25,7 @@ def test_batches_come_in_order_with_their_own_rows(city):
     draws = np.random.default_rng(0).integers(0, 100, (10, 8))
     alone = pixels.ImageCache(city, network.config.size, 0)
     for rows, batch in zip(draws, loader.batches(iter(draws), 10), strict=True):
-        assert torch.equal(batch.images, to_images(torch.from_numpy(alone[rows])))
+        assert np.array_equal(batch.images.numpy(), alone[rows])
         assert torch.equal(batch.bias, network.bias(city.text("camera")[rows].tolist()))
         assert batch.labels.tolist() == city.codes("identity")[rows].tolist()
 

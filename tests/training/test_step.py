@@ -1,6 +1,7 @@
 """What a CPU can show of a step's fitness for a GPU."""
 
 import copy
+from contextlib import nullcontext
 from typing import get_args
 
 import pytest
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from cityguard_ray.model.backbones.config import BackboneConfig, BackboneName
 from cityguard_ray.model.network import ModelConfig, ReidNetwork
 from cityguard_ray.runtime import cluster
+from cityguard_ray.training import objective
 from cityguard_ray.training.loop import Loop, replicated
 from cityguard_ray.training.objective import Batch, Learner, LossConfig
 from cityguard_ray.training.plan import make_plan
@@ -23,9 +25,9 @@ aten = torch.ops.aten
 def new_loop(city_folder):
     plan = make_plan([city_folder], tiny_config({"sampler.steps": 2}))
 
-    def make(changes, device="cpu"):
+    def make(changes):
         config = plan.config.updated(changes)
-        return Loop(plan.variant(config).network(), plan.train, config, torch.device(device))
+        return Loop(plan.variant(config).network(), plan.train, config, torch.device("cpu"))
 
     return make
 
@@ -81,6 +83,17 @@ def test_a_step_with_every_part_never_waits_for_the_device(new_loop, changes):
         terms = loop.step(second, 0.2)
     assert stalls.found == []
     assert {"transport", "tracks", "contrastive", "auxiliary"} < set(terms)
+
+
+def test_a_step_needs_no_value_and_no_tensor_from_the_host(new_loop, monkeypatch):
+    """The meta device has shapes only, and like a GPU it refuses tensors of another device."""
+    monkeypatch.setattr(objective, "autocast", lambda *_: nullcontext())
+    loop = new_loop({"winograd": False, "loss.transport.iterations": 1})
+    loop.loader.device = torch.device("meta")
+    loop.learner.to("meta")
+    (batch,) = loop.loader.batches(loop.sampler.epoch(0), 1)
+    assert all(term.is_meta for term in loop.step(batch, 0.1).values())
+    assert loop.learner.prototypes.grad.is_meta
 
 
 def test_a_run_resumes_into_float16_and_out_of_it(new_loop):

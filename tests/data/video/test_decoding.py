@@ -125,6 +125,14 @@ def test_a_cache_is_filled_in_one_pass_and_seeks_for_the_rest(tmp_path, decoded)
     assert len(decoded) < 28 + 9
 
 
+def test_threads_that_share_a_cache_read_a_recording_once(tmp_path, decoded):
+    write_video(tmp_path / "a.mp4")
+    frames = [28, 3, 11, 19]
+    cache = pixels.ImageCache(listing(tmp_path, *[("a.mp4", n) for n in frames]), (8, 8), 1 << 20)
+    assert list(pixels.prefetched(lambda row: number_of(cache[[row]][0]), range(4), 4)) == frames
+    assert decoded == list(range(1, 29))
+
+
 def test_a_frame_that_cannot_be_is_named(tmp_path):
     write_video(tmp_path / "a.mp4")
     usable = pixels.drop_unreadable(listing(tmp_path, ("a.mp4", 1), ("a.mp4", 31)))
