@@ -19,17 +19,13 @@ _SLEEP_SECONDS, _SLEEPING_STEPS = 0.02, 100
 
 
 class _Sleeping(Loop):
-    slept = 0.0
-
     def step(self, batch: Batch, done: float) -> dict[str, torch.Tensor]:
-        start = time.perf_counter()
         time.sleep(_SLEEP_SECONDS)
-        self.slept += time.perf_counter() - start
         return {"none": torch.zeros(())}
 
 
 def waiting(bench: Bench) -> None:
-    """Whatever an uncached epoch spends outside its steps counts as waiting. The target is 10%."""
+    """All of an uncached epoch beyond its 20 ms a step counts as waiting. The target is 10%."""
     print_header("batch", "threads", "waiting", "ms a step", "CPU ms a batch", "cores to keep up")
     for images, height in ((16, 128), (32, 128), (64, 128), (64, 256)):
         sizes = {"model.height": height, "model.width": height // 2}
@@ -42,7 +38,7 @@ def waiting(bench: Bench) -> None:
         print_row(
             f"{images} at {height}×{height // 2}",
             loop.loader.threads,
-            f"{1 - loop.slept / seconds:.0%}",
+            f"{1 - _SLEEPING_STEPS * _SLEEP_SECONDS / seconds:.0%}",
             f"{1000 * seconds / _SLEEPING_STEPS:.0f}",
             f"{1000 * work:.0f}",
             f"{work / _SLEEP_SECONDS:.1f}",
