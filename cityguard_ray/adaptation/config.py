@@ -43,6 +43,11 @@ class AdaptConfig(Settings):
     cache_mb: int = Field(4096, ge=0, description="Of decoded images, per worker")
     max_failures: int = Field(2, ge=0, description="Lost workers to recover from")
 
+    @property
+    def encoder_device(self) -> Device:
+        """For embedding on this machine, which need not have a GPU where the workers do."""
+        return "cpu" if self.device == "cpu" else "auto"
+
 
 def load_adapt_config(
     recipe: str | None = None,

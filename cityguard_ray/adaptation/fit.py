@@ -48,7 +48,8 @@ def fit_site(
     on_progress: OnProgress = silent,
 ) -> Adapted:
     """`train` runs `self_train`, here or on a cluster."""
-    tracks = site_tracks(Encoder(parent), manifest, config.frames, on_progress)
+    encoder = Encoder(parent, config.encoder_device)
+    tracks = site_tracks(encoder, manifest, config.frames, on_progress)
     return fit_tracks(parent, tracks, config, train, on_progress)
 
 
@@ -75,7 +76,8 @@ def fit_tracks(
         seen, unseen = split_people(matching.people, config)
         plan = plan_self_training(model, tracks.take(seen), matching.take(seen), config, epochs)
         fitted = train(plan)
-        retracked = embed_tracks(Encoder(fitted.model), tracks.manifest, on_progress)
+        encoder = Encoder(fitted.model, config.encoder_device)
+        retracked = embed_tracks(encoder, tracks.manifest, on_progress)
         trained, decision = _after_training(retracked, unseen, chosen, config)
         history = fitted.epochs
         if decision.kept:

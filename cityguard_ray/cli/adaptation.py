@@ -71,7 +71,7 @@ def adapt(
         manifest = load_tracks(
             data,
             video.options(),
-            Encoder(model),
+            Encoder(model, settings.encoder_device),
             cameras=cameras,
             levels=levels,
             fold=settings.fold,

@@ -53,7 +53,9 @@ def best_dim(model: Model, policy: Policy) -> int:
     return min(model.dims, key=lambda dim: max(dim / epsilon, epsilon / dim))
 
 
-def open_encoder(gallery: Gallery, model_folder: Path | str | None = None) -> Encoder:
+def open_encoder(
+    gallery: Gallery, model_folder: Path | str | None = None, *, device: str = "auto"
+) -> Encoder:
     folder = model_folder or gallery.path / "model"
     model = load_model(folder)
     if model.fingerprint != gallery.config.fingerprint:
@@ -62,7 +64,7 @@ def open_encoder(gallery: Gallery, model_folder: Path | str | None = None) -> En
             f"cannot be compared. Use model {gallery.config.fingerprint[:12]}, "
             "or create a new gallery."
         )
-    encoder = Encoder(model)
+    encoder = Encoder(model, device)
     encoder.adopt_map(gallery.config.camera_map)
     return encoder
 

@@ -5,15 +5,20 @@ from typing import Literal
 import torch
 
 from cityguard_ray.errors import InputError
+from cityguard_ray.runtime.capacity import Device
 from cityguard_ray.runtime.cluster import may_use_gpu
 from cityguard_ray.runtime.internals import cpu_has_bfloat16
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
-def default_device() -> torch.device:
-    """A GPU if this process has one. A Ray worker has only those that it was given."""
-    return torch.device("cuda" if may_use_gpu() and torch.cuda.is_available() else "cpu")
+def default_device(setting: Device = "auto") -> torch.device:
+    """A GPU if this process has one and a run's `device` setting is not cpu.
+
+    A Ray worker has only the GPUs that it was given.
+    """
+    on_gpu = setting != "cpu" and may_use_gpu() and torch.cuda.is_available()
+    return torch.device("cuda" if on_gpu else "cpu")
 
 
 def named_device(name: torch.device | str) -> torch.device:

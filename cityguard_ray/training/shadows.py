@@ -24,4 +24,5 @@ class ShadowRecipe:
     def train(self, members: Manifest, seed: int, on_progress: OnProgress) -> tuple[Model, Model]:
         plan = plan_for(members, self.config.updated({"seed": seed}), (), self.start_from)
         untrained = Model(plan.network(), plan.card)
-        return untrained, fit(plan, default_device(), on_progress=on_progress).model
+        device = default_device(self.config.device)
+        return untrained, fit(plan, device, on_progress=on_progress).model

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from cityguard_ray.adaptation.config import load_adapt_config
+from cityguard_ray.adaptation.fit import fit_site
 from cityguard_ray.data.embeddings import read_embeddings
 from cityguard_ray.errors import InputError
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.execution import Execution
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.model.precision import default_device
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
@@ -88,3 +91,10 @@ def test_the_commands_keep_to_the_cpu_when_asked(
     cli("embed", *given, "--batch-size", 200, "--out", tmp_path / "all.parquet")
     assert np.isfinite(read_embeddings(tmp_path / "all.parquet").vectors).all()
     assert "--batch-size" in cli("evaluate", *given, "--batch-size", 0, status=2)["error"]
+
+
+def test_a_run_whose_device_is_the_cpu_embeds_there_too(model, city, gpu_host):
+    assert (default_device("auto"), default_device("cpu")) == (GPU, CPU)
+    config = load_adapt_config("demo", overrides={"device": "cpu"})
+    adapted = fit_site(model, city.split("train"), config, train=None)
+    assert adapted.model.network.centres.device == CPU
