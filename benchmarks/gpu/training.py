@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
+import numpy as np
+import psutil
 import torch
 import torch.nn.functional as F
 
@@ -26,23 +29,30 @@ class _Sleeping(Loop):
 
 def waiting(bench: Bench) -> None:
     """All of an uncached epoch beyond its 20 ms a step counts as waiting. The target is 10%."""
-    print_header("batch", "threads", "waiting", "ms a step", "CPU ms a batch", "cores to keep up")
+    print_header("batch", "waiting", "CPU ms a batch: worker", "decoders", "cores to keep up")
     for images, height in ((16, 128), (32, 128), (64, 128), (64, 256)):
         sizes = {"model.height": height, "model.width": height // 2}
         sampler = {"sampler.identities": images // 2, "sampler.steps": _SLEEPING_STEPS}
         plan = bench.plan("demo", sizes | sampler | {"cache_mb": 0})
         loop = _Sleeping(plan.network(), plan.train, plan.config, bench.device)
-        before = time.process_time()
-        seconds = bench.seconds(lambda loop=loop: loop.run_epoch(0))
-        work = (time.process_time() - before) / _SLEEPING_STEPS
+        for _ in loop.loader.batches(loop.sampler.epoch(1), 16):
+            pass  # Decoders start once in a run.
+        before = _cpu_seconds()
+        seconds = bench.seconds(partial(loop.run_epoch, 0))
+        work = (_cpu_seconds() - before) / _SLEEPING_STEPS
         print_row(
             f"{images} at {height}×{height // 2}",
-            loop.loader.threads,
             f"{1 - _SLEEPING_STEPS * _SLEEP_SECONDS / seconds:.0%}",
-            f"{1000 * seconds / _SLEEPING_STEPS:.0f}",
-            f"{1000 * work:.0f}",
-            f"{work / _SLEEP_SECONDS:.1f}",
+            *(f"{1000 * each:.0f}" for each in work),
+            f"{work.sum() / _SLEEP_SECONDS:.1f}",
         )
+
+
+def _cpu_seconds() -> np.ndarray:
+    """Of this process, and of its children together, whether they live or have ended."""
+    own = psutil.Process()
+    living = sum(sum(child.cpu_times()[:2]) for child in own.children())
+    return np.array([time.process_time(), living + sum(own.cpu_times()[2:4])])
 
 
 def rates(bench: Bench) -> None:

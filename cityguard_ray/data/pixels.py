@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from cityguard_ray.data.images import ImageError, Size, cut, decode, open_frame
+from cityguard_ray.data.decoders import Decoder, decode_each
+from cityguard_ray.data.images import ImageError, Size, cut, open_frame
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.video.crops import Crop, video_crops
 from cityguard_ray.data.video.frames import open_video
@@ -106,6 +107,7 @@ class ImageCache:
 
     def __init__(self, manifest: Manifest, size: Size, limit_bytes: int) -> None:
         self.manifest, self.size = manifest, size
+        self.decoder: Decoder = decode_each  # Of still images.
         capacity = min(len(manifest), limit_bytes // (size[0] * size[1] * 3))
         self._pixels = np.empty((capacity, *size, 3), np.uint8)
         self._filled = np.zeros(capacity, bool)
@@ -116,6 +118,10 @@ class ImageCache:
     def nbytes(self) -> int:
         return self._pixels.nbytes
 
+    @property
+    def holds_all(self) -> bool:
+        return len(self._pixels) == len(self.manifest)
+
     def __getitem__(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         wanted = [int(row) for row in rows]
         missing = self._missing(wanted)
@@ -123,7 +129,7 @@ class ImageCache:
         for row in missing:
             if self.manifest.frames[row]:
                 filmed[self._files[row]].append(row)
-        fresh = self._keep(self._image(row) for row in missing if not self.manifest.frames[row])
+        fresh = self._keep(self._images([row for row in missing if not self.manifest.frames[row]]))
         for file, own in filmed.items():
             with self._locks.setdefault(file, Lock()):
                 fresh |= self._keep(self._recording(file, self._missing(own)))
@@ -150,12 +156,9 @@ class ImageCache:
                 beyond[row] = crop
         return beyond
 
-    def _image(self, row: int) -> Crop:
-        path, box = self.manifest.source(row)
-        try:
-            return row, decode(path, self.size, box)
-        except ImageError as error:
-            return row, error
+    def _images(self, rows: list[int]) -> Iterator[Crop]:
+        sources = [self.manifest.source(row) for row in rows]
+        return zip(rows, self.decoder(sources, self.size), strict=True)
 
     def _recording(self, file: int, rows: set[int]) -> Iterator[Crop]:
         if not rows:  # Another thread has just filled them in.

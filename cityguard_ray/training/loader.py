@@ -7,19 +7,21 @@ from contextlib import closing
 import numpy as np
 import torch
 
+from cityguard_ray.data.decoders import in_processes
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache, prefetched
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.runtime.cluster import cores
 from cityguard_ray.training.objective import Batch, Groups
 
-_MOST_THREADS = 8  # Part of decoding holds the GIL, which the training thread needs too.
+_MOST_THREADS = 8  # Each holds one batch.
 
 
 class Loader:
     """It draws nothing from torch's generator, so its timing cannot change a seeded run.
 
     Threads, unlike a DataLoader's processes, share one cache and what is known of each recording.
+    Where the cache is too small and decoding never ends, each hands its images to a process.
     """
 
     def __init__(
@@ -27,6 +29,8 @@ class Loader:
     ) -> None:
         self.device, self.threads = device, min(_MOST_THREADS, cores())
         self.cache = ImageCache(manifest, network.config.size, cache_bytes)
+        if not self.cache.holds_all:
+            self.cache.decoder = in_processes(self.threads)
         names, self._bias_rows = np.unique(manifest.text("camera"), return_inverse=True)
         self._bias = network.bias(names.tolist())
         self.columns = {

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from cityguard_ray.data import pixels
+from cityguard_ray.data import decoders, pixels
 from cityguard_ray.data.augment import AugmentConfig, augment
 from cityguard_ray.data.images import ImageError, decode, open_frame
 from cityguard_ray.data.load import load_data
@@ -53,7 +53,7 @@ def test_unreadable_files_are_skipped_and_named(tmp_path):
 
 def test_the_cache_decodes_once_within_its_limit(city, monkeypatch):
     decoded = []
-    monkeypatch.setattr(pixels, "decode", lambda *given: decoded.append(1) or decode(*given))
+    monkeypatch.setattr(decoders, "decode", lambda *given: decoded.append(1) or decode(*given))
     cache = pixels.ImageCache(city, (8, 4), limit_bytes=3 * 96 + 50)
     assert (cache[range(5)] == cache[range(5)]).all()
     assert (len(decoded), cache.nbytes) == (5 + 2, 3 * 96)

@@ -1,11 +1,14 @@
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
-from cityguard_ray.data import pixels
+from cityguard_ray.data import decoders, pixels
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.network import ReidNetwork
@@ -20,10 +23,11 @@ def loader_of(manifest, cache_bytes=0):
     return loader, network
 
 
-def test_batches_come_in_order_with_their_own_rows(city):
+def test_batches_beyond_the_cache_come_from_other_processes_in_order(city, monkeypatch):
     loader, network = loader_of(city, cache_bytes=100_000)
     draws = np.random.default_rng(0).integers(0, 100, (10, 8))
-    alone = pixels.ImageCache(city, network.config.size, 0)
+    alone = pixels.ImageCache(city, network.config.size, 0)[range(100)]
+    monkeypatch.delattr(decoders, "decode")
     for rows, batch in zip(draws, loader.batches(iter(draws), 10), strict=True):
         assert np.array_equal(batch.images.numpy(), alone[rows])
         assert torch.equal(batch.bias, network.bias(city.text("camera")[rows].tolist()))
@@ -31,9 +35,9 @@ def test_batches_come_in_order_with_their_own_rows(city):
 
 
 def test_the_next_batches_are_decoded_during_a_step_and_no_more(city, monkeypatch):
-    decoded, decode = threading.Semaphore(0), pixels.decode
-    monkeypatch.setattr(pixels, "decode", lambda *given: decoded.release() or decode(*given))
-    loader, before = loader_of(city)[0], threading.active_count()
+    decoded, decode = threading.Semaphore(0), decoders.decode
+    monkeypatch.setattr(decoders, "decode", lambda *given: decoded.release() or decode(*given))
+    loader, before = loader_of(city, 1 << 30)[0], threading.active_count()
     with closing(loader.batches(iter(np.arange(50)[:, None]), 50)) as batches:
         next(batches)
         assert all(decoded.acquire(timeout=30) for _ in range(1 + loader.threads))
@@ -46,3 +50,18 @@ def test_a_file_that_went_missing_is_named(tmp_path):
     (tmp_path / "b.jpg").unlink()
     with pytest.raises(InputError, match=r"^Cannot read .*b\.jpg: the file does not exist"):
         list(loader.batches(iter(np.arange(2)[:, None]), 2))
+
+
+def test_decoders_end_with_a_parent_that_is_killed():
+    script = (
+        "from cityguard_ray.data.decoders import in_processes\n"
+        "(decoder := in_processes(1))([('absent.jpg', None)], (2, 1))\n"
+        "print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as parent:
+        parent.stdout.readline()
+        assert psutil.Process(parent.pid).children()
+        parent.kill()
+        parent.wait()
+        parent.communicate(timeout=30)  # The pipe stays open while any child lives.
