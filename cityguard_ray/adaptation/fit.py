@@ -9,10 +9,16 @@ import torch
 
 from cityguard_ray.adaptation.calibration import fit_heads, score_histograms
 from cityguard_ray.adaptation.config import AdaptConfig
-from cityguard_ray.adaptation.linear import Transform, fit_centres
 from cityguard_ray.adaptation.matching import match_site
 from cityguard_ray.adaptation.reading import own_transform, site_tracks
-from cityguard_ray.adaptation.selection import MIN_GAIN, Decision, Selection, Site, select_linear
+from cityguard_ray.adaptation.selection import (
+    MIN_GAIN,
+    Decision,
+    Selection,
+    Site,
+    select_after_training,
+    select_linear,
+)
 from cityguard_ray.adaptation.self_training import (
     SelfTrainingPlan,
     plan_self_training,
@@ -85,7 +91,7 @@ def fit_tracks(
         else:
             chosen = replace(chosen, decisions=(*chosen.decisions, decision))
     on_progress(Progress("Fitting the release heads and the threshold"))
-    return Adapted(_finished(model, parent, chosen, config), start, chosen, history, notes)
+    return Adapted(finished_model(model, parent, chosen, config), start, chosen, history, notes)
 
 
 def _after_training(
@@ -95,17 +101,16 @@ def _after_training(
     if len(tracks) != len(unseen):
         raise OSError(f"{tracks.manifest.skipped[-1].path} was readable when `adapt` began.")
     site = Site.of(tracks, match_site(tracks, config.whitening), unseen)
-    centred = Selection.of(site, lambda some, _, used: Transform(fit_centres(some, used)))
-    trained = centred.trying_whitening(config.whitening)
-    rival = replace(site, tracks=linear.site.tracks, matching=linear.site.matching)
-    check = site.compare(rival.candidate(linear.fit), trained.candidate)
+    trained = select_after_training(site, config.whitening)
+    check = site.compare(site.seen_as(linear.site).candidate(linear.fit), trained.candidate)
     gained = check is not None and check.after - check.before > MIN_GAIN
     decision = Decision("self-training", gained, check)
     centring = replace(linear.decisions[0], kept=True)
-    return replace(trained, decisions=(centring, decision, *trained.decisions)), decision
+    return replace(trained, decisions=(centring, decision, *trained.decisions[1:])), decision
 
 
-def _finished(model: Model, parent: Model, chosen: Selection, config: AdaptConfig) -> Model:
+def finished_model(model: Model, parent: Model, chosen: Selection, config: AdaptConfig) -> Model:
+    """With the chosen fit, release heads, a threshold and the transit prior."""
     site, transform, network = chosen.site, chosen.transform(), model.network
     tracks, matching = site.tracks, site.matching
     # Data without cameras has one nameless camera, which is the network's unknown one.

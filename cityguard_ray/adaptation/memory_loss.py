@@ -51,7 +51,8 @@ class MemoryLoss(nn.Module):
         targets = sum(
             F.normalize((same & side).to(logits.dtype), p=1) for side in (at_home, ~at_home)
         )
-        self._remember(gather(features.detach()), gather(batch.tracks))
+        if not batch.view:  # A restyled view is not how its camera sees the track.
+            self._remember(gather(features.detach()), gather(batch.tracks))
         return {
             "memory": -(targets * log_shares).sum(dim=1).mean(),
             "batch": contrastive_loss(cosine_distances(centred), batch.labels, self.temperature),

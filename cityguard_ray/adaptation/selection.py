@@ -55,6 +55,10 @@ class Site:
         """Of the sample."""
         return self.matching.people[self.sample]
 
+    def seen_as(self, other: "Site") -> Self:
+        """The same held-out people, under the network of `other`."""
+        return replace(self, tracks=other.tracks, matching=other.matching)
+
     def candidate(self, fit: Fit) -> Candidate:
         tracks, matching = self.tracks.take(self.sample), self.matching.take(self.sample)
         return Candidate(
@@ -96,6 +100,14 @@ class Selection:
             return self.fit(tracks, matching, used).whitened(tracks, matching.pairs, used, strength)
 
         return self.trying("whitening", whiten, safe=False) if strength else self
+
+
+def select_after_training(site: Site, whitening: float) -> Selection:
+    """A network that was trained here has no centres of its own, so centring needs no check."""
+    centred = Selection.of(site, lambda tracks, _, used: Transform(fit_centres(tracks, used)))
+    return replace(centred, decisions=(Decision("centring", True, None),)).trying_whitening(
+        whitening
+    )
 
 
 def select_linear(start: Selection, whitening: float) -> Selection:

@@ -110,7 +110,8 @@ def self_train(
         settings.temperature,
         settings.remembered,
     )
-    loop = Loop(network, _labelled(tracks, plan.matching), plan.config, device, loss=loss)
+    rows = with_people(tracks.manifest, plan.matching.people)
+    loop = Loop(network, rows, plan.config, device, loss=loss)
     for group in loop.optimizer.param_groups:
         # Public weights come at any scale, so each tensor moves in proportion to its size.
         size = float(group["params"][0].detach().square().mean().sqrt())
@@ -123,7 +124,7 @@ def self_train(
         started = time.monotonic()
         matching = _match_again(plan, loss.latest.cpu().numpy()) if epoch else plan.matching
         loss.people.copy_(torch.from_numpy(matching.people))
-        loop.relabel(_labelled(tracks, matching))
+        loop.relabel(with_people(tracks.manifest, matching.people))
         losses = loop.run_epoch(epoch, on_progress)
         pairs, seconds = len(matching.pairs), time.monotonic() - started
         history.append({"epoch": epoch + 1, "losses": losses, "pairs": pairs, "seconds": seconds})
@@ -144,12 +145,12 @@ def _match_again(plan: SelfTrainingPlan, latest: np.ndarray) -> Matching:
     return match_site(tracks, plan.whitening)
 
 
-def _labelled(tracks: Tracks, matching: Matching) -> Manifest:
-    """People as identities. Half of each batch goes to those with more than one track."""
-    people = matching.people[tracks.row_tracks]
-    paired = np.bincount(matching.people)[people] > 1
-    manifest = tracks.manifest.with_text("identity", people.astype(str).tolist())
-    return manifest.with_text("paired", paired.astype(str).tolist())
+def with_people(rows: Manifest, people: np.ndarray) -> Manifest:
+    """Numbered tracks' people as identities. Half of each batch goes to those with several."""
+    own = people[rows.text("track").astype(np.int64)]
+    paired = np.bincount(people)[own] > 1
+    rows = rows.with_text("identity", own.astype(str).tolist())
+    return rows.with_text("paired", paired.astype(str).tolist())
 
 
 def _freeze(network: ReidNetwork, early: bool) -> None:

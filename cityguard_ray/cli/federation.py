@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import WRITES, Address, Config, Json, Overrides, Seed
+from cityguard_ray.cli.options import WRITES, Address, Config, Json, Overrides, Seed, StartFrom
+from cityguard_ray.errors import InputError
 
 _PEOPLE = {"unseen": "unseen target", "test": "its test people", "held-out": "its held-out people"}
 
@@ -16,11 +17,13 @@ def federate(
     data: Annotated[list[str], Argument(help="One data set for each site.", metavar="DATA...")],
     out: Annotated[Path, Option(help="The run's folder. The model goes to OUT/model.", **WRITES)],
     target: Annotated[str | None, Option(help="An unseen data set to score the model on.")] = None,
+    start_from: StartFrom = None,
     method: Annotated[
         str | None,
         Option(
             help="co-evo (default); its halves anchors and styles; fedpav, fedprox, scaffold, "
-            "moon or mixstyle; or the references alone and pooled."
+            "moon, mixstyle, crossstyle, fedreid, snr, dacs or sscu; or the references alone and "
+            "pooled."
         ),
     ] = None,
     protocol: Annotated[
@@ -32,9 +35,13 @@ def federate(
         Option("--pin", help="The custom resource of a site's node. Once for each DATA, in order."),
     ] = None,
     site_state: Annotated[
-        Path | None, Option(help="Where each site keeps its own state (default: OUT/sites).")
+        Path | None,
+        Option(help="Where each site keeps its state and its own model (default: OUT/sites)."),
     ] = None,
-    recipe: Annotated[str | None, Option(help="demo, cpu (default), paper or paper-vit.")] = None,
+    recipe: Annotated[
+        str | None,
+        Option(help="fine-tune (default with --from), cpu (default), demo, paper or paper-vit."),
+    ] = None,
     config: Config = None,
     overrides: Overrides = None,
     resume: Annotated[bool, Option("--resume", help="Continue from the last round.")] = False,
@@ -46,12 +53,16 @@ def federate(
     from cityguard_ray.federated import job
     from cityguard_ray.federated.config import load_federation_config
     from cityguard_ray.federated.run_folder import stored_config
-    from cityguard_ray.settings import parse_overrides
+    from cityguard_ray.settings import parse_overrides, read_yaml
 
     changes = parse_overrides(overrides or [], method=method, protocol=protocol, seed=seed)
+    if start_from and (given := [name for name in changes if name.split(".")[0] == "model"]):
+        raise InputError(f"The model of `start_from=...` has its own {given[0]}. Leave that out.")
     if resume and not (recipe or config) and (stored := stored_config(out)):
         settings = stored.updated(changes)
     else:
+        if start_from and not (recipe or (config and "recipe" in read_yaml(config))):
+            recipe = "fine-tune"
         settings = load_federation_config(recipe, config, changes)
     with output.progress() as on_progress:
         result = job.federate(
@@ -59,6 +70,7 @@ def federate(
             out,
             settings,
             target=target,
+            start_from=start_from,
             pins=pins or (),
             site_state=site_state,
             resume=resume,
@@ -68,6 +80,8 @@ def federate(
     for run in result.runs:
         if run.left_out:
             output.note(f"Updates left out of {run.model}: {len(run.left_out)}; see rounds.json.")
+        for site, folder in run.own.items():
+            output.note(f"On its node, site {site!r} has its model and report.md in {folder}.")
     rows = [
         [
             " + ".join(run.sites),

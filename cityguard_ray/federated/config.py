@@ -1,11 +1,13 @@
 """The settings of a federation, and its recipes."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cityguard_ray.federated.aggregation import AggregationConfig
 from cityguard_ray.federated.methods.anchors import AnchorConfig
 from cityguard_ray.federated.methods.styles import StyleConfig
 from cityguard_ray.federated.site import CameraConfig, CapConfig
@@ -23,6 +25,11 @@ MethodName = Literal[
     "scaffold",
     "moon",
     "mixstyle",
+    "crossstyle",
+    "fedreid",
+    "snr",
+    "dacs",
+    "sscu",
     "alone",
     "pooled",
 ]
@@ -34,6 +41,27 @@ class BaselineConfig(Settings):
     moon_temperature: float = Field(0.5, gt=0)
     mixstyle_probability: float = Field(0.5, ge=0, le=1)
     mixstyle_alpha: float = Field(0.1, gt=0)
+    fedreid_temperature: float = Field(3.0, gt=0)
+    snr_weight: float = Field(0.1, ge=0)
+    dacs_diversity: float = Field(1.0, ge=0)
+    sscu_momentum: float = Field(0.5, gt=0, le=1, description="Share of a prototype that stays")
+    sscu_temperature: float = Field(0.07, gt=0)
+
+
+class PairingConfig(Settings):
+    """For a site without labels."""
+
+    every: int = Field(2, ge=1, description="Rounds after which its tracks are paired again")
+    frames: int = Field(8, ge=1, le=128, description="At most this many of each track are read")
+    max_tracks: int = Field(6000, ge=16, description="A larger site trains on a sample")
+
+
+class OwnModelConfig(Settings):
+    """Each site's own model, which it makes from the final shared one."""
+
+    enabled: bool = True
+    epochs: int = Field(0, ge=0, description="On the site's data alone, before the fit")
+    compare: bool = Field(True, description="Also train alone for as long, and report on both")
 
 
 class FederationConfig(TrainConfig):
@@ -51,6 +79,9 @@ class FederationConfig(TrainConfig):
     baselines: BaselineConfig = BaselineConfig()
     cameras: CameraConfig = CameraConfig()
     cap: CapConfig = CapConfig()
+    aggregation: AggregationConfig = AggregationConfig()
+    pairing: PairingConfig = PairingConfig()
+    own: OwnModelConfig = OwnModelConfig()
 
     @property
     def anchored(self) -> bool:
@@ -60,8 +91,16 @@ class FederationConfig(TrainConfig):
     def restyled(self) -> bool:
         return self.method in ("co-evo", "styles")
 
+    @property
+    def batch_size(self) -> int:
+        return self.sampler.identities * self.sampler.images
+
+    def steps(self, images: int) -> int:
+        """About how many a site of this size takes in an epoch."""
+        return self.sampler.steps or math.ceil(images / self.batch_size)
+
     def needed(self, sites: int) -> int:
-        return min(self.quorum or sites // 2 + 1, sites)
+        return max(min(self.quorum or sites // 2 + 1, sites), 2 * self.aggregation.trim + 1)
 
     @model_validator(mode="after")
     def _refuse_what_cannot_be_federated(self) -> Self:
@@ -75,6 +114,9 @@ class FederationConfig(TrainConfig):
             ),
             f"{self.method} has no style bank. Leave out styles.epsilon.": (
                 self.styles.epsilon is not None and not self.restyled
+            ),
+            "SSCU judges each round on held-out people. Set validation above 0.": (
+                self.method == "sscu" and not self.validation
             ),
             "A private bank needs true camera labels. Leave out cameras.noise.": (
                 self.styles.epsilon is not None and self.cameras.noise

@@ -1,37 +1,25 @@
 """One federation from start to end (CO-EVO Algorithm 1), over any link."""
 
-import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from cityguard_ray.federated import problems
+from cityguard_ray.federated.aggregation import outliers
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.protocols import Split
 from cityguard_ray.federated.run_folder import FederationFolder
-from cityguard_ray.federated.server import Server
+from cityguard_ray.federated.server import Server, final_model
 from cityguard_ray.federated.site import Samples
 from cityguard_ray.federated.site_folder import SiteFolder
+from cityguard_ray.federated.start import Start
+from cityguard_ray.federated.transport.exchange import Exchange
 from cityguard_ray.federated.transport.links import Link
-from cityguard_ray.federated.transport.messages import Broadcast, Message, Problem, Request, Step
-from cityguard_ray.model.card import ModelCard, ScoreHistogram, Source
-from cityguard_ray.model.folder import Model, save_model
-from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.federated.transport.messages import Broadcast, Request, Step
+from cityguard_ray.model.card import Source
+from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.progress import OnProgress, Progress, silent
-
-
-@dataclass
-class _Exchange:
-    """The usable answers to one request, and the sites that gave none."""
-
-    payloads: dict[str, bytes] = field(default_factory=dict)
-    messages: dict[str, Message] = field(default_factory=dict)
-    left_out: dict[str, Problem] = field(default_factory=dict)
-    bytes_up: int = 0
-    bytes_down: int = 0
 
 
 @dataclass
@@ -39,28 +27,38 @@ class Coordinator:
     """It holds no site's data, and sees only what the server sees."""
 
     split: Split
-    config: FederationConfig
+    start: Start
     run: FederationFolder
     folders: Mapping[str, SiteFolder]
     link: Link
     on_progress: OnProgress = silent
 
-    def federate(self, first: Mapping[str, torch.Tensor], target: Samples) -> None:
-        """From the `first` weights, or from the last checkpoint, to the run's model folder."""
+    @property
+    def config(self) -> FederationConfig:
+        return self.start.config
+
+    def federate(self, target: Samples) -> None:
+        """From the first weights, or from the last checkpoint, to the run's and sites' models."""
         self._history = self.run.history() if self.run.started else {"rounds": []}
-        self._open(target)
+        if not self.run.finished:
+            self._open(target)
+            self._finish(self._train())
+        if self._history.get("owed"):
+            self._own_models()
+
+    def _train(self) -> bytes:
         images = {site: facts["images"] for site, facts in self._history["sites"].items()}
         if self.run.started:
             shared = self.run.checkpoint(len(self._rounds))
             self.link.serve(Server.load, shared, images)
         else:
-            self.link.serve(Server.load, Broadcast(weights=dict(first)).encode(), images)
+            self.link.serve(Server.load, Broadcast(weights=self.start.weights).encode(), images)
             shared = self._prepare()
         for number in range(len(self._rounds) + 1, self.config.rounds + 1):
             self.on_progress(Progress("Rounds", number - 1, self.config.rounds))
             shared = self._round(number, shared)
         self.on_progress(Progress("Rounds", self.config.rounds, self.config.rounds))
-        self._finish(shared)
+        return shared
 
     @property
     def _rounds(self) -> list[dict[str, Any]]:
@@ -83,7 +81,7 @@ class Coordinator:
         shared = self.link.serve(Server.prepare, self._exchange("prepare", everyone=True).payloads)
         self.run.save_checkpoint(0, shared)
         self.run.save_history(self._history)
-        self.run.start(self.split, self.config)
+        self.run.start(self.split, self.start)
         return shared
 
     def _round(self, number: int, shared: bytes) -> bytes:
@@ -97,8 +95,8 @@ class Coordinator:
             "round": number,
             "seconds": seconds,
             "coordination": seconds - (max(work) if self.link.parallel else sum(work)),
-            "bytes_up": updates.bytes_up,
-            "bytes_down": updates.bytes_down,
+            "bytes_up": updates.total("bytes_up"),
+            "bytes_down": updates.total("bytes_down"),
             "losses": {site: message.losses for site, message in updates.messages.items()},
             "left_out": updates.left_out,
             "restarted": [site for site, message in updates.messages.items() if message.restarted],
@@ -122,29 +120,39 @@ class Coordinator:
             for site, message in scored.messages.items()
             if message.scores
         }
+        if self.config.own.enabled and self.config.method != "pooled":
+            self._history["owed"] = list(self.folders)
         self.run.save_history(self._history)
-        save_model(self._model(Broadcast.decode(shared), scored), self.run.model)
+        card = self.run.first_card()
+        card = card.model_copy(update={"sources": (*card.sources, *self._sources())})
+        save_model(final_model(card, Broadcast.decode(shared), scored.messages), self.run.model)
 
-    def _model(self, final: Broadcast, scored: _Exchange) -> Model:
-        network = ReidNetwork(self.config.model)
-        network.load_state_dict(final.weights)
-        counts: dict[int, torch.Tensor] = {}
-        for message in scored.messages.values():
-            for dim, histogram in message.histograms.items():
-                counts[int(dim)] = counts.get(int(dim), 0) + histogram
-        card = ModelCard(
-            model=self.config.model,
-            sources=tuple(
-                Source(name=site, layout=layout, fold=self.config.fold)
-                for site, facts in self._history["sites"].items()
-                for layout in facts["layouts"]
-            ),
-            scores={
-                dim: ScoreHistogram(same=same.tolist(), different=different.tolist())
-                for dim, (same, different) in counts.items()
-            },
-        )
-        return Model(network, card, {int(dim): head.numpy() for dim, head in final.heads.items()})
+    def _sources(self) -> list[Source]:
+        return [
+            Source(name=site, layout=layout, fold=self.config.fold)
+            for site, facts in self._history["sites"].items()
+            for layout in facts["layouts"]
+        ]
+
+    def _own_models(self) -> None:
+        """No quorum is needed. A site that fails stays owed, and is asked again by a resume."""
+        config, model, owed = self.config, load_model(self.run.model), self._history["owed"]
+        compared = config.own.compare and len(self.folders) > 1
+        first = self.run.first_weights() if compared else {}
+        self._say(f"Each site makes its own model{', and trains one alone' if first else ''}.")
+        shared = Broadcast(weights=model.network.state_dict(), first=first).encode()
+        request = Request("own", cards=(model.card, self.run.first_card()))
+        rounds = 1 + config.rounds + 2 * config.own.epochs / config.epochs
+        found = self._ask(dict.fromkeys(owed, request), shared, rounds * config.timeout)
+        done = {site: str(self.folders[site].own) for site in found.messages}
+        self._history["own"] = self._history.get("own", {}) | done
+        self._history["owed"] = list(found.left_out)
+        self.run.save_history(self._history)
+        if found.left_out:
+            why = (
+                f"The shared model is {self.run.model}. `resume=True` asks again for a site's own."
+            )
+            raise problems.stop(found.left_out, self.folders, why)
 
     def _exchange(
         self,
@@ -153,42 +161,36 @@ class Coordinator:
         number: int = 0,
         everyone: bool = False,
         target: Samples | None = None,
-    ) -> _Exchange:
-        """Ask every site, log what passes, and stop unless enough of the answers are usable."""
+    ) -> Exchange:
+        """Ask every site, and stop unless enough of the answers are usable."""
+        tested, from_model = self.split.tested, self.start.parent is not None
         requests = {
             site: Request(
-                step, number, self._accepted(site), site in self.split.tested, target or {}
+                step, number, self._accepted(site), site in tested, target or {}, from_model
             )
             for site in self.folders
         }
         # The first steps may wait for a node to boot, and then learn anchors for hours.
-        answers = self.link.ask(requests, shared, None if everyone else self.config.timeout)
-        found, entries = _Exchange(), []
-        for site, answer in answers.items():
-            entry: dict[str, Any] = {"step": step, "round": number, "site": site}
-            entry["bytes_down"] = len(shared or b"")
-            found.bytes_down += len(shared or b"")
-            if isinstance(answer, bytes):
-                message = Message.decode(answer)
-                problem = message.problem or (None if _finite(message) else "non-finite")
-                found.bytes_up += len(answer)
-                entry |= {
-                    "bytes_up": len(answer),
-                    "tensors": message.sizes(),
-                    "values": list(message.header()),
-                }
-                if not problem:
-                    found.payloads[site], found.messages[site] = answer, message
-            else:
-                problem = answer
-            if problem:
-                found.left_out[site] = entry["problem"] = problem
-            entries.append(entry)
-        self.run.log(entries)
+        found = self._ask(requests, shared, None if everyone else self.config.timeout)
         self._require_enough(found, step, number, everyone)
         return found
 
-    def _require_enough(self, found: _Exchange, step: Step, number: int, everyone: bool) -> None:
+    def _ask(
+        self, requests: Mapping[str, Request], shared: bytes | None, timeout: float | None
+    ) -> Exchange:
+        """Refuses outliers among the updates, and logs all that passed."""
+        found = Exchange.of(self.link.ask(requests, shared, timeout), len(shared or b""))
+        request, limit = next(iter(requests.values())), self.config.aggregation.limit
+        if shared and limit and request.step == "train":
+            sites = self._history["sites"]
+            steps = {site: self.config.steps(facts["images"]) for site, facts in sites.items()}
+            for site in outliers(Broadcast.decode(shared), found.messages, steps, limit):
+                found.leave_out(site, "outlier")
+        when = {"step": request.step, "round": request.round}
+        self.run.log(when | entry for entry in found.entries.values())
+        return found
+
+    def _require_enough(self, found: Exchange, step: Step, number: int, everyone: bool) -> None:
         refused = step == "open" and set(found.left_out.values()) - set(problems.FAULTS)
         if found.left_out and (everyone or refused):
             raise problems.stop(found.left_out, self.folders)
@@ -198,7 +200,8 @@ class Coordinator:
                 found.left_out,
                 self.folders,
                 f"So {stage} has {len(found.messages)} of the {needed} sites that it needs. "
-                "`resume=True` tries it again, and may change quorum and timeout.",
+                "`resume=True` tries it again, and may change quorum, timeout and "
+                "aggregation.limit.",
             )
         for site, problem in found.left_out.items():
             cause = problems.describe(site, problem, self.folders[site])
@@ -210,7 +213,7 @@ class Coordinator:
     def _accepted(self, site: str) -> int:
         return max((each["round"] for each in self._rounds if site in each["losses"]), default=0)
 
-    def _keep_validation(self, found: _Exchange) -> None:
+    def _keep_validation(self, found: Exchange) -> None:
         """Sites score the model that they receive, which is that of the round before."""
         scores = {site: m.validation for site, m in found.messages.items() if m.validation}
         if scores:
@@ -229,8 +232,3 @@ class Coordinator:
 
     def _say(self, line: str) -> None:
         self.on_progress(Progress(line))
-
-
-def _finite(message: Message) -> bool:
-    tensors = all(tensor.isfinite().all() for tensor in message.tensors().values())
-    return tensors and all(map(math.isfinite, message.losses.values()))

@@ -3,12 +3,10 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-
-import torch
 
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.pixels import drop_unreadable
@@ -22,15 +20,14 @@ from cityguard_ray.federated.protocols import Split, make_splits, name_sites
 from cityguard_ray.federated.run_folder import SITES, FederationFolder, require_only
 from cityguard_ray.federated.site import Samples, Site, sample_rows, samples_of
 from cityguard_ray.federated.site_folder import SiteFolder
+from cityguard_ray.federated.start import Start
 from cityguard_ray.federated.transport.links import InProcess, Link
 from cityguard_ray.federated.transport.placement import client_needs
 from cityguard_ray.files import read_versioned
-from cityguard_ray.model.folder import load_model
-from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.model.folder import Model, load_model
+from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
-from cityguard_ray.training.loop import freeze
-from cityguard_ray.training.plan import check_parts
 from cityguard_ray.training.run_folder import locked
 
 _SCORES = ("rank1", "rank5", "rank10", "mAP", "mINP", "intervals")
@@ -46,6 +43,7 @@ class Outcome:
     scored_on: str
     scores: dict[str, dict[str, Any]]
     left_out: list[dict[str, Any]]
+    own: dict[str, Path] = field(default_factory=dict)  # Each site's model and report, on its node.
 
 
 @dataclass(frozen=True)
@@ -65,6 +63,7 @@ def federate(
     config: FederationConfig,
     *,
     target: Path | str | None = None,
+    start_from: Model | Path | str | None = None,
     pins: Sequence[str] = (),
     site_state: Path | str | None = None,
     resume: bool = False,
@@ -74,22 +73,27 @@ def federate(
 ) -> FederationResult:
     """Train one model over the sites in `data`, or one for each part of a protocol.
 
+    `start_from` is a model to go on from, whose architecture takes the place of `config.model`.
     `in_process` runs the clients one after another without Ray, for experiments.
     """
     started = time.monotonic()
     out = storage.fetch(out, writable=True).expanduser().absolute()
     data = [data] if isinstance(data, Path | str) else data
+    start = Start.of(config, open_model(start_from) if start_from else None)
+    config = start.config
     splits = make_splits(name_sites(data, pins), target, config)
-    runs = _folders(out, splits, config, resume)
+    runs = _folders(out, splits, start, resume)
     site_state = _site_state(out, site_state)
-    waiting = {split: run for split, run in runs.items() if not run.finished}
-    check_parts(config)
+    waiting = {split: run for split, run in runs.items() if not run.complete}
+    for line in start.warnings({split.target.name for split in waiting if split.target}):
+        on_progress(Progress(line))
     targets = {split: _target_samples(split.target) for split in waiting}
     with ExitStack() as stack:
         if waiting and not in_process:
             nodes = stack.enter_context(capacity.survey(address))
             needs = {split: client_needs(nodes, split.sites, config.device) for split in waiting}
-        first = {} if all(run.started for run in waiting.values()) else _first_weights(config)
+        if not all(run.started for run in waiting.values()):
+            _ = start.weights  # Their download may be refused, and that needs no cluster.
         for split, run in waiting.items():
             if len(splits) > 1:
                 on_progress(Progress(f"Federation {split.name}"))
@@ -101,8 +105,8 @@ def federate(
                     stack.enter_context(cluster.connect(address))
                     link = _actors(split, config, folders, needs[split])
                 with closing(link):
-                    coordinator = Coordinator(split, config, run, folders, link, on_progress)
-                    coordinator.federate(first, targets[split])
+                    coordinator = Coordinator(split, start, run, folders, link, on_progress)
+                    coordinator.federate(targets[split])
     outcomes = [_outcome(split, run, on_progress) for split, run in runs.items()]
     scores = [each for outcome in outcomes for each in outcome.scores.values()]
     rank1, mAP = (fmean(s[name] for s in scores) if scores else None for name in ("rank1", "mAP"))
@@ -122,7 +126,7 @@ def _actors(
 
 
 def _folders(
-    out: Path, splits: Sequence[Split], config: FederationConfig, resume: bool
+    out: Path, splits: Sequence[Split], start: Start, resume: bool
 ) -> dict[Split, FederationFolder]:
     runs = {
         split: FederationFolder(out / split.name if len(splits) > 1 else out) for split in splits
@@ -130,7 +134,7 @@ def _folders(
     if len(splits) > 1:
         require_only(out, [split.name for split in splits])
     for split, run in runs.items():
-        run.require_usable(split, config, resume)
+        run.require_usable(split, start, resume)
     return runs
 
 
@@ -151,13 +155,6 @@ def _target_samples(target: Site | None) -> Samples:
     return samples_of(drop_unreadable(sample_rows(rows)))
 
 
-def _first_weights(config: FederationConfig) -> dict[str, torch.Tensor]:
-    torch.manual_seed(config.seed)
-    network = ReidNetwork(config.model, download=config.model.backbone.pretrained)
-    freeze(network, config.optimizer.freeze)
-    return network.state_dict()
-
-
 def _outcome(split: Split, run: FederationFolder, on_progress: OnProgress) -> Outcome:
     history = run.history()
     if split.target:
@@ -173,7 +170,8 @@ def _outcome(split: Split, run: FederationFolder, on_progress: OnProgress) -> Ou
         for record in history["rounds"]
         for site, problem in record["left_out"].items()
     ]
-    return Outcome(split.name, run.model, list(history["sites"]), scored_on, scores, left_out)
+    own = {site: Path(folder) for site, folder in history.get("own", {}).items()}
+    return Outcome(split.name, run.model, list(history["sites"]), scored_on, scores, left_out, own)
 
 
 def _evaluation(run: FederationFolder, target: Site, on_progress: OnProgress) -> dict[str, Any]:

@@ -8,7 +8,10 @@ from cityguard_ray.federated.transport.messages import Problem
 from cityguard_ray.runtime import cluster
 
 _REFUSALS: dict[Problem, str] = {
-    "no data": "has no usable training images. It needs readable crops of two or more people.",
+    "no data": "has no usable training images. It needs readable crops of two or more people, or "
+    "tracks from two or more cameras.",
+    "no labels": "has no identities, and pairing its tracks needs a model that already works. "
+    "Give `start_from=...`.",
     "holds target": "holds images of the target, which would not be unseen. Leave the site out, "
     'or use `protocol="III"`.',
     "no test people": "has no query and gallery images for protocol III. Add some.",
@@ -21,6 +24,7 @@ _REFUSALS: dict[Problem, str] = {
 }
 FAULTS: dict[Problem, str] = {
     "non-finite": "had non-finite weights",
+    "outlier": "sent an update whose size is far from the others'",
     "failed": "failed",
     "timed out": "timed out",
     "died": "died",

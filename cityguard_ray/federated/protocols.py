@@ -67,7 +67,13 @@ def make_splits(
         splits = _with_unseen_targets(sites, unseen, config.protocol)
     if (fewest := min(len(split.sites) for split in splits)) < (config.quorum or 1):
         raise InputError(f"The quorum is {config.quorum}, of only {fewest} sites. Lower it.")
-    return [arranged for split in splits for arranged in _arrange(split, config.method)]
+    splits = [arranged for split in splits for arranged in _arrange(split, config.method)]
+    if (fewest := min(len(split.sites) for split in splits)) <= 2 * config.aggregation.trim:
+        raise InputError(
+            f"aggregation.trim={config.aggregation.trim} would drop all {fewest} site(s). It needs "
+            "more than twice as many. Lower it."
+        )
+    return splits
 
 
 def _with_unseen_targets(

@@ -10,7 +10,10 @@ from typing import Any
 from cityguard_ray.errors import InputError
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.protocols import Split
+from cityguard_ray.federated.start import Start
+from cityguard_ray.federated.transport.messages import Broadcast, Tensors
 from cityguard_ray.files import atomic, read_versioned, write_json
+from cityguard_ray.model.card import ModelCard
 from cityguard_ray.runtime import storage
 from cityguard_ray.training.run_folder import (
     changed_settings,
@@ -18,9 +21,9 @@ from cityguard_ray.training.run_folder import (
     require_unchanged,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no parent and no first card.
 SITES = "sites"
-_MAY_CHANGE = ("quorum", "timeout")
+_MAY_CHANGE = ("quorum", "timeout", "aggregation.limit", "own.")
 # What a run that was refused leaves behind, and which does not keep the next from starting.
 _BEFORE_START = (".lock", "messages.jsonl", "rounds.json", storage.CHECKPOINTS)
 
@@ -37,6 +40,11 @@ class FederationFolder:
     def finished(self) -> bool:
         return (self.model / "model.json").is_file()
 
+    @property
+    def complete(self) -> bool:
+        """Finished, and no site is still to make its own model."""
+        return self.finished and not self.history().get("owed")
+
     @cached_property
     def id(self) -> str:
         """Names this run's state at the sites."""
@@ -48,20 +56,33 @@ class FederationFolder:
     def config(self) -> FederationConfig:
         return FederationConfig.checked(**self.description()["config"])
 
+    def first_card(self) -> ModelCard:
+        stored = self.description().get("card")
+        return ModelCard.checked(**stored) if stored else Start(self.config()).card
+
     def history(self) -> dict[str, Any]:
         return self._read("rounds.json")
 
-    def require_usable(self, split: Split, config: FederationConfig, resume: bool) -> None:
+    def require_usable(self, split: Split, start: Start, resume: bool) -> None:
         if not self.started:
             return require_only(self.path, _BEFORE_START)
         require_new_or_resumed(self.path, True, resume)
-        changed = [n for n in changed_settings(self.config(), config) if n not in _MAY_CHANGE]
+        settings = changed_settings(self.config(), start.config)
+        changed = [name for name in settings if not name.startswith(_MAY_CHANGE)]
         stored = self.description()
         changed += [name for name, who in _parties(split).items() if stored[name] != who]
+        if stored.get("parent") != start.fingerprint:
+            changed.insert(0, "the model to start from")
         return require_unchanged(self.path, changed)
 
-    def start(self, split: Split, config: FederationConfig) -> None:
-        settings = {"id": self.id, **_parties(split), "config": config.model_dump(mode="json")}
+    def start(self, split: Split, start: Start) -> None:
+        settings = {
+            "id": self.id,
+            **_parties(split),
+            "config": start.config.model_dump(mode="json"),
+            "parent": start.fingerprint,
+            "card": start.card.model_dump(mode="json"),
+        }
         write_json(self.path / "federation.json", {"format_version": FORMAT_VERSION, **settings})
 
     def save_history(self, history: dict[str, Any]) -> None:
@@ -73,7 +94,14 @@ class FederationFolder:
             scratch.write_bytes(shared)
 
     def drop_checkpoint(self, round: int) -> None:
-        storage.remove(self._checkpoint(round))
+        """That of round 0 stays: sites train alone from it at the end."""
+        if round:
+            storage.remove(self._checkpoint(round))
+
+    def first_weights(self) -> Tensors:
+        """Empty for a run of version 1, which did not keep them."""
+        kept = storage.fetch(self._checkpoint(0)).is_file()
+        return Broadcast.decode(self.checkpoint(0)).weights if kept else {}
 
     def checkpoint(self, round: int) -> bytes:
         if not (file := storage.fetch(self._checkpoint(round))).is_file():

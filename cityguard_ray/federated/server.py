@@ -1,12 +1,16 @@
-"""The server: the style bank, the weighted average, and calibration from the sites' totals."""
+"""The server: the style bank, the average, and calibration from the sites' totals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
 
+from cityguard_ray.federated.aggregation import trimmed_mean, weighted_mean
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.transport.messages import Broadcast, Message, Tensors
+from cityguard_ray.model.card import ModelCard, ScoreHistogram
+from cityguard_ray.model.folder import Model
+from cityguard_ray.model.network import ReidNetwork
 
 
 class Server:
@@ -24,7 +28,7 @@ class Server:
         messages = [Message.decode(payload) for payload in payloads.values()]
         templates = [message.templates for message in messages if message.templates is not None]
         projection = None
-        if dim := messages[0].anchor_dim:
+        if dim := max(message.anchor_dim for message in messages):
             width = self._shared.weights["centres"].shape[1]
             generator = torch.Generator().manual_seed(self.config.seed)
             projection = 0.02 * torch.randn(dim, width, generator=generator)
@@ -32,47 +36,66 @@ class Server:
 
     def aggregate(self, payloads: Mapping[str, bytes]) -> bytes:
         """Algorithm 1, line 24, over the sites that took part."""
-        messages, shares = self._weighted(payloads)
-        weights = self._shared.weights | _sums([message.weights for message in messages], shares)
-        projections = [m.projection for m in messages if m.projection is not None]
+        messages = {site: Message.decode(payload) for site, payload in payloads.items()}
+        first = next(iter(messages.values()))
+        weights = {
+            name: self._combined({site: m.weights[name] for site, m in messages.items()})
+            for name in first.weights
+        }
+        # Sites without labels have no anchors, and so no projection.
+        projections = {s: m.projection for s, m in messages.items() if m.projection is not None}
         # An absent site's control variate has not changed, and still counts.
         of_all = [self._images[site] / sum(self._images.values()) for site in payloads]
-        changes = _sums([message.control for message in messages], of_all)
+        control = {
+            name: self._shared.control.get(name, 0)
+            + weighted_mean([message.control[name] for message in messages.values()], of_all)
+            for name in first.control
+        }
         return self._update(
-            weights=weights,
-            projection=_sum(projections, shares) if projections else None,
-            control={name: self._shared.control.get(name, 0) + changes[name] for name in changes},
+            weights=self._shared.weights | weights,
+            projection=self._combined(projections) if projections else self._shared.projection,
+            control=control,
         )
 
     def calibrate(self, payloads: Mapping[str, bytes]) -> bytes:
         """Centre the embeddings, and take their principal directions as release heads."""
-        messages, shares = self._weighted(payloads)
-        mean = _sum([m.mean for m in messages if m.mean is not None], shares)
+        messages = [Message.decode(payload) for payload in payloads.values()]
+        shares = self._shares(payloads)
+        mean = weighted_mean([m.mean for m in messages if m.mean is not None], shares)
         heads = {}
         if moments := [m.moment for m in messages if m.moment is not None]:
-            covariance = _sum(moments, shares) - mean.outer(mean)
+            covariance = weighted_mean(moments, shares) - mean.outer(mean)
             directions = torch.linalg.eigh(covariance).eigenvectors.flip(1)
             dims = self.config.calibration.release_dims
             heads = {str(dim): directions[:, :dim].clone() for dim in dims if 2 <= dim < len(mean)}
         weights = self._shared.weights | {"centres": mean[None]}
         return Broadcast(weights=weights, heads=heads).encode()
 
-    def _weighted(self, payloads: Mapping[str, bytes]) -> tuple[list[Message], list[float]]:
-        total = sum(self._images[site] for site in payloads)
-        shares = [self._images[site] / total for site in payloads]
-        return [Message.decode(payload) for payload in payloads.values()], shares
+    def _combined(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        if trim := self.config.aggregation.trim:
+            return trimmed_mean(list(tensors.values()), min(trim, (len(tensors) - 1) // 2))
+        return weighted_mean(list(tensors.values()), self._shares(tensors))
+
+    def _shares(self, sites: Collection[str]) -> list[float]:
+        total = sum(self._images[site] for site in sites)
+        return [self._images[site] / total for site in sites]
 
     def _update(self, **fields: Tensor | Tensors | None) -> bytes:
         self._shared = self._shared.model_copy(update=fields)
         return self._shared.encode()
 
 
-def _sum(tensors: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
-    total = torch.zeros_like(tensors[0])
-    for tensor, share in zip(tensors, shares, strict=True):
-        total.add_(tensor, alpha=share)
-    return total
-
-
-def _sums(groups: Sequence[Tensors], shares: Sequence[float]) -> Tensors:
-    return {name: _sum([group[name] for group in groups], shares) for name in groups[0]}
+def final_model(card: ModelCard, final: Broadcast, scored: Mapping[str, Message]) -> Model:
+    """Its threshold comes from the sum of the sites' histograms."""
+    network = ReidNetwork(card.model)
+    network.load_state_dict(final.weights)
+    counts: dict[int, Tensor] = {}
+    for message in scored.values():
+        for dim, histogram in message.histograms.items():
+            counts[int(dim)] = counts.get(int(dim), 0) + histogram
+    scores = {
+        dim: ScoreHistogram(same=same.tolist(), different=different.tolist())
+        for dim, (same, different) in counts.items()
+    }
+    heads = {int(dim): head.numpy() for dim, head in final.heads.items()}
+    return Model(network, card.model_copy(update={"scores": scores}), heads)

@@ -1,4 +1,4 @@
-"""What a client keeps on its own node: its log, its anchors, and its state in each run."""
+"""What a client keeps on its own node: its log, its anchors, its state and its own model."""
 
 import hashlib
 from collections.abc import Callable
@@ -20,6 +20,11 @@ class SiteFolder:
     @property
     def log(self) -> Path:
         return self.path / "site.log"
+
+    @property
+    def own(self) -> Path:
+        """Holds the site's own model and its report."""
+        return self.path / f"own-{self.run}"
 
     def note(self, text: str) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

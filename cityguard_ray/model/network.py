@@ -24,6 +24,7 @@ from cityguard_ray.model.layers.camera_attention import (
 from cityguard_ray.model.layers.channel_mix import ChannelMix
 from cityguard_ray.model.layers.fusion import Fusion
 from cityguard_ray.model.layers.pooling import GeneralizedMean, stripe_maxima
+from cityguard_ray.model.layers.restitution import add_restitution
 from cityguard_ray.model.layers.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.settings import Settings
 
@@ -42,6 +43,7 @@ class ModelConfig(Settings):
         "batch-norm", description="channel-mix is for private training"
     )
     fusion: bool = False
+    restitution: bool = Field(False, description="SNR's layers, after three stages")
     camera_attention: CameraAttentionConfig = CameraAttentionConfig()
     temporal: TemporalConfig = TemporalConfig()
 
@@ -97,6 +99,9 @@ class ReidNetwork(nn.Module):
         super().__init__()
         self.config, self.cameras, self.camera_map = config, tuple(cameras), camera_map
         self.backbone: Any = _backbone(config, download, backbone)
+        self.restitution: Any = ()
+        if config.restitution:
+            self.restitution = add_restitution(self.backbone, config.backbone, config.size)
         fine, coarse = self.backbone.channels
         self.fusion = Fusion(fine, coarse) if config.fusion else None
         self.gem = GeneralizedMean() if config.pooling == "gem" else None

@@ -1,7 +1,7 @@
 """The total loss (CityGuard Eq. 22), and the parameters that exist only for training."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
 import torch
@@ -55,6 +55,7 @@ class Batch:
     tracks: Tensor
     times: Tensor  # Epoch seconds, or NaN.
     groups: Groups | None = None  # The loader finds them ahead, on the host.
+    view: int = 0  # Which of the extension's views the features are of.
 
 
 # From raw features (B, dim) and their batch to a scalar, or to named scalars that are summed.
@@ -70,6 +71,12 @@ class Extension(nn.Module):
 
     def terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Further weighted terms, from one view's features."""
+        return {}
+
+    def step_terms(
+        self, views: Sequence[Tensor], batch: Batch, learner: "Learner"
+    ) -> dict[str, Tensor]:
+        """Terms that are taken once a step, from every view's features and the classifier."""
         return {}
 
     def correct_gradients(self) -> None:
@@ -102,19 +109,32 @@ class Learner(nn.Module):
             self.auxiliary = nn.Sequential(nn.BatchNorm1d(width), nn.Linear(width, identities))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted terms, whose sum is the loss. Only the backbone runs in half precision."""
-        views = self.extension.views(batch.images)
-        with autocast(batch.images.device, self.dtype):
-            maps = self.network.backbone(torch.cat(views))
-        maps = [scale.float() for scale in maps]
-        features = self.network.head(maps, batch.bias.repeat(len(views), 1))
-        by_view = [
-            self._terms(*parts, batch)
-            for parts in zip(features.chunk(len(views)), maps[0].chunk(len(views)), strict=True)
-        ]
-        return {name: torch.stack([terms[name] for terms in by_view]).sum() for name in by_view[0]}
+        """The weighted terms, whose sum is the loss."""
+        images = self.extension.views(batch.images)
+        embedded = self.embed(torch.cat(images), batch.bias.repeat(len(images), 1))
+        views, finer_maps = (each.chunk(len(images)) for each in embedded)
+        by_view = []
+        for number, (features, maps) in enumerate(zip(views, finer_maps, strict=True)):
+            seen = replace(batch, view=number)
+            by_view.append(self.terms(features, maps, seen) | self.extension.terms(features, seen))
+        sums = {name: torch.stack([terms[name] for terms in by_view]).sum() for name in by_view[0]}
+        return sums | self.extension.step_terms(views, batch, self)
 
-    def _terms(self, features: Tensor, finer_maps: Tensor, batch: Batch) -> dict[str, Tensor]:
+    def embed(self, images: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Raw features, and the finer maps. Only the backbone runs in half precision."""
+        with autocast(images.device, self.dtype):
+            maps = self.network.backbone(images)
+        maps = [scale.float() for scale in maps]
+        return self.network.head(maps, bias), maps[0]
+
+    def logits(self, features: Tensor) -> Tensor:
+        """The classifier's, without any margin."""
+        if not self.config.act.enabled:
+            return features @ self.prototypes.T
+        return self.config.act.scale * F.normalize(features) @ F.normalize(self.prototypes).T
+
+    def terms(self, features: Tensor, finer_maps: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Of one view, without the extension's."""
         if self.loss is not None:
             return _named_terms(self.loss(features, batch))
         config, labels = self.config, batch.labels
@@ -144,12 +164,12 @@ class Learner(nn.Module):
             tracks = self.network.pool_tracks(features, batch.times, groups.membership)
             track_labels = labels[groups.membership.int().argmax(dim=1)]
             terms["tracks"] = self._identify(tracks * features.shape[1] ** 0.5, track_labels)
-        return terms | self.extension.terms(features, batch)
+        return terms
 
     def _identify(self, features: Tensor, labels: Tensor) -> Tensor:
         act, smoothing = self.config.act, self.config.smoothing
         if not act.enabled:
-            return F.cross_entropy(features @ self.prototypes.T, labels, label_smoothing=smoothing)
+            return F.cross_entropy(self.logits(features), labels, label_smoothing=smoothing)
         cosines = F.normalize(features) @ F.normalize(self.prototypes).T
         return cosface_loss(cosines, labels, self.margins(labels), act.scale, smoothing)
 

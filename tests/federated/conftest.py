@@ -1,3 +1,4 @@
+import copy
 import csv
 import json
 import shutil
@@ -8,6 +9,12 @@ from safetensors.torch import save_file
 
 from cityguard_ray.federated.config import load_federation_config
 from cityguard_ray.federated.job import federate
+from cityguard_ray.federated.run_folder import FederationFolder
+from cityguard_ray.federated.transport.links import InProcess
+from cityguard_ray.federated.transport.messages import Broadcast
+from cityguard_ray.model.folder import load_model
+from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.objective import Batch
 
 SMALL = {
     "model.backbone.pretrained": False,
@@ -26,6 +33,7 @@ SMALL = {
     "calibration.release_dims": [8],
     "validation": 0.25,
     "rounds": 3,
+    "own.enabled": False,
 }
 TINY_CLIP = {
     "embed_dim": 24,
@@ -80,5 +88,69 @@ def run(sites, settings, tmp_path):
     def call(changes=None, out="run", data=None, **options):
         data = sites[:3] if data is None else data
         return federate(data, tmp_path / out, settings(changes), in_process=True, **options)
+
+    return call
+
+
+def fingerprint(result):
+    return load_model(result.model).fingerprint
+
+
+def history(result):
+    return FederationFolder(result.model.parent).history()
+
+
+def site_states(result, site):
+    files = sorted((result.model.parent / "sites" / site).glob("*/round-*.pt"))
+    return [torch.load(file)["learner"] for file in files]
+
+
+@pytest.fixture
+def tamper(monkeypatch):
+    """Passes each answer through `change(site, request, answer)`."""
+    ask = InProcess.ask
+
+    def install(change):
+        def asked(self, requests, *rest):
+            answers = ask(self, requests, *rest)
+            return {site: change(site, requests[site], answers[site]) for site in answers}
+
+        monkeypatch.setattr(InProcess, "ask", asked)
+
+    return install
+
+
+@pytest.fixture
+def network(settings):
+    torch.manual_seed(0)
+    return ReidNetwork(settings().model)
+
+
+@pytest.fixture
+def batch():
+    labels = torch.tensor([0, 0, 1, 1, 2, 2])
+    images = torch.rand(6, 3, 32, 16, generator=torch.Generator().manual_seed(0))
+    return Batch(images, labels, torch.arange(6) % 2, torch.zeros(6, 1), labels, labels)
+
+
+def shared_of(network, **fields):
+    return Broadcast(weights=copy.deepcopy(network.state_dict()), **fields)
+
+
+@pytest.fixture
+def interrupted(run, tamper):
+    """Kills a run once the sites have stored a round and the server has not, and resumes it."""
+
+    def call(changes, round, **options):
+        def kill(site, request, answer):
+            if request.round == round:
+                raise KeyboardInterrupt
+            return answer
+
+        tamper(kill)
+        with pytest.raises(KeyboardInterrupt):
+            run(changes, "resumed", **options)
+        tamper(lambda site, request, answer: answer)
+        return run(changes, "resumed", resume=True, **options)
 
     return call

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import time
+from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -33,7 +34,7 @@ def wait_for_rounds(folder, count, process):
 
 
 def test_killing_a_client_and_then_the_command_changes_nothing(sites, settings, tmp_path, request):
-    config, data = settings({"rounds": 14}), sites[:2]
+    config, data = settings({"rounds": 14, "own.enabled": True}), sites[:2]
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(max(1, cluster.cores() // 2))  # As each client has: it affects rounding.
     unbroken = federate(data, tmp_path / "unbroken", config, target=sites[3], in_process=True)
@@ -55,6 +56,8 @@ def test_killing_a_client_and_then_the_command_changes_nothing(sites, settings, 
     with command(*arguments, "--resume") as second:
         result = json.loads(second.communicate()[0])
     assert load_model(result["model"]).fingerprint == load_model(unbroken.model).fingerprint
+    own, expected = result["runs"][0]["own"]["north"], unbroken.runs[0].own["north"]
+    assert load_model(own).fingerprint == load_model(expected).fingerprint
     assert (result["rank1"], result["mAP"]) == (unbroken.rank1, unbroken.mAP)
 
 
@@ -65,7 +68,8 @@ def test_a_client_that_hangs_is_left_out_and_replaced(sites, settings, tmp_path,
         if number == 2:
             clients_of(psutil.Process())[0].send_signal(signal.SIGSTOP)
         # Only then is the limit short, so that a slow machine loses no other round.
-        self.config = self.config.model_copy(update={"timeout": 15 if number == 2 else 600})
+        config = self.config.model_copy(update={"timeout": 15 if number == 2 else 600})
+        self.start = replace(self.start, config=config)
         return exchange(self, step, shared, number, **options)
 
     monkeypatch.setattr(Coordinator, "_exchange", hang_in_round_two)

@@ -9,42 +9,13 @@ import torch
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
-from cityguard_ray.federated.client import Client
-from cityguard_ray.federated.run_folder import FederationFolder
-from cityguard_ray.federated.transport.links import InProcess
+from cityguard_ray.federated.local.inputs import SiteInputs
 from cityguard_ray.federated.transport.messages import Message
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.reports.rounds import read_rounds
-
-
-def fingerprint(result):
-    return load_model(result.model).fingerprint
-
-
-def history(result):
-    return FederationFolder(result.model.parent).history()
-
-
-def site_states(result, site):
-    files = sorted((result.model.parent / "sites" / site).glob("*/round-*.pt"))
-    return [torch.load(file)["learner"] for file in files]
-
-
-@pytest.fixture
-def tamper(monkeypatch):
-    """Passes each answer through `change(site, request, answer)`."""
-    ask = InProcess.ask
-
-    def install(change):
-        def asked(self, requests, *rest):
-            answers = ask(self, requests, *rest)
-            return {site: change(site, requests[site], answers[site]) for site in answers}
-
-        monkeypatch.setattr(InProcess, "ask", asked)
-
-    return install
+from tests.federated.conftest import fingerprint, history, site_states
 
 
 def test_a_federation_learns_and_its_model_is_an_ordinary_one(run, sites, cli, tmp_path):
@@ -105,7 +76,7 @@ def test_a_failure_leaves_as_a_code_and_its_text_stays_at_the_site(run, monkeypa
     def fail(self):
         raise RuntimeError("secret-file-3.jpg")
 
-    monkeypatch.setattr(Client, "_templates", fail)
+    monkeypatch.setattr(SiteInputs, "templates", fail)
     with pytest.raises(CityGuardError, match=r"'north' failed.*site\.log") as error:
         run({"method": "styles"})
     assert "secret" not in str(error.value) + (tmp_path / "run/messages.jsonl").read_text()
@@ -131,19 +102,8 @@ def test_anchors_move_after_their_phase_only_in_the_dynamic_ablation(run, dynami
     ],
     ids=["co-evo", "scaffold", "moon"],
 )
-def test_a_killed_and_resumed_federation_ends_as_an_unbroken_one(run, sites, tamper, changes):
-    unbroken = run(changes, "unbroken", sites[:2])
-
-    def kill(site, request, answer):
-        if request.round == 2:  # The sites have stored this round, and the server has not.
-            raise KeyboardInterrupt
-        return answer
-
-    tamper(kill)
-    with pytest.raises(KeyboardInterrupt):
-        run(changes, data=sites[:2])
-    tamper(lambda site, request, answer: answer)
-    resumed = run(changes, data=sites[:2], resume=True)
+def test_a_killed_and_resumed_federation_ends_as_an_unbroken_one(run, sites, interrupted, changes):
+    unbroken, resumed = run(changes, data=sites[:2]), interrupted(changes, 2, data=sites[:2])
     assert fingerprint(resumed) == fingerprint(unbroken)
     assert history(resumed)["validation"] == history(unbroken)["validation"]
 
@@ -154,6 +114,7 @@ def test_each_method_and_variant_trains_a_model_of_its_own(run, sites):
     variants += [
         {"method": "styles", "styles.bank": bank} for bank in ("global", "local", "random")
     ]
+    variants += [{"method": "crossstyle"}]
     variants += [{"cameras.ignore": True}, {"loss.act.enabled": True, "loss.transport.weight": 1}]
     results = [run(each | {"rounds": 1}, str(n), sites[:2]) for n, each in enumerate(variants)]
     assert len({fingerprint(result) for result in results}) == len(variants)

@@ -1,34 +1,19 @@
-import copy
 import math
 
 import pytest
 import torch
 
 from cityguard_ray.federated.config import RECIPES, load_federation_config
-from cityguard_ray.federated.methods import local as methods
+from cityguard_ray.federated.methods import averaging as methods
+from cityguard_ray.federated.methods.co_evo import CoEvo
+from cityguard_ray.federated.methods.mixing import MixStyle
 from cityguard_ray.federated.methods.styles import styles_of
 from cityguard_ray.federated.server import Server
 from cityguard_ray.federated.transport.messages import Broadcast, Message
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.objective import Batch, Learner
 from cityguard_ray.training.optimizer import make_optimizer, set_rate
-
-
-@pytest.fixture
-def network(settings):
-    torch.manual_seed(0)
-    return ReidNetwork(settings().model)
-
-
-@pytest.fixture
-def batch():
-    labels = torch.tensor([0, 0, 1, 1, 2, 2])
-    images = torch.rand(6, 3, 32, 16, generator=torch.Generator().manual_seed(0))
-    return Batch(images, labels, torch.arange(6) % 2, torch.zeros(6, 1), labels, labels)
-
-
-def shared_of(network, **fields):
-    return Broadcast(weights=copy.deepcopy(network.state_dict()), **fields)
+from tests.federated.conftest import shared_of
 
 
 def server_after(config, **messages):
@@ -57,7 +42,7 @@ def test_the_average_is_weighted_by_the_images_of_the_sites_that_took_part(setti
 def test_the_local_objective_is_the_sum_over_both_views(network, batch, settings):
     config, bank = settings(), torch.tensor([[0.5, 0.4, 0.6, 0.1, 0.05, 0.15]])
     prepared = {"prompts": torch.zeros(3, 1, 1), "anchors": torch.eye(3)}
-    method = methods.CoEvo(network, config, prepared, bank)
+    method = CoEvo(network, config, prepared, bank)
     method.begin(shared_of(network, projection=torch.randn(3, network.dim)))
     learner = Learner(network, 3, config.loss, torch.float32, method).eval()
     both = learner(batch)
@@ -112,7 +97,7 @@ def test_mixstyle_moves_statistics_between_images_and_only_in_training(backbone,
     network, seen = ReidNetwork(config.model), []
     (stage, *_), axes = network.backbone.early_stages()
     stage.register_forward_hook(lambda _, __, maps: seen.append(maps.mean(dim=axes)))
-    methods.MixStyle(network, config)
+    MixStyle(network, config)
     stage.register_forward_hook(lambda _, __, maps: seen.append(maps.mean(dim=axes)))
     images = torch.rand(6, 3, 42, 16) * torch.linspace(0.2, 1, 6).view(6, 1, 1, 1)
     for training in (True, False):
@@ -126,6 +111,7 @@ def test_mixstyle_moves_statistics_between_images_and_only_in_training(backbone,
 def test_every_recipe_loads_and_the_papers_rate_falls_twice():
     configs = {file.stem: load_federation_config(file.stem) for file in RECIPES.glob("*.yaml")}
     assert configs["paper"].anchors.towers.kind == configs["cpu"].anchors.towers.kind == "clip"
+    assert configs["fine-tune"].anchors.towers.kind == "stand-in"
     config = configs["paper-vit"].optimizer
     optimizer, rates = make_optimizer(torch.nn.Linear(2, 2), config), []
     for round in (1, 20, 21, 40, 41):

@@ -11,3 +11,4 @@ rounds: 60
 epochs: 1
 validation: 0.05
 validate_every: 5
+own: {compare: false}  # It would double the training.

@@ -11,12 +11,14 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
 from cityguard_ray.federated.site import Samples
+from cityguard_ray.model.card import ModelCard
 
-Step = Literal["open", "prepare", "train", "calibrate", "score"]
+Step = Literal["open", "prepare", "train", "calibrate", "score", "own"]
 Tensors = dict[str, Tensor]
 # Codes, because an exception's own text may name a file or a person.
 Problem = Literal[
     "no data",
+    "no labels",
     "holds target",
     "no test people",
     "data changed",
@@ -24,6 +26,7 @@ Problem = Literal[
     "no towers",
     "cannot write",
     "non-finite",
+    "outlier",
     "failed",
     "timed out",
     "died",
@@ -38,6 +41,8 @@ class Request:
     accepted: int = 0  # The last round in which this client's update was averaged.
     tested: bool = False  # The model is to be scored on this site's own test people.
     target: Samples = field(default_factory=dict)  # Files that this site must not hold.
+    from_model: bool = False  # The first weights are a model's, and so can pair tracks.
+    cards: tuple[ModelCard, ...] = ()  # For a site's own model: the final and the first model's.
 
 
 class Packet(BaseModel):
@@ -93,6 +98,7 @@ class Broadcast(Packet):
     bank: Tensor | None = None
     control: Tensors = {}  # SCAFFOLD's mean gradient over all sites.
     heads: Tensors = {}  # Release heads, by dimension.
+    first: Tensors = {}  # The first weights again, from which a site trains alone.
 
 
 class Message(Packet):

@@ -1,17 +1,14 @@
-"""Federated methods. Each is a small change to the step of the one training loop."""
+"""FedPav, which every method builds on, and the methods that keep sites from drifting apart."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from cityguard_ray.errors import InputError
 from cityguard_ray.federated.config import FederationConfig
-from cityguard_ray.federated.methods.anchors import alignment_loss
-from cityguard_ray.federated.methods.styles import restyle
 from cityguard_ray.federated.transport.messages import Broadcast, Tensors
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.objective import Batch, Extension
@@ -20,12 +17,14 @@ from cityguard_ray.training.objective import Batch, Extension
 class FedPav(Extension):
     """Zhuang et al., 2020: the network is averaged, and each site keeps its own classifier.
 
-    A method's parameters and buffers are checkpointed with the loop's.
+    A method's parameters and buffers are checkpointed with the loop's, and stay at the site.
     """
+
+    judges_rounds = False  # Whether `judge` needs the held-out scores of every round.
 
     def __init__(self, network: ReidNetwork, config: FederationConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.round = config, 1
         self._network = (network,)  # Not a submodule: the learner already holds it.
 
     @property
@@ -35,8 +34,12 @@ class FedPav(Extension):
     def trained(self) -> Tensors:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
 
-    def begin(self, shared: Broadcast) -> None:
+    def begin(self, shared: Broadcast, round: int = 1) -> None:
         self.network.load_state_dict(shared.weights)
+        self.round = round
+
+    def judge(self, validation: Mapping[str, float]) -> None:
+        """Takes the held-out scores of the model that `begin` received."""
 
     def finish(self) -> dict[str, Any]:
         """The fields of this round's message."""
@@ -44,49 +47,11 @@ class FedPav(Extension):
         return {"weights": self.trained() | statistics}
 
 
-class CoEvo(FedPav):
-    """Eq. 10. Without `anchors` or without a bank, it is one of the paper's ablations."""
-
-    prompts: Tensor
-    anchors: Tensor | None
-    bank: Tensor | None
-
-    def __init__(
-        self, network: ReidNetwork, config: FederationConfig, prepared: Tensors, bank: Tensor | None
-    ) -> None:
-        super().__init__(network, config)
-        self.register_buffer("bank", bank, persistent=False)
-        for name in ("prompts", "anchors"):
-            self.register_buffer(name, prepared[name].clone() if name in prepared else None)
-        if self.anchors is not None:
-            self.projection = nn.Parameter(torch.zeros(self.anchors.shape[1], network.dim))
-
-    def begin(self, shared: Broadcast) -> None:
-        super().begin(shared)
-        if shared.projection is not None:
-            self.projection.detach().copy_(shared.projection)
-
-    def views(self, images: Tensor) -> list[Tensor]:
-        if self.bank is None:
-            return [images]
-        return [images, restyle(images, self.bank[torch.randint(len(self.bank), (len(images),))])]
-
-    def terms(self, features: Tensor, batch: Batch) -> Tensors:
-        if self.anchors is None:
-            return {}
-        config, projected = self.config.anchors, features @ self.projection.T
-        loss = alignment_loss(projected, self.anchors, batch.labels, config.temperature)
-        return {"alignment": config.weight * loss}
-
-    def finish(self) -> dict[str, Any]:
-        return super().finish() | ({} if self.anchors is None else {"projection": self.projection})
-
-
 class FedProx(FedPav):
     """Li et al., 2020: adds μ/2 times the squared distance from the shared weights."""
 
-    def begin(self, shared: Broadcast) -> None:
-        super().begin(shared)
+    def begin(self, shared: Broadcast, round: int = 1) -> None:
+        super().begin(shared, round)
         self._origin = {name: p.detach().clone() for name, p in self.trained().items()}
 
     def correct_gradients(self) -> None:
@@ -109,8 +74,8 @@ class Scaffold(FedPav):
         super().__init__(network, config)
         self.register_buffer("control", torch.zeros(sum(map(torch.numel, self.trained().values()))))
 
-    def begin(self, shared: Broadcast) -> None:
-        super().begin(shared)
+    def begin(self, shared: Broadcast, round: int = 1) -> None:
+        super().begin(shared, round)
         own = self._by_name(self.control)
         self._correction = {
             name: mean.to(self.control.device) - own[name] for name, mean in shared.control.items()
@@ -141,9 +106,9 @@ class Scaffold(FedPav):
 class Moon(FedPav):
     """Li et al., 2021: features are drawn to the shared model's, and from the site's last."""
 
-    def begin(self, shared: Broadcast) -> None:
+    def begin(self, shared: Broadcast, round: int = 1) -> None:
         previous = copy.deepcopy(self.network)
-        super().begin(shared)
+        super().begin(shared, round)
         self._references = (copy.deepcopy(self.network).eval(), previous.eval())
 
     def terms(self, features: Tensor, batch: Batch) -> Tensors:
@@ -152,39 +117,3 @@ class Moon(FedPav):
             others = torch.stack([each(batch.images, batch.bias) for each in self._references], 1)
         logits = F.cosine_similarity(features[:, None], others, dim=2) / config.moon_temperature
         return {"moon": -config.moon_mu * logits.log_softmax(dim=1)[:, 0].mean()}
-
-
-class MixStyle(FedPav):
-    """Zhou et al., 2021: the early stages mix the feature statistics of random pairs of images."""
-
-    def __init__(self, network: ReidNetwork, config: FederationConfig) -> None:
-        super().__init__(network, config)
-        stages, self._axes = network.backbone.early_stages()
-        if not stages:
-            raise InputError("MixStyle needs a built-in backbone. Set model.backbone.name to one.")
-        for stage in stages:
-            stage.register_forward_hook(self._mix)
-
-    def _mix(self, stage: nn.Module, _: object, maps: Tensor) -> Tensor:
-        config = self.config.baselines
-        if not stage.training or torch.rand(()) >= config.mixstyle_probability:
-            return maps
-        variance, mean = torch.var_mean(maps.detach().float(), self._axes, keepdim=True)
-        std = (variance + 1e-6).sqrt()
-        shares = torch.distributions.Beta(config.mixstyle_alpha, config.mixstyle_alpha)
-        other_share = shares.sample([len(maps)] + [1] * (maps.ndim - 1)).to(maps.device)
-        others = torch.randperm(len(maps))
-        mixed_mean, mixed_std = (own.lerp(own[others], other_share) for own in (mean, std))
-        return ((maps - mean) * (mixed_std / std) + mixed_mean).to(maps.dtype)
-
-
-# The two references are FedPav over other arrangements of the sites.
-BASELINES: dict[str, Callable[[ReidNetwork, FederationConfig], FedPav]] = {
-    "fedpav": FedPav,
-    "fedprox": FedProx,
-    "scaffold": Scaffold,
-    "moon": Moon,
-    "mixstyle": MixStyle,
-    "alone": FedPav,
-    "pooled": FedPav,
-}

@@ -1,0 +1,1 @@
+"""Whether federating pays: on unseen sites, for members, and method by method."""

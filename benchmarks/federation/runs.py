@@ -1,0 +1,82 @@
+"""Running a federation without Ray and scoring a model, each only once."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.study import Study, Summary
+from cityguard_ray.adaptation.config import AdaptConfig
+from cityguard_ray.adaptation.fit import fit_site
+from cityguard_ray.adaptation.reading import site_rows
+from cityguard_ray.data.load import load_data
+from cityguard_ray.evaluation.retrieval import evaluate, scored_rows
+from cityguard_ray.federated.config import load_federation_config
+from cityguard_ray.federated.job import Outcome, federate
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.folder import Model
+
+# What only costs time here: scores along the way, release heads, and the sites' own models.
+_LEAN = {
+    "validate_every": 1000,
+    "calibration": {"images": 200, "release_dims": []},
+    "own.enabled": False,
+}
+_LINEAR = AdaptConfig(epochs=0, release_dims=())
+
+
+@dataclass(frozen=True)
+class Runs:
+    """With `only_read`, a result that is missing is None, and nothing is computed."""
+
+    out: Path
+    start: Model
+    settings: Mapping[str, Any]
+    only_read: bool = False
+
+    def resized(self, height: int, width: int) -> "Runs":
+        size = self.start.card.model.updated({"height": height, "width": width})
+        card = self.start.card.model_copy(update={"model": size})
+        return replace(self, start=replace(self.start, card=card))
+
+    def result(self, name: str, compute: Callable[[], Any]) -> Any:
+        if self.only_read and not (self.out / "results" / f"{name}.json").exists():
+            return None
+
+        def timed() -> Any:
+            started, found = time.process_time(), compute()
+            print(f"{name}: {time.process_time() - started:.0f} CPU-seconds", file=sys.stderr)
+            return found
+
+        return Study(self.out / "results").result(name, timed)
+
+    def federate(self, name: str, sites: Sequence[Path], changes: Mapping[str, Any]) -> Outcome:
+        """All runs share the sites' folders, and so their anchors."""
+        config = load_federation_config("fine-tune", overrides=_LEAN)
+        return federate(
+            sites,
+            self.out / "runs" / name,
+            config.updated(self.settings).updated(changes),
+            start_from=self.start,
+            site_state=self.out / "sites",
+            resume=True,
+            in_process=True,
+        ).runs[0]
+
+
+def scores(model: Model, data: Path, adapted: bool = False) -> dict[str, Summary]:
+    """On the test people. The linear fit leaves the network alone, so one embedding serves both."""
+    manifest, models = load_data(data), {"plain": model}
+    features = Encoder(model).raw(scored_rows(manifest))
+    if adapted:
+        models["adapted"] = fit_site(model, site_rows(manifest), _LINEAR, _no_training).model
+    return {
+        name: evaluate(Encoder(each).from_raw(*features, tracks=False)).summary()
+        for name, each in models.items()
+    }
+
+
+def _no_training(_: object) -> Any:
+    raise AssertionError("The linear fit trains nothing.")

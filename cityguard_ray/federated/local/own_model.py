@@ -1,0 +1,117 @@
+"""A site's own model: the shared one, trained on at the site and fitted to its cameras."""
+
+from dataclasses import dataclass, replace
+
+from cityguard_ray.adaptation.fit import finished_model
+from cityguard_ray.adaptation.matching import match_site
+from cityguard_ray.adaptation.selection import Selection, Site, select_after_training
+from cityguard_ray.evaluation.intervals import IdentityTotals, compare
+from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
+from cityguard_ray.evaluation.retrieval import leave_one_out
+from cityguard_ray.federated.local.inputs import SiteInputs
+from cityguard_ray.federated.local.pairs import SiteTracks, adapt_settings, embedded
+from cityguard_ray.federated.local.report import Comparison, write_report
+from cityguard_ray.federated.local.trainer import Trainer, encoder_of, held_out
+from cityguard_ray.federated.methods.averaging import FedPav
+from cityguard_ray.federated.transport.messages import Broadcast, Tensors
+from cityguard_ray.files import atomic
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.model.card import ModelCard, Source
+from cityguard_ray.model.folder import Model, save_model
+from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.model.site import Adaptation
+from cityguard_ray.training.calibration import calibrate
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    model: Model
+    selection: Selection | None = None  # At a site without labels.
+
+
+def write_own_model(
+    inputs: SiteInputs, shared: Broadcast, card: ModelCard, first_card: ModelCard
+) -> None:
+    """Writes `model/`, `alone/` and the report into the site's folder. Nothing of them is sent."""
+    if inputs.folder.own.is_dir():
+        return
+    config = inputs.config
+    federated = _fit(inputs, shared.weights, config.own.epochs, card)
+    alone, comparison = None, None
+    if shared.first:
+        source = Source(name=inputs.site.name, layout=inputs.sets[0].layout, fold=config.fold)
+        card = first_card.model_copy(update={"sources": (*first_card.sources, source)})
+        alone = _fit(inputs, shared.first, config.rounds * config.epochs + config.own.epochs, card)
+        comparison = (_by_labels if inputs.labelled else _by_pairs)(inputs, federated, alone)
+    with atomic(inputs.folder.own) as scratch:
+        save_model(federated.model, scratch / "model")
+        if alone:
+            save_model(alone.model, scratch / "alone")
+        write_report(scratch, inputs.site.name, federated.model.card, alone is not None, comparison)
+
+
+def _fit(inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard) -> _Fitted:
+    config, train = inputs.config, inputs.data.train
+    network = ReidNetwork(config.model)
+    network.load_state_dict(weights)
+    if epochs:
+        Trainer(inputs, FedPav(network, config), epochs).run(range(epochs))
+    general = Model(network.cpu(), card)
+    model = general.for_cameras(train.distinct("camera"), train.camera_map)
+    if inputs.labelled:
+        return _Fitted(_calibrated(inputs, model))
+    encoder, settings = encoder_of(network, inputs.device), adapt_settings(config)
+    roles = SiteTracks.of(inputs, encoder)
+    tracks = embedded(encoder, roles.rows)
+    site = Site.of(tracks, match_site(tracks, settings.whitening), roles.held_out)
+    selection = select_after_training(site, settings.whitening)
+    return _Fitted(finished_model(model, general, selection, settings), selection)
+
+
+def _calibrated(inputs: SiteInputs, model: Model) -> Model:
+    """With labels, the threshold and the transit times come from true matches."""
+    data, config = inputs.data, inputs.config
+    adaptation = Adaptation(
+        site=data.train.root.name,
+        layout=data.train.layout,
+        fold=config.fold,
+        tracks=len(data.train.tracks()),
+        pairs=0,
+        kept=("centring",),
+    )
+    model = replace(model, card=model.card.model_copy(update={"adaptations": (adaptation,)}))
+    settings = config.calibration.model_copy(update={"per_camera": True})
+    return calibrate(Encoder(model, inputs.device), data.train, data.held_out, settings)
+
+
+def _by_labels(inputs: SiteInputs, *rivals: _Fitted) -> Comparison | None:
+    if not len(inputs.data.held_out):
+        return None
+    totals = []
+    for rival in rivals:
+        embeddings = held_out(inputs, Encoder(rival.model, inputs.device))
+        query, judge = leave_one_out(embeddings)
+        scores = score_queries(cosine_rows(query.vectors, embeddings.vectors), judge)
+        if not len(scores.ap):
+            return None
+        totals.append(IdentityTotals.of(scores))
+    found = compare(totals[:1], totals[1:])["mAP"]
+    return Comparison(
+        measure="mAP",
+        count=len(totals[0].identities),
+        federated=found["value"],
+        alone=found["baseline"],
+        interval=found["interval"],
+    )
+
+
+def _by_pairs(_: SiteInputs, federated: _Fitted, alone: _Fitted) -> Comparison | None:
+    """The check of `adapt`, on the tracks that neither model was trained on."""
+    assert federated.selection and alone.selection
+    site, rival = federated.selection.site, alone.selection
+    check = site.compare(
+        site.seen_as(rival.site).candidate(rival.fit), federated.selection.candidate
+    )
+    return check and Comparison(
+        measure="check", count=check.pairs, federated=check.after, alone=check.before
+    )
