@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.federation import subsets, tables
+from benchmarks.federation.frozen import Memory, remembering
 from benchmarks.federation.runs import Runs
 from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.model.folder import load_model
@@ -18,7 +19,7 @@ TABLES = {
 
 def main(
     out: Path,
-    start: Annotated[Path, typer.Argument(help="The model that every run starts from.")],
+    start: Annotated[Path, typer.Argument(help="The OSNet that every run starts from.")],
     data: Annotated[list[Path], typer.Argument(help="Four labelled data sets.")],
     table: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(TABLES)}.")] = None,
     overrides: Annotated[list[str] | None, typer.Option("--set", help="Needs a new OUT.")] = None,
@@ -29,8 +30,9 @@ def main(
     keep_freed_memory()
     sites = [subsets.derived(each, out / "data", subsets.thinned) for each in data]
     runs = Runs(out, load_model(start), parse_overrides(overrides or []), only_read)
-    for name in table or TABLES:
-        TABLES[name](runs, sites)
+    with remembering(load_model(start).network.backbone.trunk, Memory(), Memory()):
+        for name in table or TABLES:
+            TABLES[name](runs, sites)
 
 
 if __name__ == "__main__":

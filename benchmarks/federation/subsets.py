@@ -11,8 +11,8 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.writing import write_manifest
 from cityguard_ray.federated.site import CapConfig, capped
 
-_PEOPLE = 200
-_IMAGES = {"train": 800, "query": 200, "gallery": 600}  # Unless that is under two of each person.
+_PEOPLE = 320
+_IMAGES = {"train": 1280, "query": 200, "gallery": 600}  # Unless that is under two of each person.
 _MOST_OF_EACH = 12
 
 

@@ -41,12 +41,17 @@ class Transform:
         frames = used[tracks.frame_tracks]
         within = tracks.frames[frames] - tracks.means[tracks.frame_tracks[frames]]
         scatter = _scatter(first - second) / 2 + _scatter(within[within.any(axis=1)])
-        variances, directions = np.linalg.eigh(scatter.astype(float))
-        if variances.sum() < 1e-9:
-            return self
-        relative = strength * variances.clip(min=0) / variances.mean() + 1 - strength
-        whitening = directions * relative**-0.5 @ directions.T
-        return replace(self, whitening=whitening.astype(np.float32))
+        whitening = whitening_of(scatter, strength)
+        return self if whitening is None else replace(self, whitening=whitening)
+
+
+def whitening_of(scatter: np.ndarray, strength: float) -> np.ndarray | None:
+    """Of a scatter that is first shrunk towards the identity. None where nothing varies."""
+    variances, directions = np.linalg.eigh(scatter.astype(float))
+    if variances.sum() < 1e-9:
+        return None
+    relative = strength * variances.clip(min=0) / variances.mean() + 1 - strength
+    return (directions * relative**-0.5 @ directions.T).astype(np.float32)
 
 
 def fit_centres(tracks: Tracks, used: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:

@@ -74,6 +74,7 @@ class FederationConfig(TrainConfig):
     validate_every: int = Field(1, ge=1, description="Rounds")
     quorum: int | None = Field(None, ge=1, description="Sites that a round needs; default most")
     timeout: float = Field(3600, gt=0, description="Seconds that a site has for a round")
+    frozen_statistics: bool = Field(False, description="Frozen BatchNorms keep their statistics")
     anchors: AnchorConfig = AnchorConfig()
     styles: StyleConfig = StyleConfig()
     baselines: BaselineConfig = BaselineConfig()

@@ -13,7 +13,7 @@ from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.loop import freeze
-from cityguard_ray.training.plan import _origin, check_parts
+from cityguard_ray.training.plan import check_parts, origin_of
 
 _DRAWN_PEOPLE = 32
 
@@ -50,7 +50,7 @@ class Start:
     def card(self) -> ModelCard:
         """It keeps whose data the parent has seen, and nothing that was fitted to a site."""
         if not self.parent:
-            return ModelCard(model=self.config.model, origin=_origin(self.config.model.backbone))
+            return ModelCard(model=self.config.model, origin=origin_of(self.config.model.backbone))
         card = self.parent.card
         return ModelCard(
             model=self.config.model,

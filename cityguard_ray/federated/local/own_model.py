@@ -1,6 +1,6 @@
 """A site's own model: the shared one, trained on at the site and fitted to its cameras."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cityguard_ray.adaptation.fit import finished_model
 from cityguard_ray.adaptation.matching import match_site
@@ -9,6 +9,7 @@ from cityguard_ray.evaluation.intervals import IdentityTotals, compare
 from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import leave_one_out
 from cityguard_ray.federated.local.inputs import SiteInputs
+from cityguard_ray.federated.local.labelled_fit import fit_to_labels
 from cityguard_ray.federated.local.pairs import SiteTracks, adapt_settings, embedded
 from cityguard_ray.federated.local.report import Comparison, write_report
 from cityguard_ray.federated.local.trainer import Trainer, encoder_of, held_out
@@ -19,8 +20,6 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard, Source
 from cityguard_ray.model.folder import Model, save_model
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.model.site import Adaptation
-from cityguard_ray.training.calibration import calibrate
 
 
 @dataclass(frozen=True)
@@ -59,29 +58,13 @@ def _fit(inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard) -> 
     general = Model(network.cpu(), card)
     model = general.for_cameras(train.distinct("camera"), train.camera_map)
     if inputs.labelled:
-        return _Fitted(_calibrated(inputs, model))
+        return _Fitted(fit_to_labels(inputs, model))
     encoder, settings = encoder_of(network, inputs.device), adapt_settings(config)
     roles = SiteTracks.of(inputs, encoder)
     tracks = embedded(encoder, roles.rows)
     site = Site.of(tracks, match_site(tracks, settings.whitening), roles.held_out)
     selection = select_after_training(site, settings.whitening)
     return _Fitted(finished_model(model, general, selection, settings), selection)
-
-
-def _calibrated(inputs: SiteInputs, model: Model) -> Model:
-    """With labels, the threshold and the transit times come from true matches."""
-    data, config = inputs.data, inputs.config
-    adaptation = Adaptation(
-        site=data.train.root.name,
-        layout=data.train.layout,
-        fold=config.fold,
-        tracks=len(data.train.tracks()),
-        pairs=0,
-        kept=("centring",),
-    )
-    model = replace(model, card=model.card.model_copy(update={"adaptations": (adaptation,)}))
-    settings = config.calibration.model_copy(update={"per_camera": True})
-    return calibrate(Encoder(model, inputs.device), data.train, data.held_out, settings)
 
 
 def _by_labels(inputs: SiteInputs, *rivals: _Fitted) -> Comparison | None:

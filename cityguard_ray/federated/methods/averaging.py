@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.transport.messages import Broadcast, Tensors
@@ -34,6 +34,14 @@ class FedPav(Extension):
     def trained(self) -> Tensors:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
 
+    def train(self, mode: bool = True) -> Self:
+        """The learner calls this after it has set its network's mode."""
+        super().train(mode)
+        for module in (*self.network.modules(), *self.modules()):
+            if self._keeps_statistics(module):
+                module.eval()
+        return self
+
     def begin(self, shared: Broadcast, round: int = 1) -> None:
         self.network.load_state_dict(shared.weights)
         self.round = round
@@ -43,8 +51,17 @@ class FedPav(Extension):
 
     def finish(self) -> dict[str, Any]:
         """The fields of this round's message."""
-        statistics = {name: b for name, b in self.network.named_buffers() if ".running_" in name}
+        statistics = {
+            name: buffer
+            for prefix, module in self.network.named_modules()
+            for name, buffer in module.named_buffers(prefix, recurse=False)
+            if ".running_" in name and not self._keeps_statistics(module)
+        }
         return {"weights": self.trained() | statistics}
+
+    def _keeps_statistics(self, module: nn.Module) -> bool:
+        frozen = isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad
+        return frozen and self.config.frozen_statistics
 
 
 class FedProx(FedPav):

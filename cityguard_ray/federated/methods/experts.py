@@ -126,12 +126,14 @@ class Sscu(Dacs):
 def _only_judging(learner: Learner) -> Iterator[None]:
     """Gradients pass through its network, whose weights and statistics learn nothing."""
     trained = [p for p in (learner.prototypes, *learner.network.parameters()) if p.requires_grad]
+    training = [module for module in learner.network.modules() if module.training]
     learner.network.eval()
     for parameter in trained:
         parameter.requires_grad_(False)
     try:
         yield
     finally:
-        learner.network.train(learner.training)
+        for module in training:
+            module.training = True
         for parameter in trained:
             parameter.requires_grad_(True)

@@ -1,7 +1,7 @@
 # For `--from`, whose model it trains on: gentle rates, the early stages frozen, and anchors through
 # DINOv2 and MiniLM, whose terms allow the use. benchmarks/federation holds the settings tried.
 sampler: {identities: 16, images: 2, steps: 8}
-augment: {erase: 0}
+augment: {erase: 0, shift: 0}
 loss:
   act: {enabled: false}
   transport: {weight: 0}
@@ -11,7 +11,8 @@ optimizer:
   norm_lr: 0.002
   weight_decay: 0
   decay: linear
-  freeze: [conv1, bn1, layer1]
+  freeze: [conv1, bn1, layer1, layer2]
+frozen_statistics: true
 anchors:
   towers: {kind: stand-in, height: 112, width: 56}
   epochs: 8
@@ -19,6 +20,6 @@ anchors:
   weight: 0.25
 calibration: {images: 2000}
 rounds: 10
-validation: 0.1
+validation: 0.2
 validate_every: 5
 own: {epochs: 3}
