@@ -54,6 +54,8 @@ def _move(images: Tensor, config: AugmentConfig) -> Tensor:
     mirror = torch.where(torch.rand(count, device=images.device) < config.flip, -1.0, 1.0)
     scale = 1 + config.zoom * _signed(images, 1)[:, 0]
     pixels = (config.shift * width * _signed(images, 2)).round()  # Whole pixels stay sharp.
+    if not (config.shift or config.zoom):  # Resampling would cost more than a frozen stage does.
+        return images.flip(3).where(mirror[:, None, None, None] < 0, images)
     theta = images.new_zeros(count, 2, 3)
     theta[:, 0, 0], theta[:, 1, 1] = mirror * scale, scale
     theta[:, 0, 2], theta[:, 1, 2] = 2 * pixels[:, 0] / width, 2 * pixels[:, 1] / height
