@@ -15,18 +15,19 @@ from cityguard_ray.federated.methods.towers import StandInTowers
 from cityguard_ray.model.backbones.osnet import OSNet
 
 _FRONT, _BACK = ("conv1", "conv2", "pool2", "conv3", "pool3"), ("conv4", "conv5")
-_MOST_IMAGES = 60_000  # Of 49 kB each, at 256x128.
+_MOST_IMAGES = 100_000  # Of 25 kB each at 256x128, or twice that in float32.
 
 
 class Memory:
     """A function's result for each image, which is known by every fourth row and column."""
 
     def __init__(self) -> None:
-        self.results: dict[bytes, Tensor] = {}
+        self.results: dict[tuple[bool, bytes], Tensor] = {}
 
     def __call__(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         samples = images[:, :, ::4, ::4].contiguous().cpu().numpy()
-        keys = [hashlib.sha1(sample).digest() for sample in samples]
+        half = torch.is_autocast_enabled(images.device.type)
+        keys = [(half, hashlib.sha1(sample).digest()) for sample in samples]
         if len(self.results) > _MOST_IMAGES:
             self.results.clear()
         if new := {key: row for row, key in enumerate(keys) if key not in self.results}:

@@ -63,4 +63,4 @@ class Loader:
     def _on_device(self, on_host: dict[str, torch.Tensor]) -> Batch:
         parts = {name: part.to(self.device, non_blocking=True) for name, part in on_host.items()}
         groups = Groups(*map(parts.pop, Groups._fields))
-        return Batch(groups=groups, **parts)
+        return Batch(groups=groups, view=0, **parts)

@@ -95,6 +95,6 @@ def _by_pairs(_: SiteInputs, federated: _Fitted, alone: _Fitted) -> Comparison |
     check = site.compare(
         site.seen_as(rival.site).candidate(rival.fit), federated.selection.candidate
     )
-    return check and Comparison(
-        measure="check", count=check.pairs, federated=check.after, alone=check.before
-    )
+    if check is None:
+        return None
+    return Comparison(measure="check", count=check.pairs, federated=check.after, alone=check.before)
