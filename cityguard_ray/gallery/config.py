@@ -1,6 +1,7 @@
-"""`gallery.json`: a gallery's settings. All but `CHANGEABLE` are fixed when it is created."""
+"""`gallery.json`: a gallery's settings. Only `CHANGEABLE` and the model can change."""
 
-from typing import Literal, Self
+from functools import cache
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,7 +14,9 @@ from cityguard_ray.privacy.scores import ScoreCalibration
 from cityguard_ray.settings import Settings
 
 IndexSetting = Literal["auto", "exact", "hnsw", "ivf-pq"]
-CHANGEABLE = ("shards", "index", "video_url")
+CHANGEABLE = ("shards", "index", "video_url", "retention_days", "log_results", "camera_map")
+_OF_A_MODEL = ("fingerprint", "dim", "search_scores", "record_scores")
+_mechanism = cache(make_mechanism)
 
 
 class Policy(Settings):
@@ -31,10 +34,11 @@ class Policy(Settings):
     shards: int = Field(2, ge=1, le=256)
     index: IndexSetting = "auto"
     video_url: str | None = Field(None, max_length=2000)
+    log_results: bool = False  # Whether the audit log notes which records each search returned.
 
     @property
     def track_limit(self) -> float | None:
-        """The ε that one track name may spend."""
+        """The ε that one track may spend."""
         return self.track_budget or self.epsilon
 
     @property
@@ -59,19 +63,54 @@ class Policy(Settings):
         return self
 
     def record_mechanism(self, dim: int) -> Mechanism:
-        return make_mechanism(self.mechanism, self.epsilon, dim, self.delta)
+        return _mechanism(self.mechanism, self.epsilon, dim, self.delta)
 
     def query_mechanism(self, dim: int) -> Mechanism | None:
         if self.query_epsilon is None:
             return None
-        return make_mechanism(self.mechanism, self.query_epsilon, dim, self.delta)
+        return _mechanism(self.mechanism, self.query_epsilon, dim, self.delta)
+
+
+class GalleryModel(Settings):
+    """One of a gallery's models. Vectors of two models cannot be compared."""
+
+    number: int
+    fingerprint: str
+    dim: int
+    search_scores: ScoreCalibration | None = None  # A query against a record.
+    record_scores: ScoreCalibration | None = None  # A record against a record.
+
+    @property
+    def folder(self) -> str:
+        """Of its copy, within the gallery's."""
+        return f"model-{self.number}" if self.number else "model"
 
 
 class GalleryConfig(Settings):
+    """`fingerprint`, `dim`, `model_number` and the scores are of the model for new records."""
+
     policy: Policy
     fingerprint: str
     dim: int
     store_url: str | None = None  # By default SQLite, inside the gallery's folder.
     camera_map: CameraMap | None = None
-    search_scores: ScoreCalibration | None = None  # A query against a record.
-    record_scores: ScoreCalibration | None = None  # A record against a record.
+    search_scores: ScoreCalibration | None = None
+    record_scores: ScoreCalibration | None = None
+    model_number: int = 0
+    earlier_models: tuple[GalleryModel, ...] = ()  # Each is kept while it has records.
+
+    @property
+    def models(self) -> tuple[GalleryModel, ...]:
+        """The current one first."""
+        own = {name: getattr(self, name) for name in _OF_A_MODEL}
+        return GalleryModel(number=self.model_number, **own), *self.earlier_models
+
+    def with_models(self, current: GalleryModel, *earlier: GalleryModel) -> Self:
+        own = {name: getattr(current, name) for name in _OF_A_MODEL}
+        return self.model_copy(
+            update=own | {"model_number": current.number, "earlier_models": earlier}
+        )
+
+    def protected(self) -> dict[str, Any]:
+        """All that may not be edited by hand. A database may move, or get a new password."""
+        return self.model_dump(mode="json", exclude={"store_url"})

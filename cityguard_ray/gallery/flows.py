@@ -2,12 +2,13 @@
 
 The protected unit is one track, added or removed. A pair's count is the size of a maximum
 matching, which one track changes by at most 1. The camera pairs and the thresholds come from the
-gallery's settings and the request, never from its records.
+gallery's settings and the request, never from its records. Tracks of different models are never
+matched, so a count is a sum over the models, to one of which each track belongs.
 """
 
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,14 +19,13 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
+from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, ledger
 from cityguard_ray.gallery.governance.keys import Key, actor_of
-from cityguard_ray.gallery.governance.releases import Release
+from cityguard_ray.gallery.governance.releases import Release, Standing
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
-from cityguard_ray.gallery.records import retention_cutoff
-from cityguard_ray.gallery.store.schema import records
-from cityguard_ray.gallery.store.vectors import unpack, with_vectors
+from cityguard_ray.gallery.store import rows
 from cityguard_ray.privacy.accounting import Spend
 from cityguard_ray.privacy.checks import require_epsilon
 from cityguard_ray.privacy.counts import error_bar, noisy_counts
@@ -34,6 +34,10 @@ MAX_ROUTES = 10_000
 FALSE_MATCH_RATE = 0.01
 _WALKING_SPEEDS = (2.2, 0.7)  # Metres per second, fastest and slowest.
 _UNMAPPED_GAP = (0.0, 600.0)
+_UPGRADED = (
+    "The gallery has had more than one model. A crossing whose two tracks were added under "
+    "different models is not counted."
+)
 
 
 @dataclass(frozen=True)
@@ -68,47 +72,61 @@ def flow_account(gallery: Gallery) -> ledger.Account:
 
 
 def private_flows(
-    gallery: Gallery, query: FlowQuery, key: Key | None = None, purpose: str = ""
+    gallery: Gallery,
+    query: FlowQuery,
+    key: Key | None = None,
+    purpose: str = "",
+    actor: str | None = None,
 ) -> dict[str, Any]:
+    actor = actor_of(key, actor)
+    gallery.store.refresh()
     require_epsilon(query.epsilon)
     if purpose:
         checked_text(purpose, "purpose", MAX_PURPOSE)
     if query.since >= query.until:
         raise InputError("since must be earlier than until.")
-    routes, threshold = routes_for(gallery.config.camera_map, query), threshold_for(gallery, query)
+    routes, thresholds = routes_for(gallery.config.camera_map, query), threshold_for(gallery, query)
     sensitivity = max(Counter(c for route in routes for c in (route.start, route.end)).values())
     accounts = [flow_account(gallery), *([key.account] if key else [])]
     digest = "flows:" + gallery.store.keyed_hash("flows", repr(query))
     release = Release(gallery, digest, accounts, Spend(pure=query.epsilon))
     with gallery.store.read() as db:
-        reply = release.kept(db)
-    if reply is None:
-        counts = exact_counts(gallery, query, routes, threshold)
-        reply = json.dumps(noisy_counts(counts, query.epsilon, sensitivity)).encode()
-    drawn = reply
+        standing = Standing(gallery, db, [release])
+    standing.require_funds([release])
+    if (drawn := standing.kept.get(digest)) is None:
+        counts = exact_counts(gallery, query, routes, thresholds)
+        drawn = json.dumps(noisy_counts(counts, query.epsilon, sensitivity)).encode()
     asked = {"since": format_time(query.since), "until": format_time(query.until)}
+    pairs = [[route.start, route.end] for route in routes]
     with gallery.store.write() as db:
+        repeat = digest in Standing(gallery, db, [release]).kept
         reply = release.settle(db, lambda: drawn)
-        actor = actor_of(key)
-        audit.log(gallery.store, db, actor, "flows", purpose, epsilon=query.epsilon, **asked)
+        cost = {"repeat": True} if repeat else {"epsilon": query.epsilon}
+        audit.log(gallery.store, db, actor, "flows", purpose, **cost, **asked, pairs=pairs)
     error = error_bar(query.epsilon, sensitivity)
     flows = [
         {"from": route.start, "to": route.end, "count": max(0, count), "error": error}
         for route, count in zip(routes, json.loads(reply), strict=True)
     ]
-    return asked | {"epsilon": query.epsilon, "sensitivity": sensitivity, "flows": flows}
+    result = {"epsilon": query.epsilon, "sensitivity": sensitivity, "flows": flows}
+    return asked | result | {"warnings": [_UPGRADED] if gallery.config.model_number or len(thresholds) > 1 else []}
 
 
-def threshold_for(gallery: Gallery, query: FlowQuery) -> float:
+def threshold_for(gallery: Gallery, query: FlowQuery) -> dict[int, float]:
+    """By the number of the model."""
+    return {model.number: _threshold(model, query) for model in gallery.config.models}
+
+
+def _threshold(model: GalleryModel, query: FlowQuery) -> float:
     if query.threshold is not None:
         if not -1 <= query.threshold <= 1:
             raise InputError(f"threshold is {query.threshold}. A cosine lies from -1 to 1.")
         return query.threshold
-    if gallery.config.record_scores is None:
+    if model.record_scores is None:
         raise InputError(
             "The model has no held-out scores to set a threshold by. Give `threshold`."
         )
-    return gallery.config.record_scores.threshold(FALSE_MATCH_RATE)
+    return model.record_scores.threshold(FALSE_MATCH_RATE)
 
 
 def routes_for(camera_map: CameraMap | None, query: FlowQuery) -> list[Route]:
@@ -130,22 +148,30 @@ def routes_for(camera_map: CameraMap | None, query: FlowQuery) -> list[Route]:
 
 
 def exact_counts(
-    gallery: Gallery, query: FlowQuery, routes: Sequence[Route], threshold: float
+    gallery: Gallery, query: FlowQuery, routes: Sequence[Route], thresholds: Mapping[int, float]
 ) -> list[int]:
     """Not private: for `private_flows` and for measurement."""
-    since = max(query.since, retention_cutoff(gallery) or query.since)
-    window = with_vectors(records.c.camera, records.c.time).where(
-        records.c.time >= since, records.c.time < query.until
-    )
-    by_camera: dict[str, list[Any]] = {c: [] for route in routes for c in (route.start, route.end)}
+    since, cameras = max(query.since, gallery.retention_cutoff), {r.start for r in routes}
+    cameras |= {route.end for route in routes}
     with gallery.store.read() as db:
-        for row in db.execute(window.order_by(records.c.time)):
-            by_camera.get(row.camera, []).append(row)
-    seen = {
-        camera: Sightings(np.array([row.time for row in rows]), unpack(rows, gallery.config.dim))
-        for camera, rows in by_camera.items()
-    }
-    return [crossings(seen[route.start], seen[route.end], route, threshold) for route in routes]
+        near = db.execute(rows.WITH_VECTORS.where(rows.around(since, query.until))).all()
+    groups: dict[tuple[int, str], list[rows.Record]] = defaultdict(list)
+    for record in rows.opened(gallery.store, near):
+        timely = record.time is not None and since <= record.time < query.until
+        if timely and record.camera in cameras:
+            groups[record.model, record.camera].append(record)
+    seen = {}
+    for place, group in groups.items():
+        order = np.argsort(times := np.array([record.time for record in group]))
+        seen[place] = Sightings(times[order], rows.unpack(group)[order])
+    return [
+        sum(
+            crossings(seen[model, route.start], seen[model, route.end], route, threshold)
+            for model, threshold in thresholds.items()
+            if (model, route.start) in seen and (model, route.end) in seen
+        )
+        for route in routes
+    ]
 
 
 def crossings(leaving: Sightings, arriving: Sightings, route: Route, threshold: float) -> int:

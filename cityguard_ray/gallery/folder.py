@@ -1,129 +1,202 @@
-"""A gallery's folder: `gallery.json`, `secret`, `journal`, `model/`, and by default its store."""
+"""A gallery's folder: `gallery.json`, `secret`, `journal`, its models, and by default its store."""
 
 import os
-import secrets
 import shutil
+import sqlite3
+import tempfile
+import time
+import weakref
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import URL
+from sqlalchemy import URL, Connection
 
 from cityguard_ray.errors import InputError, some_of
-from cityguard_ray.files import atomic, read_text, read_versioned, require_free, write_json
+from cityguard_ray.files import require_free
+from cityguard_ray.gallery import leftovers, settings_file
 from cityguard_ray.gallery.config import CHANGEABLE, GalleryConfig, Policy
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.search import snapshots
-from cityguard_ray.gallery.store import databases, recovery
+from cityguard_ray.gallery.store import databases, migration, recovery, schema, secret
 from cityguard_ray.gallery.store.sql import Store
+from cityguard_ray.gallery.store.vault import Vault
 from cityguard_ray.privacy.mechanisms import Mechanism
 
-FORMAT_VERSION = 2
+DAY = 86_400
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Gallery:
+    """`config` follows the store, whichever process changes it."""
+
     path: Path
     config: GalleryConfig
     store: Store
+
+    def __post_init__(self) -> None:
+        self.store.watchers.append(self._take_settings)
+        self._take_settings()
 
     @property
     def policy(self) -> Policy:
         return self.config.policy
 
-    @cached_property
+    @property
+    def sealed(self) -> bool:
+        return 0 not in self.store.vault.keys
+
+    @property
     def mechanism(self) -> Mechanism:
         return self.policy.record_mechanism(self.config.dim)
 
-    @cached_property
+    @property
     def query_mechanism(self) -> Mechanism | None:
         return self.policy.query_mechanism(self.config.dim)
 
+    @property
+    def retention_cutoff(self) -> float:
+        """A record whose age runs from an earlier time has expired."""
+        days = self.policy.retention_days
+        return -float("inf") if days is None else max(time.time() - days * DAY, -1e10)
+
     @classmethod
     def create(
-        cls, path: Path | str, config: GalleryConfig, model_folder: Path | str | None = None
+        cls,
+        path: Path | str,
+        config: GalleryConfig,
+        model_folder: Path | str | None = None,
+        *,
+        sealed: bool = True,
     ) -> Self:
         """The model is copied in, so the gallery outlives the run that trained it."""
         require_free(path := Path(path).expanduser())
-        model = Path(model_folder).expanduser() if model_folder else None
-        with atomic(path) as scratch:
-            store = lay_out(scratch, config, secrets.token_bytes(32), model)
+        with leftovers.writing(path) as scratch:
+            store = lay_out(scratch, config.store_url)
+            if model_folder:
+                copy_model(Path(model_folder).expanduser(), scratch / config.models[0].folder)
+            vault = Vault.new(secret.provide(scratch), config.protected(), sealed)
             with closing(store), store.creating() as db:
-                store.initialise(db)
+                store.initialise(db, vault)
+                db.execute(schema.journal.insert())
+                end = {"entries": 0, "head": "", "signature": store.keyed_hash("seal", 0, "")}
+                db.execute(schema.audit_end.insert().values(**end))
                 audit.log(store, db, audit.OPERATOR, "create", policy=config.policy.model_dump())
+                settings_file.write(scratch, store, config.store_url)
         return cls.open(path)
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
         folder = Path(path).expanduser().absolute()
-        document = read_versioned(folder / "gallery.json", "gallery", FORMAT_VERSION)
-        del document["format_version"]
-        config = GalleryConfig.checked(**document)
-        gallery = cls(folder, config, open_store(folder, config, read_secret(folder)))
+        config = settings_file.stated(settings_file.read(folder))
+        gallery = cls(folder, config, open_store(folder, config))
         gallery.catch_up()
+        for each in (folder, folder / "snapshots"):
+            leftovers.clear(each)
         return gallery
 
     def catch_up(self) -> None:
-        """Make sure that no charge, erasure or revocation was undone by an older database."""
-        if recovery.catch_up(self.store, self.config.dim):
+        """Make sure that no charge, erasure or setting was undone by an older database or by hand."""
+        if recovery.catch_up(self.store):
             snapshots.discard_all(self.path)
+        if newer := settings_file.reconcile(self.path, self.store):
+            config, after = settings_file.stated(newer), newer["revision"]
+            self.change(lambda *_: config, audit.Entry(audit.OPERATOR, "rollback"), after)
 
     def configured(self, **changes: Any) -> Self:
-        """Change settings that no guarantee rests on. A service takes them at its next start."""
+        """Change settings that no ε rests on. A service takes `shards` at its next start."""
         if fixed := changes.keys() - set(CHANGEABLE):
             raise InputError(f"{some_of(sorted(fixed))} cannot change. Create a new gallery.")
-        policy = Policy.checked(**self.policy.model_dump() | changes)
-        config = self.config.model_copy(update={"policy": policy})
-        with self.store.write() as db:
-            audit.log(self.store, db, audit.OPERATOR, "configure", **changes)
-        _write_config(self.path, config)
-        if policy.shards != self.policy.shards:
+        terms = {name: value for name, value in changes.items() if name != "camera_map"}
+        shards = self.policy.shards
+
+        def changed(config: GalleryConfig, db: Connection) -> GalleryConfig:
+            if "camera_map" in changes:  # Kept counts are for the old map's pairs.
+                db.execute(schema.replies.delete().where(schema.replies.c.digest.like("flows:%")))
+            policy = Policy.checked(**config.policy.model_dump() | terms)
+            camera_map = changes.get("camera_map", config.camera_map)
+            return GalleryConfig.checked(**dict(config, policy=policy, camera_map=camera_map))
+
+        detail = {name: "none" if value is None else value for name, value in terms.items()}
+        if "camera_map" in changes:
+            detail["cameras"] = len(getattr(changes["camera_map"], "cameras", ()))
+        self.change(changed, audit.Entry(audit.OPERATOR, "configure", detail=detail))
+        if self.policy.shards != shards:
             snapshots.discard_all(self.path)
-        return replace(self, config=config)
+        return self
+
+    def change(
+        self,
+        changed: Callable[[GalleryConfig, Connection], GalleryConfig | None],
+        entry: audit.Entry,
+        after: int = 0,
+    ) -> None:
+        """Store and log what `changed` makes of the latest settings, unless that is None."""
+        with self.store.write() as db:
+            if (config := changed(self.config, db)) is None:
+                return
+            self.store.save(db, replace(self.store.vault, settings=config.protected()), after)
+            audit.append(self.store, db, [entry])
+        self.store.refresh()
+        settings_file.write(self.path, self.store, self.config.store_url)
+
+    def _take_settings(self) -> None:
+        self.config = settings_file.held(self.store, self.config.store_url)
 
 
-def lay_out(folder: Path, config: GalleryConfig, secret: bytes, model_folder: Path | None) -> Store:
-    """Write a new folder's files. The store that is returned has no tables yet."""
+def lay_out(folder: Path, store_url: str | None) -> Store:
+    """Begin a new folder. The store that is returned has no tables yet."""
     folder.mkdir(mode=0o700)
-    for name in ("secret", "journal"):
-        (folder / name).touch(mode=0o600)
-    (folder / "secret").write_text(secret.hex())
-    _write_config(folder, config)
-    if model_folder:
-        (folder / "model").mkdir()
-        for file in filter(Path.is_file, model_folder.iterdir()):
-            shutil.copyfile(file, folder / "model" / file.name)
-    return Store(_store_url(folder, config), secret, folder / "journal")
+    (folder / "journal").touch(mode=0o600)
+    return store_of(folder, store_url)
 
 
-def open_store(folder: Path, config: GalleryConfig, secret: bytes) -> Store:
-    store = Store(_store_url(folder, config), secret, folder / "journal")
-    if isinstance(store.database, databases.Sqlite) and not store.database.file.is_file():
-        raise InputError(f"The store {store.database.file} is missing. Use `gallery restore`.")
-    store.check()
+def copy_model(source: Path, target: Path) -> None:
+    target.mkdir()
+    for file in filter(Path.is_file, source.iterdir()):
+        shutil.copyfile(file, target / file.name)
+
+
+def store_of(folder: Path, store_url: str | None) -> Store:
+    default = URL.create("sqlite", database=str(folder.absolute() / "store.sqlite"))
+    url = databases.store_url(store_url) if store_url else default
+    store = Store(url, secret.file_of(folder), folder / "journal")
+    store.read_only |= store.journal.path.exists() and not os.access(store.journal.path, os.W_OK)
     return store
 
 
-def read_secret(folder: Path) -> bytes:
-    file = Path(os.environ.get("CITYGUARD_SECRET_FILE") or folder / "secret")
-    try:
-        return bytes.fromhex(read_text(file))
-    except ValueError as error:
-        raise InputError(f"The secret in {file} is unusable. {error}") from None
+def open_store(folder: Path, config: GalleryConfig, untouched: bool = False) -> Store:
+    """An older store is migrated: in a temporary copy if it is read-only or to stay `untouched`."""
+    store = store_of(folder, config.store_url)
+    file = store.database.file if isinstance(store.database, databases.Sqlite) else None
+    if file and not file.is_file():
+        raise InputError(f"The store {file} is missing. Use `gallery restore`.")
+    with store.read() as db:
+        outdated = store.version(db) < schema.VERSION
+    if outdated and file and (untouched or store.read_only):
+        return _migrated_copy(store, config)
+    if outdated:
+        migration.migrate(store, config)
+    store.refresh()
+    return store
 
 
 def absolute_store_url(text: str) -> str:
     return databases.store_url(text).render_as_string(hide_password=False)
 
 
-def _write_config(folder: Path, config: GalleryConfig) -> None:
-    document = {"format_version": FORMAT_VERSION, **config.model_dump(mode="json")}
-    write_json(folder / "gallery.json", document)
-
-
-def _store_url(folder: Path, config: GalleryConfig) -> URL:
-    if config.store_url:
-        return databases.store_url(config.store_url)
-    return URL.create("sqlite", database=str(folder / "store.sqlite"))
+def _migrated_copy(original: Store, config: GalleryConfig) -> Store:
+    folder = Path(tempfile.mkdtemp(prefix="cityguard-"))
+    copy = store_of(folder, None)
+    weakref.finalize(copy, shutil.rmtree, folder, ignore_errors=True)
+    with closing(original), original.read() as source:
+        with closing(sqlite3.connect(folder / "store.sqlite")) as target:
+            source.connection.backup(target)
+    copy.secret_file = original.secret_file
+    migration.migrate(copy, config)
+    if original.journal.path.exists():
+        copy.journal.path = original.journal.path
+    copy.read_only = True
+    return copy

@@ -4,17 +4,18 @@ import json
 import math
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
+from typing_extensions import TypedDict
 
+from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.files import read_text
-from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.releases import vector_account
 from cityguard_ray.gallery.search.verdict import NO_THRESHOLD
-from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store import cameras, schema, secret
 from cityguard_ray.model.site import Adaptation
 
 WEAK_EPSILON = 10.0
@@ -24,10 +25,55 @@ _ADAPTED = (
 )
 
 
+class CameraInfo(TypedDict):
+    """`x` and `y` are None for a camera that the map lacks."""
+
+    camera: str
+    x: float | None
+    y: float | None
+    records: int
+    last_added: str | None
+
+
+def camera_info(gallery: Gallery) -> list[CameraInfo]:
+    """Every camera that is on the map or has ever added a record. The counts are exact."""
+    with gallery.store.read() as db:
+        gallery.store.refresh(db)
+        tallies = cameras.read(gallery.store, db)
+    mapped = gallery.config.camera_map.cameras if gallery.config.camera_map else {}
+    return [
+        CameraInfo(
+            camera=name,
+            x=mapped[name].x if name in mapped else None,
+            y=mapped[name].y if name in mapped else None,
+            records=(tally := tallies.get(name, cameras.Tally())).records,
+            last_added=format_time(tally.last_added),
+        )
+        for name in sorted({*mapped, *tallies} - {""})
+    ]
+
+
 def gallery_info(gallery: Gallery) -> dict[str, Any]:
-    policy, site = gallery.policy, site_info(gallery)
+    site, model = site_info(gallery), schema.records.c.model
+    with gallery.store.read() as db:
+        counts = {row[0]: row[1] for row in db.execute(select(model, func.count()).group_by(model))}
+    policy = gallery.policy
+    if secret.kept_apart() and (stray := gallery.path / "secret").exists():
+        if stray.resolve() != gallery.store.secret_file.resolve():
+            site["warnings"].append(f"The secret is kept elsewhere, but {stray} is still there.")
     return policy.model_dump() | {
-        "records": records.count(gallery),
+        "records": sum(counts.values()),
+        "sealed": site["sealed"],
+        "models": [
+            {
+                "model": each.fingerprint,
+                "dim": each.dim,
+                "folder": each.folder,
+                "records": counts.get(each.number, 0),
+            }
+            for each in gallery.config.models
+        ],
+        "cameras": camera_info(gallery),
         "store": gallery.store.engine.dialect.name,
         "dim": gallery.config.dim,
         "model": gallery.config.fingerprint,
@@ -42,21 +88,29 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
 
 
 def site_info(gallery: Gallery) -> dict[str, Any]:
-    """What any key may know. None of it depends on the records."""
-    policy, accounts = gallery.policy, [flow_account(gallery), vector_account(gallery)]
+    """What any key may know. None of it tells of a single record."""
+    accounts = [flow_account(gallery), vector_account(gallery)]
     with gallery.store.read() as db:
+        gallery.store.refresh(db)
         spent = ledger.balances(db, [account.name for account in accounts])
         unknown_since = db.scalar(select(schema.journal.c.unknown_since))
-    adaptations = _adaptations(gallery)
+    policy, adaptations = gallery.policy, _adaptations(gallery)
     notes = warnings(policy) + [_adaptation_warning(each) for each in adaptations]
     if gallery.config.search_scores is None:
         notes.append(NO_THRESHOLD)
+    if len(gallery.store.vault.keys) > 1:
+        notes.append("Sealing was begun and is not finished. Run `cityguard gallery seal`.")
+    elif not gallery.sealed:
+        notes.append(
+            "This gallery is not sealed, so whoever gets its database can read and search it. "
+            "Run `cityguard gallery seal`."
+        )
     if unknown_since:
         notes.append(
             f"This gallery was restored from a backup of {unknown_since} without its journal. "
             "Tracks erased after that are back, and tracks added after that can be charged again."
         )
-    cameras = gallery.config.camera_map.cameras if gallery.config.camera_map else {}
+    mapped = gallery.config.camera_map.cameras if gallery.config.camera_map else {}
     return {
         **{
             a.name: {"spent": spent[a.name].epsilon(policy.delta), "budget": a.budget}
@@ -65,7 +119,11 @@ def site_info(gallery: Gallery) -> dict[str, Any]:
         "adapted_on": [each.site for each in adaptations],
         "guarantee": guarantee(policy, adapted=bool(adaptations)),
         "warnings": notes,
-        "cameras": [{"camera": name, "x": at.x, "y": at.y} for name, at in cameras.items()],
+        "cameras": [{"camera": name, "x": at.x, "y": at.y} for name, at in mapped.items()],
+        "sealed": gallery.sealed,
+        "models": [model.fingerprint for model in gallery.config.models],
+        "retention_days": policy.retention_days,
+        "logs_results": policy.log_results,
     }
 
 
@@ -78,7 +136,7 @@ def guarantee(policy: Policy, adapted: bool = False) -> str:
     return (
         f"Each track's vector is noised once, at ε = {policy.epsilon:g}, before it is stored. "
         f"Whoever the track showed, any stored vector is at most {factor} times as likely as it "
-        f"would be for anybody else{slack}. One track name can spend ε = {policy.track_limit:g} in "
+        f"would be for anybody else{slack}. One track can spend ε = {policy.track_limit:g} in "
         "all, and a person seen in n tracks has up to n times that. The noise does not cover "
         "track names, cameras, times or the model's training data"
         + ("." if policy.query_epsilon else ", nor the query.")
@@ -93,8 +151,8 @@ def warnings(policy: Policy) -> list[str]:
     elif policy.epsilon > WEAK_EPSILON:
         notes.append(
             f"ε = {policy.epsilon:g} is a weak formal guarantee. It blurs a stolen vector, but "
-            "whoever has the model and a picture can search these vectors as well as you can. "
-            "Rely on keys, quotas, the audit log and retention."
+            "whoever has the model and a picture can search opened vectors as well as you can. "
+            "Rely on sealing, keys, quotas, the audit log and retention."
         )
     else:
         notes.append(
@@ -108,9 +166,10 @@ def warnings(policy: Policy) -> list[str]:
 
 def _adaptations(gallery: Gallery) -> list[Adaptation]:
     """Straight from the card's file, since loading the model takes seconds."""
-    card = gallery.path / "model" / "model.json"
-    listed = json.loads(read_text(card)).get("adaptations", []) if card.is_file() else []
-    return [Adaptation.checked(**each) for each in listed]
+    cards = (gallery.path / model.folder / "model.json" for model in gallery.config.models)
+    documents = (json.loads(read_text(card)) for card in cards if card.is_file())
+    found = [Adaptation.checked(**each) for d in documents for each in d.get("adaptations", [])]
+    return [each for number, each in enumerate(found) if each not in found[:number]]
 
 
 def _adaptation_warning(adaptation: Adaptation) -> str:

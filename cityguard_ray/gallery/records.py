@@ -1,27 +1,39 @@
 """Adding, reading and erasing tracks. Noise is added here, once, before anything is stored."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select, true
+from sqlalchemy import Connection, case, func, select
 
-from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, erasure, ledger
-from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.search import snapshots
-from cityguard_ray.gallery.store import vectors
-from cityguard_ray.gallery.store.schema import records
-from cityguard_ray.gallery.store.sql import chunks, take_sequence
-
-_DAY = 86_400
-_DESCRIBE = select(records.c.sequence, records.c.track, records.c.camera, records.c.time).where(
-    records.c.sequence.in_(bindparam("numbers", expanding=True))
+from cityguard_ray.gallery.governance.track_accounts import (
+    PASSAGE_SECONDS,
+    TrackAccounts,
+    bare_name,
+    same_passage,
 )
+from cityguard_ray.gallery.names import checked_text
+from cityguard_ray.gallery.store import cameras, rows, vectors
+from cityguard_ray.gallery.store.rows import Record
+from cityguard_ray.gallery.store.schema import records
+from cityguard_ray.gallery.store.sql import Store, chunks, take_sequence
+from cityguard_ray.privacy.accounting import Spend
+
+_ANOTHER = "If this is another track, give it its own name, camera or time."
+_BOUND_BY_NAME = (
+    "It was spent before this gallery told tracks apart by camera and time, so it binds the name "
+    "everywhere. If this is another track, give it another name."
+)
+
+
+class ModelChangedError(ConflictError):
+    """The gallery was upgraded after these vectors were begun."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,10 @@ class Track:
         if self.camera is not None:
             checked_text(self.camera, "camera")
 
+    @property
+    def track(self) -> str:
+        return self.name
+
 
 Outcome = Literal["new", "duplicate"] | CityGuardError
 
@@ -45,42 +61,44 @@ Outcome = Literal["new", "duplicate"] | CityGuardError
 def review(gallery: Gallery, tracks: Sequence[Track]) -> list[Outcome]:
     """What `add` would do, so that nothing is computed for a duplicate or a refusal."""
     with gallery.store.read() as db:
-        return _outcomes(gallery, db, tracks)
+        gallery.store.refresh(db)
+        return _outcomes(gallery, db, tracks, TrackAccounts(gallery.store, db, tracks))
 
 
 def add(
-    gallery: Gallery, tracks: Sequence[Track], clean: np.ndarray, actor: str = audit.OPERATOR
+    gallery: Gallery,
+    tracks: Sequence[Track],
+    clean: np.ndarray,
+    actor: str = audit.OPERATOR,
+    fingerprint: str | None = None,
 ) -> list[Outcome]:
-    """Noise and store the new tracks. The records and their charges commit together."""
+    """Noise and store the new tracks. The records and their charges commit together.
+
+    `fingerprint` is of the model that made the vectors, which must still be the gallery's.
+    """
+    store, config = gallery.store, gallery.config
+    made_by = fingerprint or config.fingerprint, clean.shape[1]
     # A draw that is never committed is never seen, so it may be made outside the lock.
-    noised = gallery.mechanism.release(clean)
-    now = time.time()
-    with gallery.store.write() as db:
-        outcomes = _outcomes(gallery, db, tracks)
-        new = [row for row, outcome in enumerate(outcomes) if outcome == "new"]
-        if not new:
+    noised = config.policy.record_mechanism(made_by[1]).release(clean).astype(vectors.VECTOR_TYPE)
+    with store.write() as db:
+        if made_by != (gallery.config.fingerprint, gallery.config.dim):
+            raise ModelChangedError(
+                "The gallery was upgraded to another model meanwhile. Add these tracks again: "
+                "those that are stored cost nothing."
+            )
+        accounts, now = TrackAccounts(store, db, tracks), time.time()
+        outcomes = _outcomes(gallery, db, tracks, accounts)
+        if not (chosen := [row for row, outcome in enumerate(outcomes) if outcome == "new"]):
             return outcomes
-        accounts = [track_account(gallery, tracks[row].name) for row in new]
-        ledger.charge(db, accounts, gallery.mechanism.cost, gallery.policy.delta)
-        numbers = take_sequence(db, len(new))
-        db.execute(
-            records.insert(),
-            [
-                {
-                    "sequence": number,
-                    "track": tracks[row].name,
-                    "camera": tracks[row].camera,
-                    "time": (seen := tracks[row].time),
-                    "age_from": now if seen is None else min(seen, now),
-                    "digest": _digest(gallery, tracks[row]),
-                    "slot": slot,
-                }
-                for number, slot, row in zip(
-                    numbers, vectors.put(db, noised[new]), new, strict=True
-                )
-            ],
-        )
-        audit.log(gallery.store, db, actor, "add", records=len(new), first_sequence=numbers[0])
+        accounts.save(db)
+        new = [
+            _record(gallery, number, tracks[row], now, noised[row].tobytes())
+            for number, row in zip(take_sequence(db, len(chosen)), chosen, strict=True)
+        ]
+        slots = vectors.put(db, [rows.sealed_vector(store.vault, record) for record in new])
+        rows.insert(store, db, (r._replace(slot=s) for r, s in zip(new, slots, strict=True)))
+        cameras.count(store, db, new, 1, added=now)
+        audit.log(store, db, actor, "add", records=len(new), first_sequence=new[0].sequence)
     return outcomes
 
 
@@ -92,53 +110,17 @@ def erase(
     before: float | None = None,
     actor: str = audit.OPERATOR,
 ) -> int:
-    """Erase the records that meet all the given conditions. Their spending stays in the ledger."""
-    conditions: list[ColumnElement[bool]] = []
-    if track is not None:
-        conditions.append(records.c.track == checked_text(track, "track"))
-    if camera is not None:
-        conditions.append(records.c.camera == checked_text(camera, "camera"))
-    if before is not None:
-        conditions.append(records.c.age_from < before)
-    if not conditions:
-        raise InputError("Say what to erase, by track, camera or before.")
-    with gallery.store.write() as db:
-        gone = erasure.remove(db, gallery.config.dim, *conditions)
-        erasure.announce(db, gone)
-        audit.log(
-            gallery.store,
-            db,
-            actor,
-            "erase",
-            records=len(gone),
-            track_hash=track and gallery.store.keyed_hash("track", track),
-            camera=camera,
-            before=format_time(before),
-        )
-    if actor != audit.RETENTION:  # Records expire all the time, and shards renew their own files.
-        snapshots.discard_all(gallery.path)
-    gallery.store.scrub()
-    return len(gone)
-
-
-def retention_cutoff(gallery: Gallery) -> float | None:
-    days = gallery.policy.retention_days
-    return None if days is None else max(time.time() - days * _DAY, -1e10)
-
-
-def unexpired(gallery: Gallery) -> ColumnElement[bool]:
-    cutoff = retention_cutoff(gallery)
-    return true() if cutoff is None else records.c.age_from >= cutoff
+    """Erase the records that meet all the given conditions, and return how many."""
+    tracks, seen_by = ([] if name is None else [name] for name in (track, camera))
+    selection = erasure.Selection(tracks, seen_by, before=before)
+    return erasure.erase(gallery, selection, actor=actor)["erased"]
 
 
 def enforce_retention(gallery: Gallery) -> int:
-    if (cutoff := retention_cutoff(gallery)) is None:
+    gallery.store.refresh()
+    if gallery.policy.retention_days is None:
         return 0
-    with gallery.store.read() as db:
-        due = db.execute(
-            select(records.c.sequence).where(records.c.age_from < cutoff).limit(1)
-        ).first()
-    return erase(gallery, before=cutoff, actor=audit.RETENTION) if due else 0
+    return erase(gallery, before=gallery.retention_cutoff, actor=audit.RETENTION)
 
 
 def count(gallery: Gallery) -> int:
@@ -146,55 +128,68 @@ def count(gallery: Gallery) -> int:
         return db.execute(select(func.count()).select_from(records)).scalar_one()
 
 
-def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Row]:
-    """The track, camera and time of those records that are neither erased nor expired."""
-    query = _DESCRIBE.where(unexpired(gallery))
+def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Record]:
+    """Those of the records that are neither erased nor expired."""
     with gallery.store.read() as db:
-        return {
-            row.sequence: row
-            for chunk in chunks(numbers)
-            for row in db.execute(query, {"numbers": chunk})
-        }
+        found = rows.numbered(gallery.store, db, numbers)
+    cutoff = gallery.retention_cutoff
+    return {record.sequence: record for record in found if record.age_from >= cutoff}
 
 
-def track_account(gallery: Gallery, name: str) -> ledger.Account:
-    """Under a keyed hash, so that the account outlives an erasure and the name does not."""
-    return ledger.Account(
-        "track:" + gallery.store.keyed_hash("track", name),
-        gallery.policy.track_limit,
-        f"Track {name!r}",
-        "Erasing gives nothing back. If this is another track, give it another name.",
-    )
+def _record(gallery: Gallery, number: int, track: Track, now: float, vector: bytes) -> Record:
+    age_from = now if track.time is None else min(track.time, now)
+    content, model = _content(gallery.store, track, track.name), gallery.config.model_number
+    return Record(number, model, 0, track.name, track.camera, track.time, age_from, content, vector)
 
 
-def _digest(gallery: Gallery, track: Track) -> str:
-    return gallery.store.keyed_hash("content", track.name, track.camera, track.time, track.content)
+def _content(store: Store, track: Track, name: str) -> bytes:
+    digest = store.keyed_hash("content", name, track.camera, track.time, track.content)
+    return bytes.fromhex(digest)[:16]
 
 
-def _outcomes(gallery: Gallery, db: Connection, tracks: Sequence[Track]) -> list[Outcome]:
-    query = select(records.c.track, records.c.digest)
-    stored = {
-        row.track: row.digest
-        for chunk in chunks([track.name for track in tracks])
-        for row in db.execute(query.where(records.c.track.in_(chunk)))
-    }
-    accounts = [track_account(gallery, track.name) for track in tracks]
-    spent = ledger.balances(db, [account.name for account in accounts])
-    cutoff, cost = retention_cutoff(gallery), gallery.mechanism.cost
+def _namesakes(store: Store, db: Connection, tracks: Sequence[Track]) -> list[Record]:
+    """Includes every record that is the same track as one of these."""
+    found = []
+    for some in chunks(tracks, 400):
+        names = {f"{camera}{bare_name(t)}" for t in some for camera in ("", f"{t.camera or ''}/")}
+        query = rows.WITHOUT_VECTORS.where(
+            records.c.track_digest.in_([store.track_digest(name) for name in names])
+        )
+        if len(times := [t.time for t in some if t.time is not None]) == len(some):
+            near = rows.around(min(times) - PASSAGE_SECONDS, max(times) + PASSAGE_SECONDS)
+            # As a value, so that the planner keeps to the index of names.
+            query = query.where(case((near, 1), else_=0) == 1)
+        found += rows.opened(store, db.execute(query).all())
+    return found
+
+
+def _outcomes(
+    gallery: Gallery, db: Connection, tracks: Sequence[Track], accounts: TrackAccounts
+) -> list[Outcome]:
+    """Also charges `accounts` for the new ones."""
+    store, policy = gallery.store, gallery.policy
+    cutoff, cost = gallery.retention_cutoff, gallery.mechanism.cost
+    stored: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
+    for record in _namesakes(store, db, tracks):
+        stored[bare_name(record), record.camera].append(record)
     outcomes: list[Outcome] = []
-    for track, account in zip(tracks, accounts, strict=True):
-        digest = _digest(gallery, track)
-        if stored.get(track.name) == digest:
+    for number, track in enumerate(tracks):
+        namesakes, label = stored[bare_name(track), track.camera], f"Track {track.name!r}"
+        same = [record for record in namesakes if same_passage(record.time, track.time)]
+        remedy = _ANOTHER if accounts.spent_by_name(number) == Spend() else _BOUND_BY_NAME
+        account = ledger.Account("", policy.track_limit, label, f"Erasing gives nothing back. {remedy}")
+        if any(record.content == _content(store, track, record.track) for record in same):
             outcomes.append("duplicate")
-        elif refused := ledger.refusal(account, spent[account.name], cost, gallery.policy.delta):
+        elif refused := ledger.refusal(account, accounts.spent(number), cost, policy.delta):
             outcomes.append(refused)
-        elif track.name in stored:
-            problem = "is stored with other images or details. Erase it first, or rename this one."
-            outcomes.append(ConflictError(f"Track {track.name!r} {problem}"))
-        elif cutoff is not None and track.time is not None and track.time < cutoff:
+        elif same:
+            problem = "is stored for this camera and passage, with other images or another time."
+            outcomes.append(ConflictError(f"{label} {problem} Erase it first. {_ANOTHER}"))
+        elif track.time is not None and track.time < cutoff:
             problem = "is older than the retention period. Check its time."
-            outcomes.append(InputError(f"Track {track.name!r} {problem}"))
+            outcomes.append(InputError(f"{label} {problem}"))
         else:
             outcomes.append("new")
-            stored[track.name] = digest
+            accounts.charge(number, cost)
+            namesakes.append(_record(gallery, 0, track, 0, b""))
     return outcomes

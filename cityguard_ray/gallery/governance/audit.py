@@ -1,24 +1,58 @@
 """The audit log: who did what, when and why. Each entry's keyed hash covers the one before."""
 
+import base64
 import csv
 import json
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
 from typing import Any, TextIO
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import ColumnElement, Connection, select
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads no other.
 
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.gallery.store.schema import audit, state
-from cityguard_ray.gallery.store.sql import Store
+from cityguard_ray.gallery.names import checked_text
+from cityguard_ray.gallery.store.schema import audit, audit_end
+from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
+from cityguard_ray.gallery.store.vault import DamageError, Vault
 
 MAX_PAGE = 1000
-OPERATOR, RETENTION = "(operator)", "(retention)"  # The actors that are not keys.
+# The actors that are not keys.
+OPERATOR, RETENTION, UNKNOWN = "(operator)", "(retention)", "(unknown)"
 _FIELDS = ("id", "time", "actor", "action", "purpose", "detail")
 # Every search runs these, and building a statement costs more than running it.
-_END = select(state.c.audit_length, state.c.audit_hash, state.c.audit_seal)
-_APPEND, _MOVE_END = audit.insert(), state.update()
+_APPEND, _MOVE_END = audit.insert(), audit_end.update()
+
+
+class Receipt(TypedDict):
+    """Names one entry of the audit log. `gallery verify --head HASH` shows that it is still there."""
+
+    id: int
+    time: str
+    hash: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    actor: str
+    action: str
+    purpose: str = ""
+    detail: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Where:
+    """Entries must meet all that is given. `since` is included and `until` is not."""
+
+    actor: str | None = None
+    action: str | None = None
+    since: float | None = None
+    until: float | None = None
+    tracks: Sequence[str] = ()  # Names, any of which the entry must mention.
+    records: Sequence[str] = ()  # Likewise ids.
 
 
 @dataclass(frozen=True)
@@ -30,39 +64,82 @@ class Verification:
 
 def log(
     store: Store, db: Connection, actor: str, action: str, purpose: str = "", **detail: object
-) -> None:
-    """Append within the write transaction that does the deed."""
-    length, previous, seal = db.execute(_END).one()
-    if seal != store.keyed_hash("seal", length, previous):
-        previous = "broken"  # Otherwise the next honest entry would cover up a truncation.
-    given = json.dumps({name: value for name, value in detail.items() if value is not None})
-    values = (length + 1, format_time(time.time()), actor, action, purpose, given)
-    head = store.keyed_hash("audit", previous, *values)
-    db.execute(_APPEND, {**dict(zip(_FIELDS, values, strict=True)), "hash": head})
-    seal = store.keyed_hash("seal", length + 1, head)
-    db.execute(_MOVE_END, {"audit_length": length + 1, "audit_hash": head, "audit_seal": seal})
+) -> Receipt:
+    """Append within the transaction that does the deed, as its last step: searches then wait."""
+    return append(store, db, [Entry(actor, action, purpose, detail)])[0]
 
 
-def page(store: Store, after: int = 0, limit: int = 100) -> list[dict[str, Any]]:
-    """Entries with an id above `after`, oldest first."""
-    return _rows(store, select(audit).where(audit.c.id > after).order_by(audit.c.id).limit(limit))
+def append(store: Store, db: Connection, group: Sequence[Entry]) -> list[Receipt]:
+    """Any number of entries, in two statements."""
+    if not group:
+        return []
+    count, head, signature = store.lock_audit(db)
+    if signature != store.keyed_hash("seal", count, head):
+        head = "broken"  # Otherwise the next honest entry would cover up a truncation.
+    now, vault, rows = str(format_time(time.time())), store.vault, []
+    for number, entry in enumerate(group, start=count + 1):
+        given = json.dumps({name: v for name, v in entry.detail.items() if v is not None})
+        values = (number, now, entry.actor, entry.action, entry.purpose, given)
+        head = store.keyed_hash("audit", head, *values)
+        rows.append(sealed(vault, dict(zip(_FIELDS, values, strict=True), hash=head)))
+    db.execute(_APPEND, rows)
+    count += len(rows)
+    signature = store.keyed_hash("seal", count, head)
+    db.execute(_MOVE_END, {"entries": count, "head": head, "signature": signature})
+    db.info["audit_end"] = count, head, signature
+    return [Receipt(id=row["id"], time=now, hash=row["hash"]) for row in rows]
 
 
-def latest(store: Store, before: int, limit: int) -> list[dict[str, Any]]:
-    """Entries with an id below `before`, newest first."""
-    query = select(audit).where(audit.c.id < before).order_by(audit.c.id.desc()).limit(limit)
-    return _rows(store, query)
+def sealed(vault: Vault, entry: dict[str, Any]) -> dict[str, Any]:
+    """The row that stores an entry."""
+    row = entry | {"generation": vault.generation}
+    if vault.generation:
+        texts, row["purpose"] = json.dumps([entry["purpose"], entry["detail"]]).encode(), ""
+        row["detail"] = base64.b64encode(vault.seal(texts, _context(row))).decode()
+    return row
 
 
-def _rows(store: Store, query: Select[Any]) -> list[dict[str, Any]]:
-    with store.read() as db:
-        return [dict(row) for row in db.execute(query).mappings()]
+def opened(store: Store, row: Mapping[Any, Any]) -> dict[str, Any]:
+    entry = {name: row[name] for name in (*_FIELDS, "hash")}
+    if not (generation := row["generation"]) and 0 in store.vault.keys:
+        return entry
+    try:
+        blob = base64.b64decode(row["detail"], validate=True)
+    except ValueError:
+        blob = b""
+    entry["purpose"], entry["detail"] = json.loads(store.unseal(generation, blob, _context(row)))
+    return entry
 
 
-def entries(store: Store, after: int = 0) -> Iterator[dict[str, Any]]:
-    while batch := page(store, after, MAX_PAGE):
-        yield from batch
-        after = batch[-1]["id"]
+def entries(
+    store: Store, after: int = 0, where: Where | None = None, before: int | None = None
+) -> Iterator[dict[str, Any]]:
+    """Those with an id above `after`, oldest first; or below `before`, newest first."""
+    where = where or Where()
+    query = select(audit).where(*_conditions(where)).limit(MAX_PAGE)
+    query = query.order_by(audit.c.id if before is None else audit.c.id.desc())
+    mentions = [{store.track_digest(name) for name in where.tracks}, set(where.records)]
+    last = after if before is None else before
+    while True:
+        with store.read() as db:
+            rest = audit.c.id > last if before is None else audit.c.id < last
+            rows = db.execute(query.where(rest)).mappings().all()
+        for entry in (opened(store, row) for row in rows):
+            if _in_time(entry, where) and _mentions(entry, *mentions):
+                yield entry
+        if len(rows) < MAX_PAGE:
+            return
+        last = rows[-1]["id"]
+
+
+def page(
+    store: Store,
+    after: int = 0,
+    limit: int = 100,
+    where: Where | None = None,
+    before: int | None = None,
+) -> list[dict[str, Any]]:
+    return list(islice(entries(store, after, where, before), limit))
 
 
 def verify(store: Store, known_head: str | None = None) -> Verification:
@@ -72,15 +149,17 @@ def verify(store: Store, known_head: str | None = None) -> Verification:
     A `known_head`, kept elsewhere from an earlier verification, exposes both.
     """
     with store.read() as db:
-        end = db.execute(select(state)).one()
+        end = db.execute(select(audit_end)).one()
     count, head, anchored = 0, "", not known_head
-    for entry in entries(store):
-        if entry["hash"] != store.keyed_hash("audit", head, *(entry[name] for name in _FIELDS)):
-            return Verification(count, head, f"Entry {count + 1} was changed, removed or inserted.")
-        count, head = count + 1, entry["hash"]
-        anchored |= head == known_head
-    sealed = end.audit_seal == store.keyed_hash("seal", end.audit_length, end.audit_hash)
-    if not sealed or count < end.audit_length:
+    try:
+        for entry in entries(store):
+            if entry["hash"] != store.keyed_hash("audit", head, *(entry[n] for n in _FIELDS)):
+                raise DamageError
+            count, head = count + 1, entry["hash"]
+            anchored |= head == known_head
+    except DamageError:
+        return Verification(count, head, f"Entry {count + 1} was changed, removed or inserted.")
+    if end.signature != store.keyed_hash("seal", end.entries, end.head) or count < end.entries:
         return Verification(count, head, f"Entries after {count} were removed.")
     problem = (
         None if anchored else "The known head is not in the log: it was rolled back or redone."
@@ -95,3 +174,34 @@ def write_csv(rows: Iterator[dict[str, Any]], stream: TextIO) -> None:
     for row in rows:
         cells = (str(row[name]) for name in (*_FIELDS, "hash"))
         writer.writerow(["'" + c if c.lstrip().startswith(tuple("=+-@")) else c for c in cells])
+
+
+def _context(row: Mapping[Any, Any]) -> bytes:
+    return json.dumps(["audit", *(row[name] for name in _FIELDS[:-1])]).encode()
+
+
+def _conditions(where: Where) -> Iterator[ColumnElement[bool]]:
+    for name in ("actor", "action"):
+        if (value := getattr(where, name)) is not None:
+            yield audit.c[name] == checked_text(value, name)
+    # Times are text, which sorts only to the second.
+    if where.since is not None:
+        yield audit.c.time >= str(format_time(where.since))[:19]
+    if where.until is not None:
+        yield audit.c.time < str(format_time(min(where.until + 1, 1e11)))[:19]
+
+
+def _in_time(entry: dict[str, Any], where: Where) -> bool:
+    if where.since is None and where.until is None:
+        return True
+    at = datetime.fromisoformat(entry["time"]).timestamp()
+    return (where.since is None or at >= where.since) and (where.until is None or at < where.until)
+
+
+def _mentions(entry: dict[str, Any], digests: set[str], ids: set[str]) -> bool:
+    if not (digests or ids):
+        return True
+    detail = json.loads(entry["detail"])
+    # Format 2 noted an erased track as `track_hash`, of which a digest is the start.
+    tracks = {*detail.get("tracks", ()), detail.get("track_hash", "")[:DIGEST_LENGTH]}
+    return bool((not digests or digests & tracks) and (not ids or ids & {*detail.get("ids", ())}))

@@ -1,28 +1,194 @@
-"""Taking records out of the store, and telling the shards."""
+"""Erasure: what it would take, the deed in short transactions, and its receipt."""
 
-from collections.abc import Sequence
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection
+from typing_extensions import TypedDict
 
-from cityguard_ray.gallery.store import journal, vectors
-from cityguard_ray.gallery.store.schema import erasures, records, replies
-from cityguard_ray.gallery.store.sql import take_sequence
+from cityguard_ray.data.parsing.times import format_time
+from cityguard_ray.errors import InputError, TooLargeError, some_of
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
+from cityguard_ray.gallery.search import snapshots
+from cityguard_ray.gallery.store import removal, rows
+from cityguard_ray.gallery.store.rows import Record
+from cityguard_ray.gallery.store.schema import records
+from cityguard_ray.gallery.store.sql import Store, chunks
+from cityguard_ray.gallery.upkeep import models
+
+MAX_NAMED = 1000
+BATCH = 500
+_LISTED = 100
+_STILL_ON_DISK = (
+    "No search can return these records, but a reader such as a backup still holds their old "
+    "pages. Those are overwritten when it ends."
+)
 
 
-def remove(db: Connection, dim: int, *conditions: ColumnElement[bool]) -> list[int]:
-    """Delete the records that meet all conditions, and wipe their vectors. Gives their numbers."""
-    gone = db.execute(
-        records.delete().where(*conditions).returning(records.c.sequence, records.c.slot)
-    ).all()
-    if gone:
-        vectors.wipe(db, [record.slot for record in gone], dim)
-        # A kept reply may be a vector of the same person, and nothing says which.
-        db.execute(replies.delete().where(replies.c.digest.startswith("vector:")))
-    return [record.sequence for record in gone]
+class StoredTrack(TypedDict):
+    id: str
+    track: str
+    camera: str | None
+    time: str | None
 
 
-def announce(db: Connection, numbers: Sequence[int]) -> None:
-    if numbers:
-        journal.changes(db).erased += numbers
-        rows = zip(take_sequence(db, len(numbers)), numbers, strict=True)
-        db.execute(erasures.insert(), [{"sequence": n, "record": record} for n, record in rows])
+class Erasure(TypedDict):
+    """`cameras`, `first` and `last` sum up the records that matched. The first 100 are listed."""
+
+    erased: int
+    matched: int
+    dry_run: bool
+    cameras: dict[str, int]
+    first: str | None
+    last: str | None
+    records: list[StoredTrack]
+    purpose: str
+    receipt: audit.Receipt | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A record must meet all that is given, and any one of a list. Times are those of its age."""
+
+    tracks: Sequence[str] = ()
+    cameras: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    since: float | None = None
+    before: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.tracks or self.cameras or self.ids) and self.since is self.before is None:
+            raise InputError("Say what to erase, by record, track, camera or before.")
+        if max(map(len, (self.tracks, self.cameras, self.ids))) > MAX_NAMED:
+            raise TooLargeError(f"Name at most {MAX_NAMED} records, tracks or cameras at once.")
+        if self.since is not None and self.before is not None and self.since >= self.before:
+            raise InputError("since must be earlier than before.")
+        for field, names in (("track", self.tracks), ("camera", self.cameras)):
+            for name in names:
+                checked_text(name, field)
+
+    def find(self, store: Store) -> Iterator[Record]:
+        since = -math.inf if self.since is None else self.since
+        before = math.inf if self.before is None else self.before
+        ids, tracks, cameras = set(self.ids), set(self.tracks), set(self.cameras)
+        if ids:
+            numbers = sorted({rows.sequence_of(each) for each in ids})
+            lookups = [records.c.sequence.in_(some) for some in chunks(numbers)]
+        elif tracks:
+            digests = [store.track_digest(name) for name in tracks]
+            lookups = [records.c.track_digest.in_(some) for some in chunks(digests)]
+        else:
+            lookups = [records.c.hour.between(rows.hour(since), rows.hour(before))]
+        return (
+            record
+            for lookup in lookups
+            for page in rows.picked(store, lookup)
+            for record in page
+            if since <= record.age_from < before
+            and (not ids or record.id in ids)
+            and (not tracks or record.track in tracks)
+            and (not cameras or record.camera in cameras)
+        )
+
+
+def described(record: Record) -> StoredTrack:
+    return StoredTrack(
+        id=record.id, track=record.track, camera=record.camera, time=format_time(record.time)
+    )
+
+
+def mentioned(store: Store, found: Sequence[Record]) -> dict[str, list[str]]:
+    """How an audit entry names records: by id, and by the keyed digests of their names."""
+    digests = [store.track_digest(name) for name in dict.fromkeys(r.track for r in found)]
+    return {"ids": [record.id for record in found], "tracks": digests}
+
+
+def summary(result: Erasure) -> str:
+    if not result["matched"]:
+        return "no record."
+    counts = Counter(result["cameras"]).most_common()
+    shown = [f"{count:,} of {camera or 'no camera'}" for camera, count in counts[:8]]
+    return (
+        f"{result['matched']:,} record(s), from {result['first']} to {result['last']}: "
+        f"{', '.join(shown)}{' and more' * (len(counts) > len(shown))}."
+    )
+
+
+def erase(
+    gallery: Gallery,
+    selection: Selection,
+    purpose: str = "",
+    actor: str = audit.OPERATOR,
+    dry_run: bool = False,
+) -> Erasure:
+    """Spending stays in the ledger. Each batch commits with its own entry, so a kill is safe."""
+    store, expiry = gallery.store, actor == audit.RETENTION
+    if purpose:
+        checked_text(purpose, "purpose", MAX_PURPOSE)
+    numbers, result = _survey(store, selection, purpose, dry_run)
+    if dry_run or (expiry and not numbers):
+        return result
+    asked = {
+        "cameras": list(selection.cameras) or None,
+        "since": format_time(selection.since),
+        "before": format_time(selection.before),
+    }
+    pause = 0.0
+    for batch in list(chunks(numbers, BATCH)) or [[]]:
+        time.sleep(pause)  # SQLite's lock has no queue, so searches need a gap to get it.
+        started = time.monotonic()
+        with store.write() as db:
+            gone = removal.remove(store, db, batch)
+            removal.announce(db, [record.sequence for record in gone])
+            result["erased"] += len(gone)
+            detail = asked | {"records": len(gone), "total": result["erased"]}
+            detail |= {} if expiry else mentioned(store, gone)
+            result["receipt"] = audit.log(store, db, actor, "erase", purpose, **detail)
+        if not expiry:  # Records expire all the time, and shards renew their own files.
+            snapshots.discard_all(gallery.path)
+        pause = time.monotonic() - started
+    models.drop_unused(gallery)
+    if not store.scrub():
+        result["warnings"].append(_STILL_ON_DISK)
+    return result
+
+
+def _survey(
+    store: Store, selection: Selection, purpose: str, dry_run: bool
+) -> tuple[list[int], Erasure]:
+    numbers, times, listed, cameras = [], [], list[StoredTrack](), Counter[str]()
+    unmet = {
+        "id": set(selection.ids),
+        "track": set(selection.tracks),
+        "camera": set(selection.cameras),
+    }
+    for record in selection.find(store):
+        numbers.append(record.sequence)
+        times.append(record.age_from)
+        cameras[record.camera or ""] += 1
+        if len(listed) < _LISTED:
+            listed.append(described(record))
+        for field, names in unmet.items():
+            if names:
+                names.discard(getattr(record, field))
+    return numbers, Erasure(
+        erased=0,
+        matched=len(numbers),
+        dry_run=dry_run,
+        cameras=dict(sorted(cameras.items())),
+        first=format_time(min(times, default=None)),
+        last=format_time(max(times, default=None)),
+        records=listed,
+        purpose=purpose,
+        receipt=None,
+        warnings=[
+            f"No record that meets the conditions has the {field} {some_of(sorted(names))}."
+            for field, names in unmet.items()
+            if names
+        ],
+    )

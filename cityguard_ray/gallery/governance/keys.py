@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -17,23 +18,22 @@ from cityguard_ray.gallery.store import journal
 from cityguard_ray.gallery.store.schema import keys
 from cityguard_ray.privacy.checks import require_epsilon
 
-Role = Literal["search", "ingest", "aggregate", "audit", "admin"]
+Role = Literal["search", "ingest", "aggregate", "audit", "officer", "admin"]
 DEFAULT_QUOTA = 10_000
 DEFAULT_RELEASES = 100
 _DAY = 86_400
 
 # Every request runs these, and building a statement costs more than running it.
-_BY_HASH = select(keys).where(keys.c.hash == bindparam("hash"), keys.c.revoked.is_(None))
+_BY_HASH = select(keys).where(keys.c.hash == bindparam("hash"))
 _USED_TODAY = case((keys.c.quota_day == bindparam("today"), keys.c.quota_used), else_=0)
-_COUNT_QUERY = (
-    keys.update()
-    .where(keys.c.name == bindparam("key"), keys.c.quota > _USED_TODAY)
-    .values(quota_day=bindparam("today"), quota_used=_USED_TODAY + 1)
-)
+_USED = select(keys.c.name, _USED_TODAY).where(keys.c.name.in_(bindparam("names", expanding=True)))
+_SET_USED = keys.update().where(keys.c.name == bindparam("key"))
 
 
 class UnknownKeyError(CityGuardError):
-    pass
+    def __init__(self, revoked: str | None = None) -> None:
+        super().__init__("The key is missing, unknown or revoked. Send `Authorization: Bearer KEY`.")
+        self.revoked = revoked  # The key's name, for the audit log alone.
 
 
 class RoleError(CityGuardError):
@@ -64,9 +64,13 @@ class Key:
             raise RoleError(f"This key has the role {self.role}. Use a key with the role {needed}.")
 
 
-def actor_of(key: Key | None) -> str:
-    """The name in the audit log."""
-    return key.name if key else audit.OPERATOR
+def actor_of(key: Key | None, actor: str | None = None) -> str:
+    """The name in the audit log. Whoever calls in process, with no key, may give their own."""
+    if key:
+        return key.name
+    if actor in (audit.RETENTION, audit.UNKNOWN):
+        raise InputError(f"The actor {actor!r} is the gallery's own. Give a person's name.")
+    return audit.OPERATOR if actor is None else checked_text(actor, "actor")
 
 
 def create_key(
@@ -86,7 +90,7 @@ def create_key(
     token = "cg_" + secrets.token_urlsafe(32)
     with gallery.store.write() as db:
         if (
-            name in (audit.OPERATOR, audit.RETENTION)
+            name in (audit.OPERATOR, audit.RETENTION, audit.UNKNOWN)
             or db.execute(select(keys).where(keys.c.name == name)).first()
         ):
             raise ConflictError(f"The name {name!r} is taken, and is never reused. Choose another.")
@@ -96,14 +100,17 @@ def create_key(
     return token
 
 
-def revoke_key(gallery: Gallery, name: str) -> None:
+def revoke_key(gallery: Gallery, *names: str) -> None:
+    """All of them, or none if one is unknown."""
     with gallery.store.write() as db:
-        if not (row := db.execute(select(keys).where(keys.c.name == name)).first()):
-            raise NotFoundError(f"No key is named {name!r}. See `cityguard keys list`.")
-        if row.revoked is None:
-            db.execute(keys.update().where(keys.c.name == name).values(revoked=time.time()))
-            journal.changes(db).revoked.append(name)
-            audit.log(gallery.store, db, audit.OPERATOR, "revoke-key", name=name)
+        gallery.store.lock_audit(db)  # Searches update a key's row under this lock.
+        for name in names:
+            if not (row := db.execute(select(keys).where(keys.c.name == name)).first()):
+                raise NotFoundError(f"No key is named {name!r}. See `cityguard keys list`.")
+            if row.revoked is None:
+                db.execute(keys.update().where(keys.c.name == name).values(revoked=time.time()))
+                journal.changes(db).revoked.append(name)
+                audit.log(gallery.store, db, audit.OPERATOR, "revoke-key", name=name)
 
 
 def list_keys(gallery: Gallery) -> list[dict[str, Any]]:
@@ -118,11 +125,10 @@ def list_keys(gallery: Gallery) -> list[dict[str, Any]]:
 
 def authenticate(gallery: Gallery, token: str) -> Key:
     with gallery.store.read() as db:
-        if row := db.execute(_BY_HASH, {"hash": _hash(token)}).first():
-            return _key(row)
-    raise UnknownKeyError(
-        "The key is missing, unknown or revoked. Send `Authorization: Bearer KEY`."
-    )
+        row = db.execute(_BY_HASH, {"hash": _hash(token)}).first()
+    if row is None or row.revoked is not None:
+        raise UnknownKeyError(row.name if row else None)
+    return _key(row)
 
 
 def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
@@ -141,11 +147,23 @@ def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
     }
 
 
-def count_query(db: Connection, key: Key) -> None:
+def count_queries(db: Connection, askers: Sequence[Key | None]) -> list[QuotaError | None]:
+    """Count one query for each, in order and in two statements. Hold the audit log's lock."""
     today, elapsed = divmod(int(time.time()), _DAY)
-    if not db.execute(_COUNT_QUERY, {"key": key.name, "today": today}).rowcount:
-        message = f"Key {key.name!r} has made its {key.quota} queries. More come at midnight UTC."
-        raise QuotaError(message, retry_after=_DAY - elapsed)
+    names = list({key.name for key in askers if key})
+    rows = db.execute(_USED, {"names": names, "today": today}) if names else ()
+    used: dict[str, int] = {row[0]: row[1] for row in rows}
+    refusals: list[QuotaError | None] = [None] * len(askers)
+    for number, key in enumerate(askers):
+        if key and used[key.name] < key.quota:
+            used[key.name] += 1
+        elif key:
+            spent = f"Key {key.name!r} has made its {key.quota} queries. More come at midnight UTC."
+            refusals[number] = QuotaError(spent, retry_after=_DAY - elapsed)
+    if used:
+        counts = [{"key": name, "quota_day": today, "quota_used": n} for name, n in used.items()]
+        db.execute(_SET_USED, counts)
+    return refusals
 
 
 def _key(row: Any) -> Key:

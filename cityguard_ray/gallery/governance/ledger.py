@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery.store import journal
 from cityguard_ray.gallery.store.schema import ledger
 from cityguard_ray.gallery.store.sql import chunks
 from cityguard_ray.privacy.accounting import Spend
+
+_BALANCES = select(ledger).where(ledger.c.account.in_(bindparam("names", expanding=True)))
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,9 @@ class Account:
 
 def balances(db: Connection, names: Sequence[str]) -> dict[str, Spend]:
     found = {
-        row.account: Spend(row.pure, row.mu_squared)
+        account: Spend(pure, mu_squared)
         for chunk in chunks(names)
-        for row in db.execute(select(ledger).where(ledger.c.account.in_(chunk)))
+        for account, pure, mu_squared in db.execute(_BALANCES, {"names": chunk})
     }
     return {name: found.get(name, Spend()) for name in names}
 
@@ -40,20 +42,19 @@ def refusal(account: Account, spent: Spend, cost: Spend, delta: float) -> Budget
 
 
 def require_funds(
-    db: Connection, accounts: Sequence[Account], cost: Spend, delta: float
-) -> dict[str, Spend]:
-    spent = balances(db, [account.name for account in accounts])
+    spent: Mapping[str, Spend], accounts: Sequence[Account], cost: Spend, delta: float
+) -> None:
     for account in accounts:
         if error := refusal(account, spent[account.name], cost, delta):
             raise error
-    return spent
 
 
 def charge(db: Connection, accounts: Sequence[Account], cost: Spend, delta: float) -> None:
     """Charge every account or none. Call it in the write transaction that stores the release."""
     if not accounts or cost == Spend():
         return
-    spent = require_funds(db, accounts, cost, delta)
+    spent = balances(db, [account.name for account in accounts])
+    require_funds(spent, accounts, cost, delta)
     if len(spent) != len(accounts):
         raise ValueError("An account that is named twice would be charged once.")
     set_balances(db, {name: before + cost for name, before in spent.items()})

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import Connection, select
 
+from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.keys import Key, actor_of
-from cityguard_ray.gallery.records import retention_cutoff
 from cityguard_ray.gallery.store.schema import replies
+from cityguard_ray.gallery.store.sql import chunks
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 from cityguard_ray.privacy.accounting import Spend
 from cityguard_ray.privacy.mechanisms import Mechanism
@@ -30,24 +31,35 @@ class Release:
     accounts: Sequence[ledger.Account]
     cost: Spend
 
-    def kept(self, db: Connection) -> bytes | None:
-        """The earlier reply, if any. Otherwise this raises unless a new one is affordable."""
-        reply = db.execute(
-            select(replies.c.payload).where(replies.c.digest == self.digest)
-        ).scalar()
-        if reply is None:
-            ledger.require_funds(db, self.accounts, self.cost, self.gallery.policy.delta)
-        return reply
-
     def settle(self, db: Connection, draw: Callable[[], bytes]) -> bytes:
         """Call within a write transaction, and show the result only once that has committed."""
-        if (reply := self.kept(db)) is None:
+        if (reply := Standing(self.gallery, db, [self]).kept.get(self.digest)) is None:
             ledger.charge(db, self.accounts, self.cost, self.gallery.policy.delta)
-            reply = draw()
-            db.execute(
-                replies.insert().values(digest=self.digest, created=time.time(), payload=reply)
-            )
+            reply, vault = draw(), self.gallery.store.vault
+            row = {"digest": self.digest, "created": time.time(), "generation": vault.generation}
+            payload = vault.seal(reply, self.digest.encode())
+            db.execute(replies.insert().values(**row, payload=payload))
         return reply
+
+
+class Standing:
+    """The kept replies and the balances that bear on any number of releases."""
+
+    def __init__(self, gallery: Gallery, db: Connection, releases: Sequence[Release]) -> None:
+        self._delta = gallery.policy.delta
+        self.kept = {
+            row.digest: gallery.store.unseal(row.generation, row.payload, row.digest.encode())
+            for some in chunks([release.digest for release in releases])
+            for row in db.execute(select(replies).where(replies.c.digest.in_(some))).all()
+        }
+        owing = (release for release in releases if release.digest not in self.kept)
+        self._spent = ledger.balances(db, list({a.name for r in owing for a in r.accounts}))
+
+    def require_funds(self, together: Sequence[Release]) -> None:
+        """Raise unless all of these, which one key asks for, are kept or affordable."""
+        if owing := [release for release in together if release.digest not in self.kept]:
+            cost = sum((release.cost for release in owing), Spend())
+            ledger.require_funds(self._spent, owing[0].accounts, cost, self._delta)
 
 
 def vector_account(gallery: Gallery) -> ledger.Account:
@@ -55,12 +67,16 @@ def vector_account(gallery: Gallery) -> ledger.Account:
     return ledger.Account("vectors", gallery.policy.gallery_budget, "The gallery", remedy)
 
 
-def vector_release(
-    gallery: Gallery, key: Key | None, mechanism: Mechanism, content: str
-) -> Release:
-    digest = "vector:" + gallery.store.keyed_hash("vector", actor_of(key), content)
+def vector_mechanism(gallery: Gallery, model: GalleryModel) -> Mechanism:
+    return gallery.policy.query_mechanism(model.dim) or gallery.policy.record_mechanism(model.dim)
+
+
+def vector_release(gallery: Gallery, key: Key | None, model: GalleryModel, content: str) -> Release:
+    """The same images make one release for each model that they are encoded by."""
+    parts = actor_of(key), content, *([model.number] if model.number else [])
+    digest = "vector:" + gallery.store.keyed_hash("vector", *parts)
     accounts = [*([key.account] if key else []), vector_account(gallery)]
-    return Release(gallery, digest, accounts, mechanism.cost)
+    return Release(gallery, digest, accounts, vector_mechanism(gallery, model).cost)
 
 
 def noised_bytes(mechanism: Mechanism, clean: np.ndarray) -> bytes:
@@ -68,7 +84,7 @@ def noised_bytes(mechanism: Mechanism, clean: np.ndarray) -> bytes:
 
 
 def forget_old_replies(gallery: Gallery) -> None:
-    expired = replies.c.created < max(time.time() - REPLY_SECONDS, retention_cutoff(gallery) or 0)
+    expired = replies.c.created < max(time.time() - REPLY_SECONDS, gallery.retention_cutoff)
     with gallery.store.read() as db:
         if not db.execute(select(replies.c.digest).where(expired).limit(1)).first():
             return

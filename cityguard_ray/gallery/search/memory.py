@@ -1,7 +1,7 @@
 """What a shard keeps in memory: the stored vectors, their cameras and times, and an index."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import faiss
@@ -15,6 +15,7 @@ from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 _COLUMNS = {"record": np.int64, "camera": np.int32, "time": np.float64, "live": np.bool_}
 _SCAN_UP_TO = 10_000  # So few rows are searched exactly faster than through a filtered index.
 _NARROW = 0.05
+_COHORT = 512
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,11 @@ class Hits:
     records: np.ndarray
     scores: np.ndarray
     searched: Tally = field(default_factory=Tally)
+    cohort: np.ndarray = field(default_factory=lambda: np.empty(0))  # See `ShardMemory.cohort`.
 
     def best(self, k: int) -> Self:
         order = np.lexsort((self.records, -self.scores))[:k]
-        return type(self)(self.records[order], self.scores[order], self.searched)
+        return replace(self, records=self.records[order], scores=self.scores[order])
 
 
 class ShardMemory:
@@ -112,6 +114,12 @@ class ShardMemory:
         only = None if allowed is None else faiss.SearchParameters(sel=selecting(allowed))  # type: ignore[call-arg]
         (scores,), (rows,) = self._exact.search(query[None], k, params=only)
         return Hits(self._column("record")[rows[rows >= 0]], scores[rows >= 0], searched)
+
+    def cohort(self, query: np.ndarray) -> np.ndarray:
+        """The query's scores against records from all over the shard, who are mostly strangers."""
+        live = self._column("live")
+        rows = np.arange(0, len(live), max(1, len(live) // _COHORT))
+        return self._vectors()[rows[live[rows]]].astype(np.float32) @ query
 
     def dump(self) -> tuple[Facts, Arrays]:
         """The arrays are views, and hold only until the next change."""

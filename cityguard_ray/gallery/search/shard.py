@@ -1,25 +1,15 @@
 """A shard: a cache that follows the store, and may be thrown away at any time."""
 
 import threading
-import time
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import select
 
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search import index, snapshots
-from cityguard_ray.gallery.search.memory import Filter, Hits, ShardMemory
+from cityguard_ray.gallery.search.memory import Filter, Hits
+from cityguard_ray.gallery.search.partition import Partition
 from cityguard_ray.gallery.search.weights import Tally, TransitWeights
-from cityguard_ray.gallery.store import vectors
-from cityguard_ray.gallery.store.schema import erasures, records
-from cityguard_ray.gallery.store.sql import sequence
-
-RENEW_SECONDS = 300.0
-_RESAVE_SECONDS = 10.0
-_ABANDONED_SECONDS = 3600.0
-_IDLE_PER_BUILD = 10  # Rebuilding takes at most a tenth of a shard's time.
 
 
 @dataclass(frozen=True)
@@ -28,6 +18,8 @@ class Query:
     k: int
     where: Filter
     weights: TransitWeights | None = None
+    model: int | None = None  # The number of the model that made the vector; None is the current.
+    cohort: bool = False  # Whether to add a sample of the query's scores.
 
 
 @dataclass(frozen=True)
@@ -44,41 +36,31 @@ class Answer:
 
 
 class Shard:
-    """Holds the records whose sequence number is `number` modulo `count`.
-
-    It answers as soon as it is made, exactly if it had no snapshot. `maintain` builds the index
-    that suits its size beside the one in use, and then swaps them.
-    """
+    """Holds the records whose sequence number is `number` modulo `count`, apart for each model."""
 
     def __init__(self, gallery: Gallery, number: int, count: int, gpu: bool = False) -> None:
         self.gallery, self.number, self.count, self.gpu = gallery, number, count, gpu
-        self.snapshot = snapshots.Snapshot(
-            gallery.path, f"{number}-of-{count}", gallery.store.keyed_hash
-        )
-        self._lock = threading.RLock()
-        with gallery.store.read() as db:
-            latest = sequence(db)
-        saved = self.snapshot.load()
-        self._from_snapshot = bool(saved and saved[0]["sequence"] <= latest)
-        self._held = (
-            ShardMemory.restored(*saved)
-            if saved and self._from_snapshot
-            else ShardMemory(gallery.config.dim)
-        )
-        self._renewed_at, self._renewed_to = time.monotonic(), self._held.sequence
-        self._build_seconds = 0.0
-        self.follow()
+        self._partitions: dict[int, Partition] = {}
+        self._lock = threading.Lock()
+        self._follow_models()
 
     def __len__(self) -> int:
-        return len(self._held)
+        return sum(map(len, self._partitions.values()))
+
+    @property
+    def snapshot(self) -> snapshots.Snapshot:
+        """Of the current model's records."""
+        return self._current().snapshot
 
     def status(self) -> Status:
-        return Status(len(self), self._held.kind, self._from_snapshot)
+        largest = max(self._partitions.values(), key=len)
+        return Status(len(self), largest.kind, largest.from_snapshot)
 
     def follow(self) -> None:
         """Apply all that the store has committed since the last call."""
-        with self._lock:
-            self._catch_up(self._held)
+        self._follow_models()
+        for partition in self._partitions.values():
+            partition.follow()
 
     def search(
         self,
@@ -88,71 +70,48 @@ class Shard:
         at_least: int = 0,
         weights: TransitWeights | None = None,
     ) -> Hits:
-        """The best k that pass the filter, from a state no older than sequence `at_least`."""
-        with self._lock:
-            if at_least > self._held.sequence:
-                self.follow()
-            return self._held.search(query, k, where, weights)
+        """The current model's best k that pass the filter, as of sequence `at_least` or later."""
+        return self._current().search(query, k, where, at_least, weights)
 
     def answer(self, queries: list[Query], at_least: int) -> Answer:
-        hits = [self.search(q.vector, q.k, q.where, at_least, q.weights) for q in queries]
-        return Answer(hits, self.status())
+        return Answer([self._hits(query, at_least) for query in queries], self.status())
 
     def maintain(self) -> None:
         """Call now and then, from one thread."""
-        idle = time.monotonic() - self._renewed_at
-        rested = idle > _IDLE_PER_BUILD * self._build_seconds
-        outgrown = self._held.kind != self._wanted_kind()
-        changed = self._held.sequence > self._renewed_to and idle > RENEW_SECONDS
-        unsaved = self._held.index and idle > _RESAVE_SECONDS and not self.snapshot.path.exists()
-        if outgrown or (rested and (changed or unsaved)):
-            self.renew()
+        for partition in self._partitions.values():
+            partition.maintain()
 
     def renew(self) -> None:
-        """Rebuild the index without what was erased, and save it. Searches go on meanwhile."""
-        started, kind = time.monotonic(), self._wanted_kind()
-        snapshots.discard_unfinished(self.gallery.path, time.time() - _ABANDONED_SECONDS)
-        # With no index to build, reading the store is about as quick as reading a snapshot.
-        with self.snapshot.saving() if kind != "exact" else nullcontext() as save:
-            with self._lock:
-                self.follow()
-                fresh = self._held.compacted()
-            fresh.build_index(kind)
-            save(*fresh.dump()) if save else self.snapshot.delete()
-        self._renewed_to = fresh.sequence
-        self._catch_up(fresh)
+        """Rebuild the indexes without what was erased, and save them. Searches go on meanwhile."""
+        for partition in self._partitions.values():
+            partition.renew()
+
+    def _hits(self, query: Query, at_least: int) -> Hits:
+        if query.model is not None and query.model not in self._partitions:
+            self._follow_models()
+        partition = self._current() if query.model is None else self._partitions.get(query.model)
+        if partition is None:  # The model was dropped, so it has no records.
+            return Hits(np.empty(0, np.int64), np.empty(0, np.float32))
+        asked = query.vector, query.k, query.where, at_least, query.weights, query.cohort
+        return partition.search(*asked)
+
+    def _current(self) -> Partition:
+        return next(iter(self._partitions.values()))
+
+    def _follow_models(self) -> None:
         with self._lock:
-            self._catch_up(fresh)
-            self._held = fresh
-        self._renewed_at = time.monotonic()
-        self._build_seconds = self._renewed_at - started
-
-    def _wanted_kind(self) -> index.Kind:
-        """A shard that hovers at a threshold keeps its index, rather than rebuild it each time."""
-        setting, size = self.gallery.policy.index, len(self)
-        near = [index.kind_for(setting, count, self.gpu) for count in (size, size + size // 4)]
-        return self._held.kind if self._held.kind in near else near[0]
-
-    def _catch_up(self, held: ShardMemory) -> None:
-        """Safe to repeat after failing half-way."""
-        with self.gallery.store.read() as db:
-            if (latest := sequence(db)) <= held.sequence:
-                return
-            since = select(erasures.c.record).where(erasures.c.sequence > held.sequence)
-            erased = db.scalars(since).all() if len(held) else []
-        held.erase(erased)
-        for page in vectors.pages(
-            self.gallery.store,
-            records.c.sequence <= latest,
-            records.c.sequence % self.count == self.number,
-            after=max(held.sequence, held.last_record),
-        ):
-            numbers, _, cameras, times, packed = zip(*page, strict=True)
-            held.append(numbers, cameras, times, vectors.stacked(packed))
-        held.sequence = latest
+            self.gallery.store.refresh()
+            held, place = self._partitions, (self.number, self.count, self.gpu)
+            self._partitions = {
+                model.number: held[model.number]
+                if model.number in held
+                else Partition(self.gallery, model, *place)
+                for model in self.gallery.config.models
+            }
 
 
 def merge(hits: list[Hits], k: int) -> Hits:
     numbers = np.concatenate([part.records for part in hits])
     scores = np.concatenate([part.scores for part in hits])
-    return Hits(numbers, scores, sum((part.searched for part in hits), Tally())).best(k)
+    cohort = np.concatenate([part.cohort for part in hits])
+    return Hits(numbers, scores, sum((part.searched for part in hits), Tally()), cohort).best(k)

@@ -10,7 +10,7 @@ from cityguard_ray.privacy.strangers import StrangerScores
 
 NO_THRESHOLD = (
     "The model has no threshold, so a search ranks tracks but cannot say whether any is a match. "
-    "Fit one with `cityguard adapt`, and create the gallery from that model."
+    "Fit one with `cityguard adapt`, and move to it with `cityguard gallery upgrade`."
 )
 
 

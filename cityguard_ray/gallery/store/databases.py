@@ -2,15 +2,19 @@
 
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
 from cityguard_ray.errors import CityGuardError, InputError
 
 _BUSY_SECONDS = 60
-_WRITER_LOCK = int.from_bytes(b"cityguar")
+_SCRUB_SECONDS = 2.0
+_SCRUB_LOCK_MILLISECONDS = 50
+Lock = Literal["writer", "audit"]  # Whoever needs both takes them in this order.
+_LOCKS = {"writer": int.from_bytes(b"cityguar"), "audit": int.from_bytes(b"cg-audit")}
 # Parameters hold vectors and names, which must not reach a log through an error.
 _ENGINE: dict[str, Any] = {"hide_parameters": True, "max_overflow": 16}
 
@@ -23,53 +27,83 @@ class Sqlite:
     remedy = "Check its file and the free space."
 
     def __init__(self, url: URL) -> None:
-        self.file = Path(str(url.database))
+        self.file = file = Path(str(url.database))
+        self.read_only = file.exists() and not all(
+            os.access(path, os.W_OK) for path in (file, file.parent)
+        )
+        if self.read_only:
+            # A reader cannot make the log's index here. Without a log, nobody is writing.
+            mode = {"mode": "ro"} if Path(f"{file}-wal").exists() else {"immutable": "1"}
+            url = url.set(database=file.as_uri(), query=mode | {"uri": "true"})
         self.engine = create_engine(url, **_ENGINE)
         event.listen(self.engine, "connect", self._prepare)
 
-    def begin(self, db: Connection, writing: bool) -> None:
-        db.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+    def begin(self, db: Connection, lock: Lock | None) -> None:
+        db.exec_driver_sql("BEGIN IMMEDIATE" if lock else "BEGIN")
 
-    def scrub(self, db: Connection) -> None:
-        """Empty the write-ahead log, whose old pages still hold what was just deleted."""
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
-            if time.monotonic() > deadline:
-                raise StoreUnavailableError(
-                    "The records are erased, but a reader holds their old pages. Erase again."
-                )
-            time.sleep(0.05)
+    def lock(self, db: Connection, lock: Lock) -> None:
+        """SQLite has one lock, which a transaction that writes holds from its start."""
 
-    @staticmethod
-    def _prepare(connection: Any, _: object) -> None:
+    def scrub(self, db: Connection) -> bool:
+        """Empty the write-ahead log, whose old pages still hold what was just deleted.
+
+        Emptying takes the write lock, and keeps it while it waits for readers. So it is tried only
+        once a checkpoint without that lock has shown that no reader is far behind.
+        """
+        deadline = time.monotonic() + _SCRUB_SECONDS
+        db.exec_driver_sql(f"PRAGMA busy_timeout={_SCRUB_LOCK_MILLISECONDS}")
+        try:
+            while time.monotonic() < deadline:
+                busy, pages, copied = db.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").one()
+                emptying = "PRAGMA wal_checkpoint(TRUNCATE)"
+                if not busy and copied == pages and not db.exec_driver_sql(emptying).one()[0]:
+                    return True
+                time.sleep(0.1)
+            return False
+        finally:
+            db.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
+
+    def compact(self, db: Connection, tables: Iterable[str]) -> None:
+        """Write the file anew, without the stale copies in unused parts of its pages."""
+        db.exec_driver_sql("VACUUM")
+
+    def _prepare(self, connection: Any, _: object) -> None:
         connection.isolation_level = None  # The driver's own BEGIN would follow the first read.
+        writing = ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON")
         for pragma in (
             f"busy_timeout={_BUSY_SECONDS * 1000}",
-            "journal_mode=WAL",
-            "synchronous=FULL",
-            "secure_delete=ON",
             "temp_store=MEMORY",
+            *(() if self.read_only else writing),
         ):
             connection.execute(f"PRAGMA {pragma}")
 
 
 class Postgres:
     remedy = "Check that the server runs, has free space, and accepts this user."
+    read_only = False
 
     def __init__(self, url: URL) -> None:
         self.engine = postgres_engine(url)
         event.listen(self.engine, "connect", self._prepare)
 
-    def begin(self, db: Connection, writing: bool) -> None:
-        # The lock outlasts the commit, so sequence numbers become visible in order.
-        db.exec_driver_sql(
-            f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
-            if writing
-            else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-        )
+    def begin(self, db: Connection, lock: Lock | None) -> None:
+        if lock:
+            self.lock(db, lock)
+        else:
+            db.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
-    def scrub(self, db: Connection) -> None:
+    def lock(self, db: Connection, lock: Lock) -> None:
+        # The lock outlasts the commit, so sequence numbers become visible in order.
+        db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCKS[lock]})")
+
+    def scrub(self, db: Connection) -> bool:
         """No client can make PostgreSQL overwrite old row versions or its write-ahead log."""
+        return True
+
+    def compact(self, db: Connection, tables: Iterable[str]) -> None:
+        """Write the tables' files anew, without old row versions, and renew their statistics."""
+        db.execution_options(isolation_level="AUTOCOMMIT")
+        db.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {', '.join(tables)}")
 
     @staticmethod
     def _prepare(connection: Any, _: object) -> None:

@@ -17,10 +17,11 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from cityguard_ray.errors import InputError
+from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.store import schema
 
 _SIGNATURE = 64
+REMEDY = "Put back a whole copy, or start a new one with `cityguard gallery repair`."
 
 
 @dataclass
@@ -52,18 +53,26 @@ class Journal:
             with self.path.open("rb") as stream:  # Opening refreshes a network file system's cache.
                 return stream.seek(0, os.SEEK_END)
         except FileNotFoundError:
-            return 0
+            raise DamageError(f"The journal {self.path} is missing. {REMEDY}") from None
+
+    def require(self, length: int) -> None:
+        """Refuse a file that lacks more than the store can write again."""
+        if self.size() < length:
+            raise DamageError(f"The journal {self.path} was cut short. {REMEDY}")
+
+    def signed(self, noted: Changes, start: int) -> bytes:
+        body = json.dumps(vars(noted) | {"time": time.time()}, separators=(",", ":"))
+        return f"{self._sign('journal', start, body)}{body}\n".encode()
 
     def stage(self, db: Connection, start: int) -> Line | None:
         if (noted := changes(db)) == Changes():
             return None
-        body = json.dumps(vars(noted) | {"time": time.time()}, separators=(",", ":"))
-        text = f"{self._sign('journal', start, body)}{body}\n".encode()
+        text = self.signed(noted, start)
         db.execute(schema.journal.update().values(length=start + len(text), last_line=text))
         return Line(start + len(text), text)
 
     def write(self, line: Line) -> None:
-        with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:
+        with self.path.open("r+b") as stream:
             stream.seek(line.end - len(line.text))
             stream.write(line.text)
             stream.flush()
@@ -78,12 +87,22 @@ class Journal:
                     return
                 line = text[:-1].decode(errors="replace")
                 if line[:_SIGNATURE] != self._sign("journal", start, line[_SIGNATURE:]):
-                    raise InputError(
-                        f"{self.path} is damaged at byte {start}, or is another gallery's. Put "
-                        "back a whole copy, or use `gallery restore --without-journal`."
+                    raise DamageError(
+                        f"The journal {self.path} is damaged at byte {start}, or is another "
+                        f"gallery's. {REMEDY}"
                     )
                 start += len(text)
                 yield Changes(**json.loads(line[_SIGNATURE:])), start
+
+    def since(self, start: int) -> tuple[Changes, int]:
+        """The lines from `start` on as one, and where they end."""
+        total, end = Changes(), start
+        for line, end in self.read(start):  # noqa: B007 (the last end is wanted)
+            total.spent |= line.spent
+            total.erased += line.erased
+            total.revoked += line.revoked
+            total.sequence, total.time = max(total.sequence, line.sequence), line.time
+        return total, end
 
 
 def expected_length(db: Connection) -> int:

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import Connection
 
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.gallery.governance import audit, erasure, ledger
-from cityguard_ray.gallery.store import journal, schema
-from cityguard_ray.gallery.store.sql import Store, chunks, sequence
+from cityguard_ray.gallery.governance import audit, ledger
+from cityguard_ray.gallery.store import journal, removal, schema
+from cityguard_ray.gallery.store.sql import Store, sequence
 from cityguard_ray.privacy.accounting import Spend
 
 
@@ -21,33 +21,31 @@ class Replay:
     journal_ends: str | None = None
 
 
-def catch_up(store: Store, dim: int) -> Replay | None:
+def catch_up(store: Store) -> Replay | None:
     """Repeat what the store has forgotten, however it came to, and say so in the audit log."""
     written = store.journal.size()  # First, since a line reaches the file after its commit.
     with store.read() as db:
-        length = journal.expected_length(db)
-    if written < length:
+        last = journal.last_line(db)
+    store.journal.require(last.end - len(last.text))
+    if written < last.end and not store.read_only:
         with store.write():  # Starting to write completes the file.
             pass
-    if written <= length:
+    if written <= last.end:
         return None
     with store.locked() as db:
-        replayed = replay(store, db, dim)
+        replayed = replay(store, db)
     store.scrub()
     return replayed
 
 
-def replay(store: Store, db: Connection, dim: int) -> Replay:
+def replay(store: Store, db: Connection) -> Replay:
     """Lost records cannot be brought back, but what they cost stays spent."""
-    start, known, forgotten = journal.expected_length(db), sequence(db), journal.Changes()
+    store.lock_audit(db)
+    store.refresh(db, locked=True)
+    start, known = journal.expected_length(db), sequence(db)
     if store.journal.size() <= start:
         return Replay()
-    end = start
-    for line, end in store.journal.read(start):  # noqa: B007 (the last end is wanted)
-        forgotten.spent |= line.spent
-        forgotten.erased += line.erased
-        forgotten.revoked += line.revoked
-        forgotten.sequence, forgotten.time = max(forgotten.sequence, line.sequence), line.time
+    forgotten, end = store.journal.since(start)
     os.truncate(store.journal.path, end)
     if end == start:
         return Replay()
@@ -59,14 +57,10 @@ def replay(store: Store, db: Connection, dim: int) -> Replay:
         .where(keys.c.name.in_(forgotten.revoked), keys.c.revoked.is_(None))
         .values(revoked=time.time())
     ).rowcount
-    erased = [
-        number
-        for chunk in chunks(forgotten.erased)
-        for number in erasure.remove(db, dim, schema.records.c.sequence.in_(chunk))
-    ]
+    erased = [record.sequence for record in removal.remove(store, db, forgotten.erased)]
     # No number is used twice, and a running shard drops the records that the store has lost.
     db.execute(schema.state.update().values(sequence=max(known, forgotten.sequence)))
-    erasure.announce(db, [*erased, *range(known + 1, forgotten.sequence + 1)])
+    removal.announce(db, [*erased, *range(known + 1, forgotten.sequence + 1)])
     result = Replay(len(forgotten.spent), len(erased), revoked, format_time(forgotten.time))
     audit.log(store, db, audit.OPERATOR, "rollback", **asdict(result))
     return result

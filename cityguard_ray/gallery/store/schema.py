@@ -1,10 +1,14 @@
-"""The store's tables. None holds a pixel or, unless the mechanism is `none`, a clean vector."""
+"""The store's tables. None holds a pixel or, unless the mechanism is `none`, a clean vector.
+
+A row's `generation` names the key that seals it, and is 0 if none does.
+"""
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
-    Connection,
     Double,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -12,7 +16,7 @@ from sqlalchemy import (
     Text,
 )
 
-VERSION = 2
+VERSION = 3
 metadata = MetaData()
 _ROW_ID = BigInteger().with_variant(Integer, "sqlite")
 
@@ -21,11 +25,18 @@ state = Table(
     "state",
     metadata,
     Column("version", Integer, primary_key=True),
-    Column("secret_check", Text, nullable=False),
     Column("sequence", BigInteger, nullable=False),
-    Column("audit_length", BigInteger, nullable=False),
-    Column("audit_hash", Text, nullable=False),
-    Column("audit_seal", Text, nullable=False),
+    Column("revision", Integer, nullable=False),  # Of the header, so that a change is noticed.
+    Column("header", LargeBinary, nullable=False),  # The keys and settings, under the secret.
+)
+
+# One row, apart from `state`, so that logging a search waits for no writer's row lock.
+audit_end = Table(
+    "audit_end",
+    metadata,
+    Column("entries", BigInteger, nullable=False),
+    Column("head", Text, nullable=False),
+    Column("signature", Text, nullable=False),
 )
 
 # One row, which says where the journal's file should end.
@@ -41,12 +52,22 @@ records = Table(
     "records",
     metadata,
     Column("sequence", _ROW_ID, primary_key=True),
-    Column("track", Text, nullable=False, unique=True),
-    Column("camera", Text),
-    Column("time", Double),
-    Column("age_from", Double, nullable=False, index=True),  # Its time, or when it was added.
-    Column("digest", Text, nullable=False),
+    Column("model", Integer, nullable=False, index=True),
+    Column("track_digest", Text, nullable=False),
+    Column("hour", Integer, nullable=False, index=True),  # The one that its age runs from.
+    Column("aged_from_adding", Boolean, nullable=False, index=True),  # And not from its time.
     Column("slot", BigInteger, nullable=False),
+    Column("generation", Integer, nullable=False),  # Also of its vector.
+    Column("details", LargeBinary, nullable=False),
+    Index("ix_records_track", "track_digest", "hour"),
+)
+
+cameras = Table(
+    "cameras",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("generation", Integer, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
 )
 
 # Rows are appended or overwritten in place, and never deleted. A deletion makes SQLite move the
@@ -57,7 +78,13 @@ vectors = Table(
     Column("slot", _ROW_ID, primary_key=True),
     Column("vector", LargeBinary, nullable=False),
 )
-free_slots = Table("free_slots", metadata, Column("slot", _ROW_ID, primary_key=True))
+free_slots = Table(
+    "free_slots",
+    metadata,
+    Column("slot", _ROW_ID, primary_key=True),
+    Column("size", Integer, nullable=False),
+    Index("ix_free_slots_size", "size", "slot"),
+)
 records_with_vectors = records.join(vectors, records.c.slot == vectors.c.slot)
 
 erasures = Table(
@@ -81,6 +108,7 @@ replies = Table(
     Column("digest", Text, primary_key=True),
     Column("created", Double, nullable=False, index=True),
     Column("payload", LargeBinary, nullable=False),
+    Column("generation", Integer, nullable=False),
 )
 
 keys = Table(
@@ -97,21 +125,18 @@ keys = Table(
     Column("quota_used", Integer, nullable=False, default=0),
 )
 
+# A sealed entry has an empty `purpose`, and both texts in its `detail`.
 audit = Table(
     "audit",
     metadata,
     Column("id", BigInteger, primary_key=True),
-    Column("time", Text, nullable=False),
+    Column("time", Text, nullable=False, index=True),
     Column("actor", Text, nullable=False),
     Column("action", Text, nullable=False),
     Column("purpose", Text, nullable=False),
     Column("detail", Text, nullable=False),
     Column("hash", Text, nullable=False),
+    Column("generation", Integer, nullable=False),
+    Index("ix_audit_actor", "actor", "id"),
+    Index("ix_audit_action", "action", "id"),
 )
-
-
-def upgrade(db: Connection) -> None:
-    """Version 1 had no journal."""
-    if db.execute(state.update().where(state.c.version == 1).values(version=2)).rowcount:
-        journal.create(db)
-        db.execute(journal.insert())

@@ -1,31 +1,51 @@
-"""Transactions on the SQL store, and the keyed hashes that it holds in place of names."""
+"""Transactions on the SQL store, which also keep this process's keys and settings up to date."""
 
-import hmac
-import json
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, exc, inspect, select
+from sqlalchemy import URL, Connection, Row, exc, func, inspect, select, true
 
 from cityguard_ray.errors import ConflictError, InputError
-from cityguard_ray.gallery.store import journal, schema
-from cityguard_ray.gallery.store.databases import StoreUnavailableError, database_at
+from cityguard_ray.gallery.store import journal, schema, secret
+from cityguard_ray.gallery.store.databases import Lock, StoreUnavailableError, database_at
+from cityguard_ray.gallery.store.vault import Vault
 
 T = TypeVar("T")
+DIGEST_LENGTH = 32
+_POSITION = select(
+    schema.state.c.sequence,
+    schema.state.c.revision,
+    schema.journal.c.length,
+    (schema.journal.c.length - func.length(schema.journal.c.last_line)).label("last_start"),
+    schema.audit_end,
+).select_from(schema.state.join(schema.journal, true()).join(schema.audit_end, true()))
 
 
 class Store:
-    def __init__(self, url: URL, secret: bytes, journal_file: Path) -> None:
-        self._secret = secret
+    vault: Vault
+
+    def __init__(self, url: URL, secret_file: Path, journal_file: Path) -> None:
+        self.secret_file, self.revision = secret_file, 0
         self.database = database_at(url)
-        self.engine = self.database.engine
+        self.engine, self.read_only = self.database.engine, self.database.read_only
         self.journal = journal.Journal(journal_file, self.keyed_hash)
+        self.watchers: list[Callable[[], None]] = []  # Called when the vault has changed.
+        self._loading = threading.Lock()
 
     def keyed_hash(self, *parts: object) -> str:
         """Without the gallery's secret, it can neither be forged nor tested against a guess."""
-        return hmac.digest(self._secret, json.dumps(parts).encode(), "sha256").hex()
+        return self.vault.keyed_hash(*parts)
+
+    def track_digest(self, name: str) -> str:
+        return self.keyed_hash("track", name)[:DIGEST_LENGTH]
+
+    def unseal(self, generation: int, blob: bytes, context: bytes) -> bytes:
+        if generation not in self.vault.keys:  # Another process may have changed the key.
+            self.refresh()
+        return self.vault.unseal(generation, blob, context)
 
     @contextmanager
     def creating(self) -> Iterator[Connection]:
@@ -38,46 +58,49 @@ class Store:
             schema.metadata.create_all(db)
             yield db
 
-    def initialise(self, db: Connection) -> None:
-        db.execute(schema.journal.insert())
-        db.execute(
-            schema.state.insert().values(
-                version=schema.VERSION,
-                secret_check=self.keyed_hash("secret"),
-                sequence=0,
-                audit_length=0,
-                audit_hash="",
-                audit_seal=self.keyed_hash("seal", 0, ""),
-            )
-        )
+    def initialise(self, db: Connection, vault: Vault, sequence: int = 0) -> None:
+        self.vault, self.revision = vault, 1
+        first = {"version": schema.VERSION, "sequence": sequence, "revision": 1}
+        db.execute(schema.state.insert().values(**first, header=vault.wrapped(1)))
 
-    def check(self) -> None:
-        """Refuse a store that is not this gallery's, and bring an older schema up to date."""
-        with self.read() as db:
-            if not inspect(db).has_table(schema.state.name):
-                raise InputError("The gallery's database is empty. Use `gallery restore`.")
-            state = db.execute(select(schema.state)).one()
-        if state.version > schema.VERSION:
-            raise InputError(f"The store has schema version {state.version}. Upgrade CityGuard.")
-        if state.secret_check != self.keyed_hash("secret"):
-            # Another secret would give every track a new, unspent account.
-            raise InputError("The secret is not this gallery's. Restore its `secret` file.")
-        if state.version < schema.VERSION:
-            with self.locked() as db:
-                schema.upgrade(db)
+    def version(self, db: Connection) -> int:
+        if not inspect(db).has_table(schema.state.name):
+            raise InputError("The gallery's database is empty. Use `gallery restore`.")
+        if (found := db.execute(select(schema.state.c.version)).scalar_one()) > schema.VERSION:
+            raise InputError(f"The store has schema version {found}. Upgrade CityGuard.")
+        return found
+
+    def refresh(self, db: Connection | None = None, locked: bool = False) -> None:
+        """Take up changed keys and settings. Only under a lock can an older state be the truth."""
+        if db is None:
+            with self.read() as own:
+                return self.refresh(own)
+        revision = db.execute(select(schema.state.c.revision)).scalar_one()
+        with self._loading:
+            if revision > self.revision or (locked and revision < self.revision):
+                header = db.execute(select(schema.state.c.header)).scalar_one()
+                self.vault = Vault.unwrapped(header, revision, secret.read(self.secret_file))
+                for watcher in self.watchers:
+                    watcher()
+                self.revision = revision
+        return None
+
+    def save(self, db: Connection, vault: Vault, after: int = 0) -> None:
+        """Every process, this one too, takes it up at its next transaction that writes or logs."""
+        self.lock_audit(db)
+        revision = max(self.revision, after) + 1
+        db.execute(schema.state.update().values(revision=revision, header=vault.wrapped(revision)))
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """All statements see one snapshot."""
-        with self._failures_explained(), self.engine.begin() as db:
-            self.database.begin(db, writing=False)
+        with self._transaction(None) as db:
             yield db
 
     @contextmanager
     def locked(self) -> Iterator[Connection]:
         """One writer at a time, across processes. Unlike `write`, it leaves the journal alone."""
-        with self._failures_explained(), self.engine.begin() as db:
-            self.database.begin(db, writing=True)
+        with self._transaction("writer") as db:
             db.info["changes"] = journal.Changes()
             yield db
 
@@ -86,11 +109,8 @@ class Store:
         """Durable, in the database and in the journal, when the block ends."""
         with self._failures_explained():
             with self.locked() as db:
-                length, written = journal.expected_length(db), self.journal.size()
-                if written > length:
-                    raise StoreUnavailableError(
-                        "The store was rolled back, and must catch up with its journal. Try again."
-                    )
+                written = self.journal.size()
+                length = self._position(db, written).length
                 if written < length:
                     self.journal.write(journal.last_line(db))
                 yield db
@@ -98,12 +118,61 @@ class Store:
             if line:
                 self.journal.write(line)
 
-    def scrub(self) -> None:
+    @contextmanager
+    def logging(self) -> Iterator[tuple[Connection, int]]:
+        """For audit entries and quotas alone. Also gives the latest sequence number.
+
+        On PostgreSQL it runs beside a writer, until that one logs its own entry and commits.
+        """
+        with self._failures_explained():
+            written = self.journal.size()  # First, since a line reaches the file after its commit.
+            with self._transaction("audit") as db:
+                at = self._position(db, written)
+                db.info["audit_end"] = at.entries, at.head, at.signature
+                yield db, at.sequence
+
+    def lock_audit(self, db: Connection) -> tuple[int, str, str]:
+        """The end of the audit log, which nobody else can move until this transaction ends."""
+        if "audit_end" not in db.info:
+            self.database.lock(db, "audit")
+            db.info["audit_end"] = tuple(db.execute(select(schema.audit_end)).one())
+        return db.info["audit_end"]
+
+    def scrub(self) -> bool:
+        """Whether what was deleted is out of the files, as far as the database allows."""
         with self._failures_explained(), self.engine.connect() as db:
-            self.database.scrub(db)
+            return self.database.scrub(db)
+
+    def compact(self) -> None:
+        with self._failures_explained(), self.engine.connect() as db:
+            self.database.compact(db, schema.metadata.tables)
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def _position(self, db: Connection, written: int) -> Row[Any]:
+        at = db.execute(_POSITION).one()
+        if written > at.length:
+            raise StoreUnavailableError(
+                "The store was rolled back, and must catch up with its journal. Try again."
+            )
+        if written < at.last_start:
+            self.journal.require(at.last_start)
+        if at.revision != self.revision:
+            self.refresh(db, locked=True)
+        return at
+
+    @contextmanager
+    def _transaction(self, lock: Lock | None) -> Iterator[Connection]:
+        if lock and self.read_only:
+            raise InputError(
+                f"{self.journal.path.parent} is read-only, and this needs to write to it, if only "
+                "to the audit log. Use a user who may write there."
+            )
+        with self._failures_explained(), self.engine.begin() as db:
+            db.info.clear()
+            self.database.begin(db, lock)
+            yield db
 
     @contextmanager
     def _failures_explained(self) -> Iterator[None]:
@@ -130,6 +199,6 @@ def take_sequence(db: Connection, count: int) -> range:
     return range(last - count + 1, last + 1)
 
 
-def chunks(values: Sequence[T], size: int = 5000) -> Iterator[Sequence[T]]:
-    """A statement can take only so many parameters."""
+def chunks(values: Sequence[T], size: int = 900) -> Iterator[Sequence[T]]:
+    """Before version 3.32, SQLite takes only 999 parameters in a statement."""
     return (values[start : start + size] for start in range(0, len(values), size))

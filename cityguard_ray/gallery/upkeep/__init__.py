@@ -1,0 +1,1 @@
+"""Changing, sealing, checking and copying a gallery that is in use."""
