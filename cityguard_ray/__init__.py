@@ -22,8 +22,10 @@ _EXPORTS = {
     "federated.config": "FederationConfig load_federation_config",
     "federated.job": "FederationResult federate",
     "gallery.config": "GalleryConfig Policy",
+    "gallery.documents": "Access Disclosure Erasure Flow FlowReply HeldTrack Receipt StoredTrack",
     "gallery.governance.keys": "create_key",
     "gallery.store.databases": "StoreUnavailableError",
+    "gallery.store.vault": "DamageError",
     "inference.encoder": "Encoder",
     "inference.export": "export_model",
     "inference.runtimes": "Exported",
@@ -41,8 +43,8 @@ _EXPORTS = {
     "model.importing.sources": "import_model",
     "progress": "Progress",
     "serving.client": "Client",
-    "serving.replies": "BudgetReply EmbedReply EraseReply Flow FlowReply Match RecordReply "
-    "SearchReply",
+    "serving.replies": "BudgetReply Candidate EmbedReply EraseReply Match RecordReply SearchReply "
+    "SubjectReply",
     "serving.server": "running",
     "sweeps.job": "sweep",
     "sweeps.space": "Space load_space",
@@ -89,8 +91,17 @@ if TYPE_CHECKING:
     from cityguard_ray.federated.job import federate as federate
     from cityguard_ray.gallery.config import GalleryConfig as GalleryConfig
     from cityguard_ray.gallery.config import Policy as Policy
+    from cityguard_ray.gallery.documents import Access as Access
+    from cityguard_ray.gallery.documents import Disclosure as Disclosure
+    from cityguard_ray.gallery.documents import Erasure as Erasure
+    from cityguard_ray.gallery.documents import Flow as Flow
+    from cityguard_ray.gallery.documents import FlowReply as FlowReply
+    from cityguard_ray.gallery.documents import HeldTrack as HeldTrack
+    from cityguard_ray.gallery.documents import Receipt as Receipt
+    from cityguard_ray.gallery.documents import StoredTrack as StoredTrack
     from cityguard_ray.gallery.governance.keys import create_key as create_key
     from cityguard_ray.gallery.store.databases import StoreUnavailableError as StoreUnavailableError
+    from cityguard_ray.gallery.store.vault import DamageError as DamageError
     from cityguard_ray.inference.encoder import Encoder as Encoder
     from cityguard_ray.inference.export import export_model as export_model
     from cityguard_ray.inference.runtimes import Exported as Exported
@@ -119,13 +130,13 @@ if TYPE_CHECKING:
     from cityguard_ray.progress import Progress as Progress
     from cityguard_ray.serving.client import Client as Client
     from cityguard_ray.serving.replies import BudgetReply as BudgetReply
+    from cityguard_ray.serving.replies import Candidate as Candidate
     from cityguard_ray.serving.replies import EmbedReply as EmbedReply
     from cityguard_ray.serving.replies import EraseReply as EraseReply
-    from cityguard_ray.serving.replies import Flow as Flow
-    from cityguard_ray.serving.replies import FlowReply as FlowReply
     from cityguard_ray.serving.replies import Match as Match
     from cityguard_ray.serving.replies import RecordReply as RecordReply
     from cityguard_ray.serving.replies import SearchReply as SearchReply
+    from cityguard_ray.serving.replies import SubjectReply as SubjectReply
     from cityguard_ray.serving.server import running as running
     from cityguard_ray.sweeps.job import sweep as sweep
     from cityguard_ray.sweeps.space import Space as Space

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ruamel.yaml import YAML, SafeConstructor, ScalarNode, YAMLError
 
 from cityguard_ray.errors import InputError
@@ -51,6 +51,11 @@ class Settings(BaseModel):
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         return self.from_layers(self.model_dump(), changes)
+
+
+def about(meaning: str) -> Any:
+    """For `Annotated`: what a field of a request or reply means, as the API's page shows it."""
+    return Field(description=meaning)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option, Typer
 
-from cityguard_ray.cli import output, upkeep
+from cityguard_ray.cli import output, rights, upkeep
 from cityguard_ray.cli.options import (
     Address,
     Cameras,
@@ -14,17 +14,18 @@ from cityguard_ray.cli.options import (
     Json,
     Levels,
     ModelPath,
-    Overwrite,
 )
 from cityguard_ray.cli.video import DataOrVideo, VideoFlags, with_video_flags
-from cityguard_ray.errors import CityGuardError, InputError
+from cityguard_ray.errors import InputError, some_of
 
 if TYPE_CHECKING:
     from cityguard_ray.data.embeddings import Embeddings
     from cityguard_ray.data.manifest import Manifest
+    from cityguard_ray.gallery.folder import Gallery
 
 app = Typer(help="Store noised vectors, count flows and read the audit log.", no_args_is_help=True)
 app.add_typer(upkeep.app)
+app.add_typer(rights.app)
 
 
 @app.command()
@@ -42,9 +43,7 @@ def create(
     store: upkeep.Store = None,
     video_url: upkeep.VideoUrl = None,
     query_epsilon: Annotated[float | None, Option(help="Noise and charge each query too.")] = None,
-    track_budget: Annotated[
-        float | None, Option(help="ε per track name (default: --epsilon).")
-    ] = None,
+    track_budget: Annotated[float | None, Option(help="ε per track (default: --epsilon).")] = None,
     flow_budget: Annotated[float, Option(help="ε for all flow counts together.")] = 10.0,
     gallery_budget: Annotated[
         float | None, Option(help="ε for all noised queries and embeddings together.")
@@ -52,6 +51,8 @@ def create(
     retention_days: Annotated[float | None, Option(help="Erase records older than this.")] = None,
     false_match_rate: Annotated[float, Option(help="Per comparison; sets the threshold.")] = 1e-3,
     cameras: Cameras = None,
+    log_results: Annotated[bool, Option(help=upkeep.LOG_RESULTS)] = False,
+    seal: Annotated[bool, Option(help="Encrypt the records with the gallery's secret.")] = True,
     as_json: Json = False,
 ) -> None:
     """Make an empty gallery for one model and one privacy policy."""
@@ -71,11 +72,14 @@ def create(
         shards=shards,
         index=index,
         video_url=video_url,
+        log_results=log_results,
     )
     from cityguard_ray.ingest.provision import create_gallery
 
-    made = create_gallery(gallery, model, policy, dim=dim, store_url=store, cameras=cameras)
-    _show_info(gallery_info(made), as_json)
+    made = create_gallery(
+        gallery, model, policy, dim=dim, store_url=store, cameras=cameras, sealed=seal
+    )
+    upkeep.show_info(gallery_info(made), as_json)
 
 
 @app.command()
@@ -115,9 +119,12 @@ def add(
     from cityguard_ray.ingest.recordings import find_recordings
 
     recordings, encoder = find_recordings(data, video.options()), open_encoder(opened, model)
-    if recordings and (cameras or levels or split not in (None, "all")):
-        raise InputError("--split, --levels and --cameras are not for recordings. Leave them out.")
+    if recordings and (levels or split not in (None, "all")):
+        raise InputError("--split and --levels are not for recordings. Leave them out.")
     source = None if recordings else _chosen(ingest.load_source(data, cameras, levels), split)
+    if cameras:
+        _take_map(opened, cameras)
+        encoder.adopt_map(opened.config.camera_map)
     with output.progress() as on_progress:
         how: dict[str, Any] = {"skip_refused": skip_refused, "on_progress": on_progress}
         where: dict[str, Any] = {"workers": workers, "address": address}
@@ -129,30 +136,11 @@ def add(
             added = ingest.add_data(opened, encoder, source, **where, **how)
     result = asdict(added)
     output.note_skipped(result["skipped"])
-    for warning in added.warnings:
-        output.note(f"Warning: {warning}")
+    output.warn(added.warnings)
     sentence = "Added {added} tracks; {duplicates} were there already.".format(**result)
     if refused := result["refused"]:
         sentence += f" {len(refused)} were refused. The first: {refused[0]}"
     output.finish(result, as_json, sentence)
-
-
-@app.command()
-def erase(
-    gallery: GalleryPath,
-    track: str | None = None,
-    camera: str | None = None,
-    before: Annotated[str | None, Option(help="ISO 8601 or epoch seconds.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Erase the records that meet all the given conditions."""
-    from cityguard_ray.data.parsing.times import parse_time
-    from cityguard_ray.gallery import records
-    from cityguard_ray.gallery.folder import Gallery
-
-    cutoff = None if before is None else parse_time(before)
-    erased = records.erase(Gallery.open(gallery), track=track, camera=camera, before=cutoff)
-    output.finish({"erased": erased}, as_json, f"Erased {erased} record(s).")
 
 
 @app.command()
@@ -161,7 +149,7 @@ def info(gallery: GalleryPath, as_json: Json = False) -> None:
     from cityguard_ray.gallery.folder import Gallery
     from cityguard_ray.gallery.info import gallery_info
 
-    _show_info(gallery_info(Gallery.open(gallery)), as_json)
+    upkeep.show_info(gallery_info(Gallery.open(gallery)), as_json)
 
 
 @app.command()
@@ -175,6 +163,7 @@ def flows(
     ] = None,
     threshold: Annotated[float | None, Option(help="The least cosine of a crossing.")] = None,
     max_seconds: Annotated[float | None, Option(help="The longest crossing.")] = None,
+    purpose: rights.Purpose = "",
     as_json: Json = False,
 ) -> None:
     """Count, privately, how many people went from camera to camera."""
@@ -186,58 +175,17 @@ def flows(
     if not all(start and end for start, end in pairs):
         raise InputError("Write each --pair as 'FROM>TO', in quotes.")
     query = FlowQuery(parse_time(since), parse_time(until), epsilon, pairs, threshold, max_seconds)
-    result = private_flows(Gallery.open(gallery), query)
+    result = private_flows(Gallery.open(gallery), query, purpose=purpose)
     if as_json:
         return output.print_json(result)
-    rows = ([f["from"], f["to"], f"{f['count']} ± {f['error']}"] for f in result["flows"])
-    return output.table(
-        ["from", "to", "count (95% of the noise)"], rows, f"Flows at ε = {epsilon:g}"
+    rows = (
+        [f["from"], f["to"], f["count"], f"± {f['error']}", f"± {f['matching_error']}"]
+        + ["could be zero" if f["count"] <= f["error"] + f["matching_error"] else ""]
+        for f in result["flows"]
     )
-
-
-@app.command()
-def audit(
-    gallery: GalleryPath,
-    after: Annotated[int, Option(min=0, max=2**62, help="Start after this entry.")] = 0,
-    limit: Annotated[int, Option(min=1, max=1000)] = 100,
-    csv: Annotated[Path | None, Option(help="Export every entry after --after to a file.")] = None,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-) -> None:
-    """Page through the audit log, or export it."""
-    from cityguard_ray.files import atomic, require_output_file
-    from cityguard_ray.gallery.folder import Gallery
-    from cityguard_ray.gallery.governance import audit as log
-
-    store = Gallery.open(gallery).store
-    if csv:
-        require_output_file(csv, overwrite)
-        with atomic(csv) as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as stream:
-            log.write_csv(log.entries(store, after), stream)
-        return output.finish({"csv": csv}, as_json, f"Wrote {csv}.")
-    entries = log.page(store, after, limit)
-    if as_json:
-        return output.print_json({"entries": entries})
-    columns = ["id", "time", "actor", "action", "purpose", "detail"]
-    return output.table(columns, ([entry[name] for name in columns] for entry in entries))
-
-
-@app.command()
-def verify(
-    gallery: GalleryPath,
-    head: Annotated[str | None, Option(help="A head from an earlier run, to find.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Check the audit log's hash chain. Keep the head that it prints somewhere else."""
-    from cityguard_ray.gallery.folder import Gallery
-    from cityguard_ray.gallery.governance import audit as log
-
-    result = log.verify(Gallery.open(gallery).store, head)
-    if result.problem:
-        raise CityGuardError(f"The audit log was tampered with. {result.problem}")
-    output.finish(
-        asdict(result), as_json, f"{result.entries} entries are intact. Head: {result.head}"
-    )
+    headers = ["from", "to", "count", "noise (95%)", "chance matches", ""]
+    output.table(headers, rows, f"Flows at ε = {epsilon:g}")
+    return output.warn(result["warnings"])
 
 
 def _chosen(source: "Manifest | Embeddings", split: str | None) -> "Manifest | Embeddings":
@@ -252,12 +200,16 @@ def _chosen(source: "Manifest | Embeddings", split: str | None) -> "Manifest | E
     return source.take(rows)
 
 
-def _show_info(info: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        return output.print_json(info)
-    prose = [
-        f"Guarantee: {info.pop('guarantee')}",
-        *(f"Warning: {w}" for w in info.pop("warnings")),
-    ]
-    output.table(["", ""], ([name, value] for name, value in info.items() if value is not None))
-    return output.say("\n\n".join(prose))
+def _take_map(gallery: "Gallery", file: Path) -> None:
+    """A map that lacks some of the gallery's cameras is more likely one site's part than a change."""
+    from cityguard_ray.data.cameras import read_camera_map
+
+    given, own = read_camera_map(file), gallery.config.camera_map
+    if lacking := sorted(own.cameras.keys() - given.cameras.keys()) if own else []:
+        output.note(
+            f"Warning: The gallery keeps its own camera map, because {file} lacks "
+            f"{some_of(lacking)}. To replace it, use `cityguard gallery configure --cameras`."
+        )
+    elif given != own:
+        gallery.configured(camera_map=given)
+        output.note(f"{file} is now the gallery's camera map.")

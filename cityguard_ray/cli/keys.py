@@ -15,7 +15,9 @@ Name = Annotated[str, Option(help="Who holds the key, as the audit log will show
 def create(
     gallery: GalleryPath,
     name: Name,
-    role: Annotated[Literal["search", "ingest", "aggregate", "audit", "admin"], Option()],
+    role: Annotated[
+        Literal["search", "ingest", "aggregate", "audit", "officer", "admin"], Option()
+    ],
     budget: Annotated[float | None, Option(help="Its ε in all (default: 100 releases).")] = None,
     quota: Annotated[int, Option(help="Searches and embeddings per UTC day.")] = 10_000,
     as_json: Json = False,
@@ -43,10 +45,15 @@ def list_all(gallery: GalleryPath, as_json: Json = False) -> None:
 
 
 @app.command()
-def revoke(gallery: GalleryPath, name: Name, as_json: Json = False) -> None:
+def revoke(
+    gallery: GalleryPath,
+    name: Annotated[list[str], Option(help="Repeatable.")],
+    as_json: Json = False,
+) -> None:
     """Refuse a key from its next request on."""
     from cityguard_ray.gallery.folder import Gallery
     from cityguard_ray.gallery.governance.keys import revoke_key
 
-    revoke_key(Gallery.open(gallery), name)
-    output.finish({"revoked": name}, as_json, f"Revoked {name}.")
+    revoke_key(Gallery.open(gallery), *name)
+    revoked = ", ".join(name)
+    output.finish({"revoked": revoked, "names": name}, as_json, f"Revoked {revoked}.")

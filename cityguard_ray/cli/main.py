@@ -3,7 +3,10 @@
 import os
 import signal
 import sys
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import nullcontext
+from typing import Any
 
 import typer
 
@@ -70,6 +73,7 @@ def run(arguments: list[str]) -> None:
     """Always ends in `SystemExit`."""
     try:
         with output.only_json() if "--json" in arguments else nullcontext():
+            output.warn(_repeated_flags(arguments))
             app(arguments, prog_name="cityguard")
     except (CityGuardError, OSError) as error:
         message = with_flags(str(error))
@@ -77,3 +81,16 @@ def run(arguments: list[str]) -> None:
             output.print_json({"error": message})
         output.note(f"Error: {message}")
         sys.exit(error.exit_status if isinstance(error, CityGuardError) else 1)
+
+
+def _repeated_flags(arguments: list[str]) -> Iterator[str]:
+    """The parser keeps the last value of a flag that takes one, and says nothing of the others."""
+    counts = Counter(word.partition("=")[0] for word in arguments if word.startswith("-"))
+    if max(counts.values(), default=0) < 2:
+        return
+    command: Any = typer.main.get_command(app)
+    for word in arguments[:2]:
+        command = getattr(command, "commands", {}).get(word, command)
+    for option in (each for each in command.params if not each.multiple):
+        for flag in (flag for flag in option.opts if counts[flag] > 1):
+            yield f"{flag} was given {counts[flag]} times, and only the last counts."

@@ -41,6 +41,11 @@ def note(text: str) -> None:
     print(_printable(text), file=sys.stderr, flush=True)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}")
+
+
 def finish(result: Mapping[str, Any], as_json: bool, sentence: str) -> None:
     print_json(result) if as_json else say(sentence)
 

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import Address, GalleryPath, Json
+from cityguard_ray.errors import InputError
 
 
 def serve(
@@ -22,6 +23,7 @@ def serve(
         int | None, Option(help="Default: the cores less one, at least 2.")
     ] = None,
     idle_seconds: Annotated[float, Option(help="Before a spare replica is stopped.")] = 300,
+    encoder_cpus: Annotated[float, Option(help="Cores, and threads, per encoder replica.")] = 1,
     shard_replicas: Annotated[int, Option(help="Copies of each shard.")] = 1,
     encoder_gpus: Annotated[float, Option(help="The share of a GPU per encoder replica.")] = 0,
     shard_gpus: Annotated[float, Option(help="The share of a GPU per shard replica.")] = 0,
@@ -44,6 +46,7 @@ def serve(
             max_replicas=max_replicas,
             idle_seconds=idle_seconds,
             shard_replicas=shard_replicas,
+            encoder_cpus=encoder_cpus,
             encoder_gpus=encoder_gpus,
             shard_gpus=shard_gpus,
         ) as url:
@@ -52,9 +55,14 @@ def serve(
 
 
 def search(
-    images: Annotated[list[Path], Argument(help="Frames of one person.", metavar="IMAGE...")],
     key: Annotated[str, Option(envvar="CITYGUARD_KEY")],
     purpose: Annotated[str, Option(help="Why you search, for the audit log.")],
+    images: Annotated[
+        list[Path] | None, Argument(help="Frames of one person.", metavar="IMAGE...")
+    ] = None,
+    box: Annotated[str | None, Option(help="The person, in pixels.", metavar="X,Y,W,H")] = None,
+    track: Annotated[list[str] | None, Option(help="A stored track of them. Repeatable.")] = None,
+    record: Annotated[list[str] | None, Option(help="The same, by its id. Repeatable.")] = None,
     url: Annotated[str, Option(envvar="CITYGUARD_URL")] = "http://127.0.0.1:8000",
     k: Annotated[int, Option("-k", help="How many matches.")] = 10,
     camera: Annotated[str | None, Option(help="Where the query was seen.")] = None,
@@ -75,10 +83,15 @@ def search(
     from cityguard_ray.serving.client import Client
     from cityguard_ray.serving.replies import rate_per_search
 
+    if len(sides := box.split(",") if box else []) not in (0, 4):
+        raise InputError("Write --box as four numbers of pixels: X,Y,W,H.")
     with Client(url, key) as client:
         reply = client.search(
-            images,
+            images or [],
             purpose,
+            **dict(zip("xywh", sides, strict=False)),
+            track=track,
+            record=record,
             k=k,
             camera=camera,
             time=time,
@@ -95,17 +108,25 @@ def show_matches(reply: Mapping[str, Any], title: str = "", truth: set[str] | No
     words, judged = {True: "yes", False: "no", None: "unknown"}, reply["threshold"] is not None
 
     def number(match: Mapping[str, Any]) -> str:
-        if not judged:
-            return f"{match['similarity']:.3f}"
+        if match["confidence"] is None:
+            return "" if judged else f"{match['score']:.3f}"
         # Rounded down, so that 50% is always a match and nothing is ever certain.
         return f"{min(math.floor(100 * match['confidence']), 99)}%"
 
     rows = (
-        [rank, m["track"], m["camera"], m["time"], number(m), words[m["match"]]]
+        [rank, m["id"], m["track"], m["camera"], m["time"], number(m), words[m["match"]]]
         + ([] if truth is None else [words[m["track"] in truth]])
         for rank, m in enumerate(reply["matches"], start=1)
     )
-    headers = ["", "track", "camera", "time", "confidence" if judged else "similarity", "match"]
+    headers = [
+        "",
+        "record",
+        "track",
+        "camera",
+        "time",
+        "confidence" if judged else "score",
+        "match",
+    ]
     output.table(headers + ([] if truth is None else ["same person"]), rows, title)
     if not reply["matches"]:
         output.say("No track meets the filters, or the gallery is empty.")

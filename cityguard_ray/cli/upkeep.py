@@ -1,15 +1,17 @@
-"""`cityguard gallery configure`, `backup`, `restore` and `export`."""
+"""The `cityguard gallery` commands that change, check and copy a gallery."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import GalleryPath, Json, Overwrite
+from cityguard_ray.cli.options import READS, GalleryPath, Json, ModelPath, Overwrite
 from cityguard_ray.errors import InputError
 
 app = Typer()
+LOG_RESULTS = "Log which records each search returned."
 Index = Literal["auto", "exact", "hnsw", "ivf-pq"]
 Store = Annotated[
     str | None, Option(help="postgresql://USER@HOST/DATABASE, or sqlite:///PATH.", metavar="URL")
@@ -28,17 +30,104 @@ def configure(
     shards: int | None = None,
     index: Index | None = None,
     video_url: VideoUrl = None,
+    retention_days: Annotated[float | None, Option(help="Erase records older than this.")] = None,
+    keep_forever: Annotated[
+        bool, Option("--keep-forever", help="End the retention period.")
+    ] = False,
+    cameras: Annotated[Path | None, Option(help="A new camera map.", **READS)] = None,
+    log_results: Annotated[bool | None, Option(help=LOG_RESULTS)] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be erased.")] = False,
+    yes: Annotated[
+        bool, Option("--yes", help="Erase what a shorter retention leaves out.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Change the settings that no guarantee rests on."""
-    from cityguard_ray.gallery.folder import Gallery
+    """Change the settings that no ε rests on. Safe while the service runs."""
+    from cityguard_ray.gallery.governance.erasure import summary
+    from cityguard_ray.library.gallery import Gallery
 
     given = {"shards": shards, "index": index, "video_url": video_url}
-    if not (changes := {name: value for name, value in given.items() if value is not None}):
-        raise InputError("Say what to change, with --shards, --index or --video-url.")
-    policy = Gallery.open(gallery).configured(**changes).policy
-    result = {name: getattr(policy, name) for name in given}
-    output.finish(result, as_json, "Changed. A service takes this up when it next starts.")
+    given |= {"retention_days": retention_days, "log_results": log_results}  # type: ignore[dict-item]
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if keep_forever and changes.setdefault("retention_days", None):
+        raise InputError("Give --retention-days or --keep-forever, not both.")
+    if not (changes or cameras):
+        raise InputError("Say what to change. `cityguard gallery configure --help` lists it.")
+    opened = Gallery.open(gallery)
+    loss = opened.configure(cameras=cameras, yes=yes, dry_run=dry_run, **changes)
+    sentence = "Nothing was changed." if dry_run else "Changed."
+    if loss:
+        sentence += f" This retention {'would erase' if dry_run else 'erased'} {summary(loss)}"
+    if shards and not dry_run:
+        sentence += " A service takes up the shards when it next starts."
+    result = {name: getattr(opened.policy, name) for name in given}
+    output.finish(result | {"dry_run": dry_run, "erasure": loss}, as_json, sentence)
+
+
+@app.command()
+def upgrade(
+    gallery: GalleryPath,
+    model: ModelPath,
+    dim: Annotated[int | None, Option(help="Default: the best for the gallery's ε.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Give new records a new model. Old ones keep theirs. Safe while the service runs."""
+    from cityguard_ray.gallery.info import gallery_info
+    from cityguard_ray.library.gallery import Gallery
+
+    (opened := Gallery.open(gallery)).upgrade(model, dim=dim)
+    show_info(gallery_info(opened), as_json)
+
+
+@app.command()
+def seal(
+    gallery: GalleryPath,
+    rotate: Annotated[bool, Option("--rotate", help="Take a new secret and key.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Encrypt a gallery's records. If it is interrupted, run it again."""
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.upkeep import sealing
+
+    opened = Gallery.open(gallery)
+    with output.progress() as on_progress:
+        changed = sealing.seal(opened, rotate, on_progress=on_progress)
+    sentence = "Sealed. Earlier backups stay as they were." if changed else "It is sealed already."
+    if rotate:
+        sentence += (
+            f" The new secret is the first line of {opened.store.secret_file}. The other lines "
+            "open those backups: delete them when the backups are gone."
+        )
+    output.finish({"sealed": opened.sealed, "changed": changed}, as_json, sentence)
+
+
+@app.command()
+def verify(
+    gallery: GalleryPath,
+    head: Annotated[str | None, Option(help="A head from an earlier run, to find.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check the settings, journal, records, models and audit log. Keep the head elsewhere."""
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.upkeep import integrity
+
+    result = integrity.verify(Gallery.open(gallery), head)
+    sentence = (
+        f"Nothing is damaged. The audit log has {result.entries} entries. Head: {result.head}"
+    )
+    output.finish(asdict(result), as_json, sentence)
+
+
+@app.command()
+def repair(gallery: GalleryPath, as_json: Json = False) -> None:
+    """Write an edited gallery.json, or a lost or damaged journal, anew from the store."""
+    from cityguard_ray.gallery.upkeep import integrity
+
+    mended = integrity.repair(gallery)
+    sentence = f"Wrote anew: {', '.join(mended)}." if mended else "Neither file is damaged."
+    if "journal" in mended:
+        sentence += " Earlier backups cannot be restored with this journal, so take a new one."
+    output.finish({"repaired": mended}, as_json, sentence)
 
 
 @app.command()
@@ -49,7 +138,7 @@ def backup(
 ) -> None:
     """Copy a gallery as it is at one moment. Safe while the service runs."""
     from cityguard_ray.gallery.folder import Gallery
-    from cityguard_ray.gallery.store.backup import back_up
+    from cityguard_ray.gallery.upkeep.backup import back_up
 
     result = back_up(Gallery.open(gallery), out)
     output.finish(result, as_json, f"Wrote {out}. Restoring it will need {gallery / 'journal'}.")
@@ -73,7 +162,7 @@ def restore(
             "`journal` file as --journal. If that is lost, give --without-journal instead: erased "
             "tracks then come back, all keys are revoked, and the gallery's budgets count as spent."
         )
-    from cityguard_ray.gallery.store import backup as backups
+    from cityguard_ray.gallery.upkeep import backup as backups
 
     result = backups.restore(backup, gallery, journal, store)
     since = (
@@ -96,8 +185,8 @@ def export(
 ) -> None:
     """Copy the stored vectors to Parquet or pgvector, where no erasure reaches them."""
     from cityguard_ray.files import require_output_file
-    from cityguard_ray.gallery import export as exports
     from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.upkeep import export as exports
 
     opened = Gallery.open(gallery)
     if "://" in to:
@@ -106,5 +195,26 @@ def export(
         require_output_file(Path(to), overwrite)
         count = exports.to_parquet(opened, Path(to))
     kind = "clean" if opened.policy.epsilon is None else "noised"
-    sentence = f"Exported {count} {kind} vectors. Erasure and retention will not reach this copy."
-    output.finish({"exported": count}, as_json, sentence)
+    place = "A pgvector index cannot be sealed" if "://" in to else "This file is not sealed"
+    output.warn(
+        [f"{place}: whoever reads it can search it. Erasure and retention do not reach it."]
+    )
+    output.finish({"exported": count}, as_json, f"Exported {count} {kind} vectors.")
+
+
+def show_info(info: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        return output.print_json(info)
+    prose = [
+        f"Guarantee: {info.pop('guarantee')}",
+        *(f"Warning: {w}" for w in info.pop("warnings")),
+    ]
+    lists = {
+        ("model", "folder", "dim", "records"): info.pop("models"),
+        ("camera", "records", "last_added"): info.pop("cameras"),
+    }
+    output.table(["", ""], ([name, value] for name, value in info.items() if value is not None))
+    for columns, rows in lists.items():
+        if rows:
+            output.table(columns, ([row[name] for name in columns] for row in rows))
+    return output.say("\n\n".join(prose))

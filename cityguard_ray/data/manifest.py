@@ -19,6 +19,7 @@ from cityguard_ray.data.video.frames import MAX_FRAMES, is_video_file
 from cityguard_ray.errors import InputError, some_of
 
 JUNK = "-1"  # The identity of a crop that shows nobody.
+PASSAGE_SECONDS = 3600
 SPLITS = ("train", "query", "gallery")
 TEXT_COLUMNS = ("path", "identity", "camera", "split", "track")
 BOX_COLUMNS = ("x", "y", "w", "h")
@@ -130,15 +131,19 @@ class Manifest:
     def tracks(self) -> list[np.ndarray]:
         """The rows of each track in time order. A row without a track stands alone.
 
-        Trackers number their tracks per camera, so a track is a name within one camera.
+        Trackers number their tracks per camera, and reuse the numbers. So a track is a name within
+        one camera, until it has not been seen for `PASSAGE_SECONDS`.
         """
         groups: dict[object, list[int]] = {}
         cameras = self.text("camera")
         for row, name in enumerate(self.text("track")):
             groups.setdefault((cameras[row], name) if name else row, []).append(row)
-        return [
-            np.array(rows)[np.argsort(self.times[rows], kind="stable")] for rows in groups.values()
-        ]
+        tracks = []
+        for rows in groups.values():
+            ordered = np.array(rows)[np.argsort(self.times[rows], kind="stable")]
+            returns = np.flatnonzero(np.diff(self.times[ordered]) > PASSAGE_SECONDS) + 1
+            tracks += np.split(ordered, returns) if len(returns) else [ordered]
+        return tracks
 
     def track_codes(self) -> np.ndarray:
         codes = np.empty(len(self), np.int64)

@@ -105,7 +105,7 @@ class Gallery:
             config, after = settings_file.stated(newer), newer["revision"]
             self.change(lambda *_: config, audit.Entry(audit.OPERATOR, "rollback"), after)
 
-    def configured(self, **changes: Any) -> Self:
+    def configured(self, *, actor: str = audit.OPERATOR, **changes: Any) -> Self:
         """Change settings that no ε rests on. A service takes `shards` at its next start."""
         if fixed := changes.keys() - set(CHANGEABLE):
             raise InputError(f"{some_of(sorted(fixed))} cannot change. Create a new gallery.")
@@ -122,7 +122,7 @@ class Gallery:
         detail = {name: "none" if value is None else value for name, value in terms.items()}
         if "camera_map" in changes:
             detail["cameras"] = len(getattr(changes["camera_map"], "cameras", ()))
-        self.change(changed, audit.Entry(audit.OPERATOR, "configure", detail=detail))
+        self.change(changed, audit.Entry(actor, "configure", detail=detail))
         if self.policy.shards != shards:
             snapshots.discard_all(self.path)
         return self

@@ -5,11 +5,11 @@ import math
 from typing import Any
 
 from sqlalchemy import func, select
-from typing_extensions import TypedDict
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.files import read_text
 from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.documents import CameraInfo
 from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
@@ -23,16 +23,6 @@ _ADAPTED = (
     " None of this holds for a track that the model was adapted on: the model read it without "
     "noise, and shapes every stored vector, threshold and count."
 )
-
-
-class CameraInfo(TypedDict):
-    """`x` and `y` are None for a camera that the map lacks."""
-
-    camera: str
-    x: float | None
-    y: float | None
-    records: int
-    last_added: str | None
 
 
 def camera_info(gallery: Gallery) -> list[CameraInfo]:

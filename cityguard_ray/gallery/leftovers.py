@@ -37,7 +37,9 @@ def writing(path: Path) -> Iterator[Path]:
 
     def ours(partial: Path) -> bool:
         target = partial.name.removeprefix(PARTIAL).partition("-")[2]
-        return target == path.name or any((partial / n).exists() for n in ("journal", "backup.json"))
+        return target == path.name or any(
+            (partial / n).exists() for n in ("journal", "backup.json")
+        )
 
     (folder := path.absolute().parent).mkdir(parents=True, exist_ok=True)
     clear(folder, ours)

@@ -1,6 +1,8 @@
 """Limits on the text that users give the store."""
 
+import difflib
 import unicodedata
+from collections.abc import Iterable
 
 from cityguard_ray.errors import InputError
 
@@ -18,3 +20,10 @@ def checked_text(text: str, field: str, limit: int = MAX_NAME) -> str:
     if any(unicodedata.category(c) in ("Cc", "Cs") and c not in "\t\r\n" for c in text):
         raise InputError(f"{field} holds a control character. Remove it.")
     return text
+
+
+def nearest_name(name: str, known: Iterable[str]) -> str:
+    """A sentence to add to a message, with its leading space. It is empty if none is known."""
+    folded = {each.casefold(): each for each in known}
+    close = difflib.get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0)
+    return f" The nearest is {folded[close[0]]!r}." if close else ""

@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 from sqlalchemy import Connection, case, func, select
 
+from cityguard_ray.data.manifest import PASSAGE_SECONDS
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, erasure, ledger
 from cityguard_ray.gallery.governance.track_accounts import (
-    PASSAGE_SECONDS,
     TrackAccounts,
     bare_name,
     same_passage,
@@ -136,6 +136,26 @@ def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Record]:
     return {record.sequence: record for record in found if record.age_from >= cutoff}
 
 
+def named(gallery: Gallery, tracks: Sequence[str], ids: Sequence[str]) -> list[Record]:
+    """With their vectors. Each name and id must be that of exactly one record."""
+    store, cutoff, numbers = gallery.store, gallery.retention_cutoff, set[int]()
+    for field, names, selection in (("track", tracks, "tracks"), ("id", ids, "ids")):
+        found = erasure.Selection(**{selection: names}).find(store) if names else ()  # type: ignore[arg-type]
+        live = [record for record in found if record.age_from >= cutoff]
+        for name in names:
+            own = [record.sequence for record in live if getattr(record, field) == name]
+            if not own:
+                raise InputError(f"No record has the {field} {name!r}. It may have been erased.")
+            if len(own) > 1:
+                raise InputError(
+                    f"{len(own)} records have the track {name!r}, since trackers reuse their "
+                    "numbers. Give the id of the one that you mean as `record`."
+                )
+            numbers.update(own)
+    with store.read() as db:
+        return rows.numbered(store, db, sorted(numbers), with_vectors=True)
+
+
 def _record(gallery: Gallery, number: int, track: Track, now: float, vector: bytes) -> Record:
     age_from = now if track.time is None else min(track.time, now)
     content, model = _content(gallery.store, track, track.name), gallery.config.model_number
@@ -177,7 +197,9 @@ def _outcomes(
         namesakes, label = stored[bare_name(track), track.camera], f"Track {track.name!r}"
         same = [record for record in namesakes if same_passage(record.time, track.time)]
         remedy = _ANOTHER if accounts.spent_by_name(number) == Spend() else _BOUND_BY_NAME
-        account = ledger.Account("", policy.track_limit, label, f"Erasing gives nothing back. {remedy}")
+        account = ledger.Account(
+            "", policy.track_limit, label, f"Erasing gives nothing back. {remedy}"
+        )
         if any(record.content == _content(store, track, record.track) for record in same):
             outcomes.append("duplicate")
         elif refused := ledger.refusal(account, accounts.spent(number), cost, policy.delta):

@@ -16,17 +16,23 @@ from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.records import Track
 from cityguard_ray.gallery.store.sql import chunks
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.ingest.commits import Commit, Ingested, stream_jobs
+from cityguard_ray.ingest.commits import Commit, Ingested, store_tracks, stream_jobs
 from cityguard_ray.ingest.contents import content_of, filmed_digest, frame_digest
+from cityguard_ray.ingest.provision import require_own_model
 from cityguard_ray.ingest.tracking.tracklets import best_rows
 from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 RAY_FROM_FRAMES = 5000  # Fewer are done before a cluster would have paid for its start.
 _FRAMES_PER_COMMIT = 512
+_NO_FINGERPRINT = (
+    "These embeddings name no model, so nothing shows that they are the gallery's. Those of another "
+    "model would never be found. `cityguard embed` writes files that name theirs."
+)
 
 
 def load_source(
@@ -53,10 +59,10 @@ def chosen_rows(manifest: Manifest, split: str | None = None) -> np.ndarray:
 
 
 def with_track_names(manifest: Manifest) -> Manifest:
-    """Give every track a name of its own. A lone image is named after its file."""
+    """Make names differ between cameras. A lone image is named after its file."""
     given, cameras, paths = (manifest.text(column) for column in ("track", "camera", "path"))
     tracks = manifest.tracks()
-    uses = Counter(given[rows[0]] for rows in tracks)
+    uses = Counter(name for name, _ in set(zip(given, cameras, strict=True)))
     names = given.copy()
     for rows in tracks:
         first = rows[0]
@@ -80,6 +86,7 @@ def add_data(
     skip_refused: bool = False,
     workers: int | None = None,
     address: str | None = None,
+    actor: str | None = None,
     on_progress: OnProgress = silent,
 ) -> Ingested:
     """Commits in batches, so running it again after an interruption adds only what is missing.
@@ -87,6 +94,8 @@ def add_data(
     Unless `skip_refused`, one track that is over budget or in conflict stops it before any work.
     Large inputs, and any with `workers` or an `address`, stream through Ray Data.
     """
+    require_own_model(gallery, encoder.model)
+    actor = actor_of(None, actor)
     manifest, result = with_track_names(manifest), Ingested(skipped=list(manifest.skipped))
     if warning := whole_frame_warning(manifest):
         result.warnings.append(warning)
@@ -98,7 +107,7 @@ def add_data(
     new = _new_tracks(gallery, tracks, result, skip_refused)
     groups = [best_rows(manifest, rows) for rows in groups]
     commits = [
-        Commit(_as_stored(manifest, [groups[n] for n in some]), [tracks[n] for n in some])
+        Commit(_as_stored(manifest, [groups[n] for n in some]), [tracks[n] for n in some], actor)
         for some in _batches(new, groups, manifest)
     ]
     large = sum(len(groups[number]) for number in new) >= RAY_FROM_FRAMES
@@ -121,28 +130,30 @@ def add_embeddings(
     embeddings: Embeddings,
     *,
     skip_refused: bool = False,
+    actor: str | None = None,
     on_progress: OnProgress = silent,
 ) -> Ingested:
     """As `add_data`, for clean vectors of the gallery's model. A track is the mean of its rows."""
+    require_own_model(gallery, model)
+    actor = actor_of(None, actor)
     vectors, sizes = embeddings.vectors, sorted({model.network.dim, gallery.config.dim})
     if embeddings.fingerprint not in (None, gallery.config.fingerprint):
         raise InputError(
             "These embeddings are not the clean output of the gallery's model. "
-            f"Make them with `cityguard embed --model {gallery.path / 'model'}`."
+            f"Make them with `cityguard embed --model {gallery.path / gallery.config.models[0].folder}`."
         )
     if vectors.shape[1] not in sizes:
         raise InputError(f"The embeddings have {vectors.shape[1]} values. Give one of {sizes}.")
     manifest, result = with_track_names(embeddings.manifest), Ingested()
+    if embeddings.fingerprint is None:
+        result.warnings.append(_NO_FINGERPRINT)
     groups = manifest.tracks()
     contents = [content_of(frame_digest(vectors[row].tobytes()) for row in rows) for rows in groups]
     tracks, done = _tracks(manifest, groups, contents), 0
     new = _new_tracks(gallery, tracks, result, skip_refused)
-    means = embeddings.mean_of_tracks().vectors
+    means = replace(embeddings, manifest=manifest).mean_of_tracks().vectors
     for some in chunks(new):
-        clean = means[some]
-        if clean.shape[1] != gallery.config.dim:
-            clean = model.project(clean, gallery.config.dim)
-        result.count(records.add(gallery, [tracks[number] for number in some], clean))
+        result.count(store_tracks(gallery, model, [tracks[n] for n in some], means[some], actor))
         done += len(some)
         on_progress(Progress("Adding tracks", done, len(new)))
     return result
@@ -204,5 +215,7 @@ def _batches(
 
 
 def _as_stored(manifest: Manifest, groups: list[np.ndarray]) -> Manifest:
+    places = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])
     rows = np.concatenate(groups)
-    return manifest.take(rows[np.argsort(manifest.frames[rows], kind="stable")])
+    order = np.argsort(manifest.frames[rows], kind="stable")
+    return manifest.take(rows[order]).with_text("track", list(map(str, places[order])))

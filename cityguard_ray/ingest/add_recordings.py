@@ -10,12 +10,14 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.records import Track
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest import checkpoints
 from cityguard_ray.ingest.checkpoints import Checkpoint
-from cityguard_ray.ingest.commits import Ingested, stream_jobs
+from cityguard_ray.ingest.commits import Ingested, store_tracks, stream_jobs
 from cityguard_ray.ingest.contents import content_of, filmed_digest
+from cityguard_ray.ingest.provision import require_own_model
 from cityguard_ray.ingest.recordings import Recording
 from cityguard_ray.ingest.tracking.passages import Passage, Passages, manifest_rows
 from cityguard_ray.progress import OnProgress, Progress, silent
@@ -31,6 +33,7 @@ class _Job:
     done: Checkpoint
     whole: Checkpoint  # As it will be at the end, as far as that is known.
     skip_refused: bool
+    actor: str
 
     def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
         passages, done = Passages(self.recording, encoder, on_progress), self.done
@@ -56,7 +59,7 @@ class _Job:
                 raise _with_remedy(outcome)
         pooled = [encoder.pool(p.best.features, p.best.boxes["seconds"]) for p in passages]
         vectors = encoder.finish(np.stack(pooled), [camera] * len(pooled))
-        return records.add(gallery, tracks, encoder.model.project(vectors, gallery.config.dim))
+        return store_tracks(gallery, encoder.model, tracks, vectors, self.actor)
 
 
 def add_recordings(
@@ -67,6 +70,7 @@ def add_recordings(
     skip_refused: bool = False,
     workers: int | None = None,
     address: str | None = None,
+    actor: str | None = None,
     on_progress: OnProgress = silent,
 ) -> Ingested:
     """Track the people, and store each passage once, however often this is run or interrupted.
@@ -74,6 +78,7 @@ def add_recordings(
     Unless `skip_refused`, a recording that cannot be read or would be charged again stops it
     before any work. Much video, and any with `workers` or an `address`, goes through Ray Data.
     """
+    require_own_model(gallery, encoder.model)
     stored, result = checkpoints.read_checkpoints(gallery), Ingested()
     known, jobs = [done for done in stored.values() if done.tracks], list[_Job]()
     for recording in recordings:
@@ -91,7 +96,7 @@ def add_recordings(
             continue
         result.warnings += _warnings(gallery, recording, whole, others)
         known.append(whole)
-        jobs.append(_Job(recording, done, whole, skip_refused))
+        jobs.append(_Job(recording, done, whole, skip_refused, actor_of(None, actor)))
     large = len(jobs) > 1 and sum(job.whole.frames for job in jobs) >= RAY_FROM_FRAMES
     if jobs and (large or workers or address):
         inputs = [path for job in jobs for path in job.recording.files]

@@ -13,14 +13,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
-from sqlalchemy import select
-
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.data.readers.boxes import Boxes
 from cityguard_ray.errors import ConflictError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit
-from cityguard_ray.gallery.store import schema
 from cityguard_ray.ingest.recordings import Recording
 from cityguard_ray.ingest.tracking.passages import Passage, Passages
 
@@ -54,11 +51,9 @@ class Checkpoint:
 
 
 def read_checkpoints(gallery: Gallery) -> dict[tuple[str, float], Checkpoint]:
-    log = schema.audit
-    query = select(log.c.detail).where(log.c.action == _ACTION).order_by(log.c.id)
-    with gallery.store.read() as db:
-        entries = (Checkpoint(**json.loads(detail)) for detail in db.execute(query).scalars())
-        return {(entry.camera, entry.start): entry for entry in entries}
+    entries = audit.entries(gallery.store, where=audit.Where(actions=[_ACTION]))
+    saved = (Checkpoint(**json.loads(entry["detail"])) for entry in entries)
+    return {(each.camera, each.start): each for each in saved}
 
 
 def save_checkpoint(

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+import numpy as np
+
 from cityguard_ray.data.manifest import Manifest, Skipped
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records
@@ -19,6 +21,7 @@ from cityguard_ray.gallery.records import Outcome, Track
 from cityguard_ray.gallery.store.sharing import require_shared_store
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.provision import open_encoder
+from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
 
@@ -55,19 +58,33 @@ class Job(Protocol):
 
 @dataclass(frozen=True)
 class Commit:
-    frames: Manifest
+    frames: Manifest  # Its `track` is a place in `tracks`, since names repeat.
     tracks: list[Track]
+    actor: str
 
     def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
         readable, features = encoder.raw(self.frames, on_progress=on_progress, allow_none=True)
         result = Ingested(skipped=list(readable.skipped))
         if len(readable):
-            pooled = encoder.from_raw(readable, features, tracks=True)
-            by_name = {(track.camera or "", track.name): track for track in self.tracks}
-            names = zip(pooled.manifest.text("camera"), pooled.manifest.text("track"), strict=True)
-            clean = encoder.model.project(pooled.vectors, gallery.config.dim)
-            result.count(records.add(gallery, [by_name[name] for name in names], clean))
+            places, times = readable.text("track").astype(int), readable.times
+            order = np.lexsort((times, places))
+            groups = np.split(order, np.flatnonzero(np.diff(places[order])) + 1)
+            pooled = np.stack([encoder.pool(features[rows], times[rows]) for rows in groups])
+            firsts = [rows[0] for rows in groups]
+            vectors = encoder.finish(pooled, encoder.camera_names(readable.take(firsts)))
+            tracks = [self.tracks[place] for place in places[firsts]]
+            result.count(store_tracks(gallery, encoder.model, tracks, vectors, self.actor))
         return result
+
+
+def store_tracks(
+    gallery: Gallery, model: Model, tracks: Sequence[Track], vectors: np.ndarray, actor: str
+) -> list[Outcome]:
+    """From the model's clean embeddings, at its own dimension or the gallery's."""
+    config = gallery.config
+    if model.fingerprint == config.fingerprint and vectors.shape[1] != config.dim:
+        vectors = model.project(vectors, config.dim)
+    return records.add(gallery, tracks, vectors, actor, model.fingerprint)
 
 
 def stream_jobs(

@@ -5,8 +5,10 @@ from pathlib import Path
 from cityguard_ray.data.cameras import read_camera_map
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import require_free
-from cityguard_ray.gallery.config import GalleryConfig, Policy
+from cityguard_ray.gallery.config import GalleryConfig, GalleryModel, Policy
 from cityguard_ray.gallery.folder import Gallery, absolute_store_url
+from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.upkeep import models
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model, find_model, load_model
 from cityguard_ray.privacy.mechanisms import Mechanism
@@ -21,25 +23,24 @@ def create_gallery(
     dim: int | None = None,
     store_url: str | None = None,
     cameras: Path | str | None = None,
+    sealed: bool = True,
 ) -> Gallery:
     require_free(Path(path).expanduser())
     store_url = store_url and absolute_store_url(store_url)
     model = load_model(model_folder)
-    if dim is not None and dim not in model.dims:
-        raise InputError(f"The model has no dimension {dim}. Choose one of {model.dims}.")
-    dim = dim or best_dim(model, policy)
+    first = _fitted(model, policy, dim)
+    camera_map = read_camera_map(Path(cameras).expanduser()) if cameras else model.card.camera_map
     config = GalleryConfig(
-        policy=policy,
-        fingerprint=str(model.fingerprint),
-        dim=dim,
-        store_url=store_url,
-        camera_map=read_camera_map(Path(cameras).expanduser())
-        if cameras
-        else model.card.camera_map,
-        search_scores=_search_scores(model, policy, dim),
-        record_scores=_scores(model, dim, *[policy.record_mechanism(dim)] * 2),
+        policy=policy, fingerprint="", dim=first.dim, store_url=store_url, camera_map=camera_map
     )
-    return Gallery.create(path, config, find_model(model_folder))
+    return Gallery.create(path, config.with_models(first), find_model(model_folder), sealed=sealed)
+
+
+def upgrade_gallery(
+    gallery: Gallery, model_folder: Path | str, dim: int | None = None, actor: str = audit.OPERATOR
+) -> None:
+    fitted = _fitted(load_model(model_folder), gallery.policy, dim)
+    models.upgrade(gallery, fitted, find_model(model_folder), actor)
 
 
 def best_dim(model: Model, policy: Policy) -> int:
@@ -53,20 +54,37 @@ def best_dim(model: Model, policy: Policy) -> int:
     return min(model.dims, key=lambda dim: max(dim / epsilon, epsilon / dim))
 
 
-def open_encoder(
-    gallery: Gallery, model_folder: Path | str | None = None, *, device: str = "auto"
-) -> Encoder:
-    folder = model_folder or gallery.path / "model"
-    model = load_model(folder)
-    if model.fingerprint != gallery.config.fingerprint:
-        raise InputError(
-            f"{folder} is not the model that {gallery.path} was made with, so their vectors "
-            f"cannot be compared. Use model {gallery.config.fingerprint[:12]}, "
-            "or create a new gallery."
-        )
-    encoder = Encoder(model, device)
+def open_encoder(gallery: Gallery, model_folder: Path | str | None = None) -> Encoder:
+    """Of the model that new records take."""
+    gallery.store.refresh()
+    model = load_model(model_folder or gallery.path / gallery.config.models[0].folder)
+    require_own_model(gallery, model)
+    encoder = Encoder(model)
     encoder.adopt_map(gallery.config.camera_map)
     return encoder
+
+
+def require_own_model(gallery: Gallery, model: Model) -> None:
+    gallery.store.refresh()
+    if model.fingerprint != (own := gallery.config.models[0]).fingerprint:
+        raise InputError(
+            f"{model.folder or 'This'} is not the model of {gallery.path}, so their vectors cannot "
+            f"be compared. Use {gallery.path / own.folder}, or change the gallery's model with "
+            "`cityguard gallery upgrade`."
+        )
+
+
+def _fitted(model: Model, policy: Policy, dim: int | None) -> GalleryModel:
+    if dim is not None and dim not in model.dims:
+        raise InputError(f"The model has no dimension {dim}. Choose one of {model.dims}.")
+    dim = dim or best_dim(model, policy)
+    return GalleryModel(
+        number=0,
+        fingerprint=str(model.fingerprint),
+        dim=dim,
+        search_scores=_search_scores(model, policy, dim),
+        record_scores=_scores(model, dim, *[policy.record_mechanism(dim)] * 2),
+    )
 
 
 def _search_scores(model: Model, policy: Policy, dim: int) -> ScoreCalibration | None:

@@ -7,35 +7,60 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+from cityguard_ray.data.cameras import read_camera_map
+from cityguard_ray.data.images import Box
 from cityguard_ray.data.inputs import ImageInputs, each_image, encoded
-from cityguard_ray.gallery import folder, records
+from cityguard_ray.gallery import folder
 from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
-from cityguard_ray.gallery.governance import releases
+from cityguard_ray.gallery.governance import erasure, subjects
+from cityguard_ray.gallery.governance.keys import actor_of
+from cityguard_ray.gallery.records import count as count_records
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Answer, Query, Shard
-from cityguard_ray.serving.replies import FlowReply, RecordReply, SearchReply, rate_per_search
-from cityguard_ray.serving.requests import Search, Sighting, Time, moment, optional_moment
+from cityguard_ray.gallery.upkeep import changes, integrity, sealing
+from cityguard_ray.serving.replies import RecordReply, SearchReply, SubjectReply, rate_per_search
+from cityguard_ray.serving.requests import (
+    Search,
+    Sighting,
+    Stored,
+    Time,
+    for_each,
+    moment,
+    optional_moment,
+)
 
 if TYPE_CHECKING:  # They import torch, which erasing and counting do without.
     from cityguard_ray.inference.encoder import Encoder
     from cityguard_ray.serving.service import Service
 
 T = TypeVar("T")
+Names = str | Iterable[str]
 
 
 class Gallery(folder.Gallery):
     """Runs the service's own code, under the same ledger and audit log, also beside a service.
 
-    Whoever can open the folder is the operator, so there is no key and no quota. Several images
-    are frames of one track. A time is a datetime, ISO 8601 or epoch seconds; without a zone, UTC.
+    Whoever can open the folder is the operator, so there is no key and no quota. An `actor` is
+    the name to log instead. Several images are frames of one track, and a box is x, y, w and h in
+    pixels. A time is a datetime, ISO 8601 or epoch seconds; without a zone, UTC.
     """
 
     def add(
-        self, images: ImageInputs, track: str, camera: str, *, time: Time | None = None
+        self,
+        images: ImageInputs,
+        track: str,
+        camera: str,
+        *,
+        time: Time | None = None,
+        box: Box | None = None,
+        actor: str | None = None,
     ) -> RecordReply:
         """Noise and store one track. Adding it again changes and costs nothing."""
-        return _finished(self._service.add(None, track, _sighting(images, camera, time)))
+        return _finished(
+            self._service.add(None, track, _sighting(images, camera, time, box), actor)
+        )
 
     def search(
         self,
@@ -45,39 +70,115 @@ class Gallery(folder.Gallery):
         k: int = 10,
         camera: str | None = None,
         time: Time | None = None,
-        cameras: str | Iterable[str] = (),
+        cameras: Names = (),
         since: Time | None = None,
         until: Time | None = None,
         false_alarm_rate: float | None = None,
         false_match_rate: float | None = None,
+        box: Box | None = None,
+        tracks: Names = (),
+        records: Names = (),
+        actor: str | None = None,
     ) -> SearchReply:
         """The k tracks most like this person, among those in `cameras` from `since` to `until`.
 
+        The person is in `images`, perhaps within a `box`, and in the stored `tracks` or `records`.
         `camera` and `time` are the query's own. Somebody who is absent gets a match in a share
         `false_alarm_rate` of searches, 0.05 unless `false_match_rate` sets it per comparison.
         """
-        names = (cameras,) if isinstance(cameras, str) else tuple(cameras)
-        where = Filter(names, optional_moment(since, "since"), optional_moment(until, "until"))
+        period = optional_moment(since, "since"), optional_moment(until, "until")
         rates = false_match_rate, rate_per_search(false_alarm_rate, false_match_rate)
-        search = Search(_sighting(images, camera, time), purpose, k, where, *rates)
-        self._expire()
-        self._shard.follow()  # Here a failing store is an error, and not a silent shard.
-        return _finished(self._service.search(None, search))
+        seen, stored = _sighting(images, camera, time, box), Stored(_all(tracks), _all(records))
+        search = Search(seen, purpose, k, Filter(_all(cameras), *period), *rates, stored)
+        return _finished(self._searchable().search(None, search, actor))
+
+    def find_subject(
+        self, images: ImageInputs, purpose: str, *, k: int = 20, actor: str | None = None
+    ) -> SubjectReply:
+        """Candidates for somebody who asks what is held about them, and the ε spent on those."""
+        rate = rate_per_search(None, None)
+        search = Search(_sighting(images), purpose, k, false_alarm_rate=rate)
+        return _finished(self._searchable().find_subject(None, search, actor))
+
+    def disclose(self, records: Names, purpose: str, *, actor: str | None = None) -> Disclosure:
+        """All that is held on the records with these ids, and who has been shown them."""
+        return subjects.disclose(self, _all(records), purpose, actor_of(None, actor))
 
     def erase(
-        self, track: str | None = None, *, camera: str | None = None, before: Time | None = None
+        self,
+        track: Names | None = None,
+        *,
+        camera: Names | None = None,
+        before: Time | None = None,
+        purpose: str = "",
+        actor: str | None = None,
     ) -> int:
         """Erase the records that meet all the given conditions, and return how many."""
-        cutoff = optional_moment(before, "before")
-        erased = records.erase(self, track=track, camera=camera, before=cutoff)
+        named = {
+            "tracks": () if track is None else track,
+            "cameras": () if camera is None else camera,
+        }
+        return self.erase_records(purpose, **named, before=before, actor=actor)["erased"]  # type: ignore[arg-type]
+
+    def erase_records(
+        self,
+        purpose: str,
+        *,
+        records: Names = (),
+        tracks: Names = (),
+        cameras: Names = (),
+        since: Time | None = None,
+        before: Time | None = None,
+        dry_run: bool = False,
+        actor: str | None = None,
+    ) -> Erasure:
+        """As `erase`, with a summary and a receipt. A `dry_run` gives the summary alone."""
+        period = optional_moment(since, "since"), optional_moment(before, "before")
+        selection = erasure.Selection(_all(tracks), _all(cameras), _all(records), *period)
+        result = erasure.erase(self, selection, purpose, actor_of(None, actor), dry_run)
         if "_shard" in vars(self):  # Its copies of the vectors go at once.
             self._shard.follow()
-        return erased
+        return result
+
+    def configure(
+        self,
+        *,
+        cameras: Path | str | None = None,
+        yes: bool = False,
+        dry_run: bool = False,
+        actor: str | None = None,
+        **settings: Any,
+    ) -> Erasure | None:
+        """Change the camera map, `retention_days`, `log_results`, `shards`, `index` or `video_url`.
+
+        Returns what a shorter retention period erases. That needs `yes` if it is anything.
+        """
+        if cameras:
+            settings["camera_map"] = read_camera_map(Path(cameras).expanduser())
+        return changes.configure(
+            self, settings, yes=yes, dry_run=dry_run, actor=actor_of(None, actor)
+        )
+
+    def upgrade(
+        self, model_folder: Path | str, *, dim: int | None = None, actor: str | None = None
+    ) -> None:
+        """New records take this model. Older ones keep theirs, and searches cover both."""
+        from cityguard_ray.ingest.provision import upgrade_gallery
+
+        upgrade_gallery(self, model_folder, dim, actor_of(None, actor))
+
+    def seal(self, *, rotate: bool = False, actor: str | None = None) -> bool:
+        """Encrypt what is stored; with `rotate`, under a new secret. False if it was so already."""
+        return sealing.seal(self, rotate, actor_of(None, actor))
+
+    def verify(self, head: str | None = None) -> str:
+        """Raise at any damage. Returns the audit log's head, to keep elsewhere and give later."""
+        return integrity.verify(self, head).head
 
     def count(self) -> int:
         """The exact number of records, which is not private."""
-        self._expire()
-        return records.count(self)
+        changes.tidy(self)
+        return count_records(self)
 
     def flows(
         self,
@@ -89,16 +190,17 @@ class Gallery(folder.Gallery):
         threshold: float | None = None,
         max_seconds: float | None = None,
         purpose: str = "",
+        actor: str | None = None,
     ) -> FlowReply:
         """Private counts of people from camera to camera, charged to the flow budget."""
         window = moment(since, "since"), moment(until, "until")
         routes = tuple((start, end) for start, end in pairs)
         query = FlowQuery(*window, float(epsilon), routes, threshold, max_seconds)
-        return cast(FlowReply, private_flows(self, query, None, purpose))
+        return private_flows(self, query, None, purpose, actor)
 
     @cached_property
     def encoder(self) -> "Encoder":
-        """Of the gallery's own model, as `add_data` takes it."""
+        """Of the model that new records take, as `add_data` takes it."""
         from cityguard_ray.ingest.provision import open_encoder
 
         return open_encoder(self)
@@ -127,10 +229,16 @@ class Gallery(folder.Gallery):
         """Every record, read at the first search."""
         return Shard(self, 0, 1)
 
-    def _expire(self) -> None:
-        """A service does this on a timer."""
-        records.enforce_retention(self)
-        releases.forget_old_replies(self)
+    def _searchable(self) -> "Service":
+        changes.tidy(self)
+        self._shard.follow()  # Here a failing store is an error, and not a silent shard.
+        return self._service
+
+    def _take_settings(self) -> None:
+        before = self.config.fingerprint
+        super()._take_settings()
+        if self.config.fingerprint != before:
+            vars(self).pop("encoder", None)
 
 
 def create_gallery(
@@ -141,18 +249,27 @@ def create_gallery(
     dim: int | None = None,
     store_url: str | None = None,
     cameras: Path | str | None = None,
+    sealed: bool = True,
 ) -> Gallery:
     """Make an empty gallery for one model and one privacy policy. `cameras` is a camera map."""
     from cityguard_ray.ingest import provision
 
     made = provision.create_gallery(
-        path, model_folder, policy, dim=dim, store_url=store_url, cameras=cameras
+        path, model_folder, policy, dim=dim, store_url=store_url, cameras=cameras, sealed=sealed
     )
     return Gallery(made.path, made.config, made.store)
 
 
-def _sighting(images: ImageInputs, camera: str | None, time: Time | None) -> Sighting:
-    return Sighting(list(map(encoded, each_image(images))), camera, optional_moment(time, "time"))
+def _sighting(
+    images: ImageInputs, camera: str | None = None, time: Time | None = None, box: Box | None = None
+) -> Sighting:
+    frames = list(map(encoded, each_image(images)))
+    boxes = [] if box is None else for_each([tuple(map(float, box))], len(frames), "box")
+    return Sighting(frames, camera, optional_moment(time, "time"), cast(list[Box], boxes))
+
+
+def _all(names: Names) -> tuple[str, ...]:
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
 def _finished(work: Coroutine[Any, Any, T]) -> T:

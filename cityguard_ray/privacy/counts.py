@@ -9,15 +9,12 @@ import secrets
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from cityguard_ray.privacy.checks import require_epsilon
-
 RandBelow = Callable[[int], int]
 
 
 def noisy_counts(
     counts: Sequence[int], epsilon: float, sensitivity: int, below: RandBelow = secrets.randbelow
 ) -> list[int]:
-    require_epsilon(epsilon)
     rate = Fraction(epsilon) / sensitivity
     return [count + _geometric(rate, below) - _geometric(rate, below) for count in counts]
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, logit
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.privacy.mechanisms import Mechanism
@@ -60,6 +60,13 @@ class ScoreCalibration(Settings):
         if not _RATES[0] <= false_match_rate <= _RATES[-1]:
             raise InputError(f"false_match_rate is {false_match_rate}. Keep it from 1e-5 to 0.5.")
         return float(np.interp(np.log(false_match_rate), np.log(_RATES), self.thresholds))
+
+    def strangers(self) -> StrangerScores:
+        """As far as the thresholds tell. The lower half is taken to mirror the upper."""
+        upper, rarities = np.array(self.thresholds[::-1]), -logit(_RATES[::-1])
+        return StrangerScores(
+            np.r_[2 * upper[0] - upper[:0:-1], upper], np.r_[-rarities[:0:-1], rarities]
+        )
 
 
 def _draw(counts: Sequence[int], size: int, rng: np.random.Generator) -> np.ndarray:

@@ -10,12 +10,13 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betainc, logit, ndtr, ndtri
+from scipy.special import betainc, log_ndtr, logit, ndtr, ndtri
 
 from cityguard_ray.privacy.mechanisms import Mechanism
 
 _EDGES = np.linspace(-1, 1, 401)
 _TAIL_PAIRS = 30  # Where fewer pairs than this lie above a score, the fit takes over.
+_PRIOR_PAIRS = 5
 _RATES = (1e-30, 1 - 1e-9)
 _FAR_SLOPE = 100.0  # Of the rarity beyond those rates, where it only has to keep scores in order.
 
@@ -41,6 +42,16 @@ class StrangerScores:
             np.r_[scores[0] - 2, scores, scores[-1] + 2],
             np.r_[rarities[0] - 2 * _FAR_SLOPE, rarities, rarities[-1] + 2 * _FAR_SLOPE],
         )
+
+    @classmethod
+    def normal(cls, sample: np.ndarray, dim: int) -> Self:
+        """From a sample of mostly strangers' scores. A small one leans on random directions."""
+        size, middle = len(sample), float(np.median(sample))
+        spread = 1.4826 * np.median(np.abs(sample - middle))  # σ, whatever the few true matches.
+        variance = (size * spread**2 + _PRIOR_PAIRS / dim) / (size + _PRIOR_PAIRS)
+        deviations = np.linspace(-30, 30, 241)
+        scores = middle * size / (size + 1) + np.sqrt(variance) * deviations
+        return cls(scores, log_ndtr(deviations) - log_ndtr(-deviations))
 
     def rarity(self, scores: ArrayLike) -> np.ndarray:
         return np.interp(np.asarray(scores), self.scores, self.rarities)

@@ -27,6 +27,16 @@ class Nodes:
     limit: float = math.inf  # On the autoscaler's nodes together.
     fixed: Sequence[Resources] = ()  # Nodes that the autoscaler does not manage.
     cores: int | None = None  # Of one machine, which declares more CPUs than it has.
+    can_grow: bool = False
+
+    def hosts_for(self, need: Resources) -> int:
+        """On how many nodes the cluster, at its largest, can give this."""
+
+        def fits(node: Resources) -> bool:
+            return all(node.get(name, 0) >= amount for name, amount in need.items())
+
+        grown = sum(most for node, most in self.kinds if fits(node))
+        return sum(map(fits, self.fixed)) + int(min(grown, self.limit))
 
     def room_for(self, need: Resources) -> int:
         """How many times over the cluster, at its largest, can give this on a single node."""
@@ -72,7 +82,7 @@ def with_growth(alive: Sequence[Resources], config: Mapping[str, Any]) -> Nodes:
     ]
     # An on-premises config names no resources, and then only the nodes themselves know.
     if not kinds or not all(resources for resources, _ in kinds):
-        return Nodes([(node, 1) for node in alive])
+        return Nodes([(node, 1) for node in alive], can_grow=limit > 0)
     grown = {name for resources, _ in kinds for name in resources}
 
     def is_fixed(node: Resources) -> bool:
@@ -80,7 +90,7 @@ def with_growth(alive: Sequence[Resources], config: Mapping[str, Any]) -> Nodes:
         own = (name for name in node.keys() - grown if not name.startswith(_BUILT_IN))
         return HEAD_RESOURCE in node or any(own)
 
-    return Nodes(kinds, limit, list(filter(is_fixed, alive)))
+    return Nodes(kinds, limit, list(filter(is_fixed, alive)), can_grow=limit > 0)
 
 
 def require(nodes: Nodes, need: Resources, count: int, what: str = "workers") -> None:

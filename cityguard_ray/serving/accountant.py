@@ -1,127 +1,150 @@
 """From pictures to the vectors that may be used: quota, budget, audit, encoding and noise.
 
-It works on batches, in which each request succeeds or fails alone.
+Both steps work on groups of orders, in which each order succeeds or fails alone. An order is
+audited, and refused if it must be, before it reaches the encoder.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from cityguard_ray.data.embeddings import unit
+from cityguard_ray.data.images import Size
 from cityguard_ray.errors import CityGuardError
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance import audit, keys, releases
+from cityguard_ray.gallery.governance import admission, audit, releases
+from cityguard_ray.gallery.governance.admission import Admission
 from cityguard_ray.gallery.governance.keys import Key
-from cityguard_ray.gallery.store import sql
-from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
-from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.privacy.mechanisms import Mechanism
-from cityguard_ray.serving.requests import Sighting
-
-
-@dataclass(frozen=True)
-class Use:
-    """Who wants a vector and why. With a mechanism, it is noised and charged to the key."""
-
-    key: Key | None  # None for the operator, who has no quota and no account.
-    action: str
-    purpose: str
-    mechanism: Mechanism | None
-    detail: dict[str, Any] = field(default_factory=dict)
+from cityguard_ray.gallery.store import rows, vectors
+from cityguard_ray.gallery.store.sql import DIGEST_LENGTH
+from cityguard_ray.serving.models import LoadedModel, Models
+from cityguard_ray.serving.requests import Sighting, Stored, decoded
 
 
 @dataclass(frozen=True)
 class Order:
-    seen: Sighting
-    use: Use | None  # None for a new record, which is noised and charged as it is stored.
+    """The queries of one request, or else its new records, which are noised as they are stored."""
+
+    key: Key | None  # None for the operator, who has no quota and no account.
+    sightings: Sequence[Sighting]
+    entries: Sequence[audit.Entry] = ()  # One for each query.
+    noised: bool = False  # Whether the vectors are noised, and charged to the key.
+    every_model: bool = False
+    stored: Stored = field(default_factory=Stored)  # Part of every query.
 
 
-@dataclass(frozen=True)
-class Grant:
-    vector: np.ndarray
-    sequence: int  # Of the store, when the order was audited.
+@dataclass
+class Job:
+    """An order on its way. It holds an `error` from the step that refused it."""
 
+    order: Order
+    error: CityGuardError | None = None
+    models: Sequence[LoadedModel] = ()
+    admission: Admission | None = None
+    stored: Sequence[rows.Record] = ()
+    pixels: dict[Size, list[np.ndarray]] = field(default_factory=dict)
+    vectors: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)  # By place and model.
 
-Outcomes = dict[int, Grant | CityGuardError]
+    def query(self, place: int, model: LoadedModel) -> np.ndarray | None:
+        """The pictures and the stored tracks together. Noisier records count for less."""
+        pictured = self.vectors.get((place, model.stored.number))
+        if not (own := [record for record in self.stored if record.model == model.stored.number]):
+            return pictured
+        total = model.fidelity * rows.unpack(own).sum(axis=0)
+        return unit(total if pictured is None else total + pictured)
 
 
 class Accountant:
-    def __init__(self, gallery: Gallery, encoder: Encoder) -> None:
-        self.gallery, self.encoder = gallery, encoder
+    def __init__(self, gallery: Gallery, models: Models) -> None:
+        self.gallery, self.models = gallery, models
 
-    def fulfil(self, orders: Sequence[Order]) -> list[Grant | CityGuardError]:
-        """An order is audited, and refused if it must be, before it reaches the encoder."""
-        done: Outcomes = {}
-        pixels = {}
-        for number, order in enumerate(orders):
-            with _failing_alone(done, number):
-                pixels[number] = order.seen.pixels(self.encoder.size)
-        uses = {n: use for n in pixels if (use := orders[n].use)}
-        to_charge = {
-            n: (
-                releases.vector_release(self.gallery, use.key, noise, orders[n].seen.content),
-                noise,
+    def admit(self, jobs: Sequence[Job]) -> None:
+        """Decode, and then count and log all the queries in one transaction."""
+        for job in jobs:
+            with failing(job):
+                held = self.gallery.config.models[: None if job.order.every_model else 1]
+                self._prepare(job, self.models.ready(held))
+        if not (asking := [job for job in jobs if job.order.entries and not job.error]):
+            return
+        with failing(*asking):
+            outcomes = admission.admit(self.gallery, [self._request(job.order) for job in asking])
+            for job, outcome in zip(asking, outcomes, strict=True):
+                with failing(job):
+                    self._take(job, outcome)
+
+    def encode(self, jobs: Sequence[Job]) -> None:
+        """One pass through each model's network, and then the noise that is due."""
+        waiting: dict[LoadedModel, list[tuple[Job, int]]] = defaultdict(list)
+        for job in (job for job in jobs if not job.error):
+            for place, seen in enumerate(job.order.sightings):
+                for model in job.models:
+                    if seen.frames and (place, model.stored.number) not in job.vectors:
+                        waiting[model].append((job, place))
+        for model, queries in waiting.items():
+            size, number = model.encoder.size, model.stored.number
+            tracks = [(j.pixels[size][n], j.order.sightings[n].camera or "") for j, n in queries]
+            with failing(*(job for job, _ in queries)):
+                for (job, place), vector in zip(queries, model.encode(tracks), strict=True):
+                    job.vectors[place, number] = vector
+        owing = [(j, j.admission) for j in jobs if j.admission and j.order.noised and not j.error]
+        if owing := [(job, own) for job, own in owing if len(own.kept) < len(own.releases)]:
+            self._settle(owing)
+
+    def _prepare(self, job: Job, models: Sequence[LoadedModel]) -> None:
+        job.models = models
+        for size in {model.encoder.size for model in models} - job.pixels.keys():
+            job.pixels[size] = decoded(job.order.sightings, size)
+
+    def _request(self, order: Order) -> admission.Request:
+        contents = {n: seen.content for n, seen in enumerate(order.sightings) if seen.frames}
+        entries = list(order.entries)
+        for place, content in contents.items():
+            digest = self.gallery.store.keyed_hash("query", content)[:DIGEST_LENGTH]
+            entries[place] = replace(
+                entries[place], detail={**entries[place].detail, "query": digest}
             )
-            for n, use in uses.items()
-            if (noise := use.mechanism)
-        }
-        sequence = self._admit(uses, to_charge, done) if uses else 0
-        waiting = [number for number in pixels if number not in done]
-        vectors = self.encode([(pixels[n], orders[n].seen.camera or "") for n in waiting])
-        clean = dict(zip(waiting, vectors, strict=True))
-        done |= {n: Grant(vector, sequence) for n, vector in clean.items() if n not in to_charge}
-        if owing := [number for number in waiting if number in to_charge]:
-            with self.gallery.store.write() as db:
-                for number in owing:
-                    release, noise = to_charge[number]
-                    draw: Callable[[], bytes] = partial(releases.noised_bytes, noise, clean[number])
-                    with _failing_alone(done, number):
-                        done[number] = _grant(release.settle(db, draw), sequence)
-        return [done[number] for number in range(len(orders))]
+        noised = contents if order.noised else {}
+        return admission.Request(order.key, entries, noised, order.every_model)
 
-    def encode(self, tracks: Sequence[tuple[np.ndarray, str]]) -> Sequence[np.ndarray]:
-        """The clean vector of each (frames, camera), from one pass through the network."""
-        if not tracks:
-            return []
-        encoder, (frames, cameras) = self.encoder, zip(*tracks, strict=True)
-        lengths = [len(track) for track in frames]
-        each_frame = [camera for camera, n in zip(cameras, lengths, strict=True) for _ in range(n)]
-        features = encoder.features(np.concatenate(frames), each_frame)
-        pooled = [encoder.pool(track) for track in np.split(features, np.cumsum(lengths)[:-1])]
-        embeddings = encoder.finish(np.stack(pooled), cameras)
-        return list(encoder.model.project(embeddings, self.gallery.config.dim))
+    def _take(self, job: Job, outcome: Admission | CityGuardError) -> None:
+        if isinstance(outcome, CityGuardError):
+            raise outcome
+        job.admission = outcome
+        self._prepare(job, self.models.ready(outcome.models))  # They may have changed just now.
+        job.vectors |= {place: _vector(reply) for place, reply in outcome.kept.items()}
+        if stored := job.order.stored:
+            job.stored = records.named(self.gallery, stored.tracks, stored.ids)
 
-    def _admit(
-        self,
-        uses: dict[int, Use],
-        to_charge: dict[int, tuple[releases.Release, Mechanism]],
-        done: Outcomes,
-    ) -> int:
-        with self.gallery.store.write() as db:
-            sequence = sql.sequence(db)
-            for number, use in uses.items():
-                with _failing_alone(done, number):
-                    kept = to_charge[number][0].kept(db) if number in to_charge else None
-                    if use.key:
-                        keys.count_query(db, use.key)
-                    actor = keys.actor_of(use.key)
-                    audit.log(self.gallery.store, db, actor, use.action, use.purpose, **use.detail)
-                    if kept is not None:
-                        done[number] = _grant(kept, sequence)
-        return sequence
-
-
-def _grant(reply: bytes, sequence: int) -> Grant:
-    return Grant(np.frombuffer(reply, VECTOR_TYPE).astype(np.float32), sequence)
+    def _settle(self, owing: Sequence[tuple[Job, Admission]]) -> None:
+        gallery = self.gallery
+        with failing(*(job for job, _ in owing)), gallery.store.write() as db:
+            for job, admitted in owing:
+                due = {
+                    at: each for at, each in admitted.releases.items() if at not in admitted.kept
+                }
+                noises = {m.number: releases.vector_mechanism(gallery, m) for m in admitted.models}
+                with failing(job):  # It is refused before anything of it is written.
+                    together = list(due.values())
+                    releases.Standing(gallery, db, together).require_funds(together)
+                    for at, release in due.items():
+                        draw = partial(releases.noised_bytes, noises[at[1]], job.vectors[at])
+                        job.vectors[at] = _vector(release.settle(db, draw))
 
 
 @contextmanager
-def _failing_alone(done: Outcomes, number: int) -> Iterator[None]:
-    """Refusals are raised before anything is written, so the transaction can go on."""
+def failing(*jobs: Job) -> Iterator[None]:
+    """Keeps a refusal for these jobs, so that the others of their group go on."""
     try:
         yield
     except CityGuardError as error:
-        done[number] = error
+        for job in jobs:
+            job.error = job.error or error
+
+
+def _vector(reply: bytes) -> np.ndarray:
+    return vectors.stacked([reply])[0].astype(np.float32)

@@ -1,22 +1,28 @@
 """A client for the HTTP service."""
 
 import ipaddress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 import httpx
 
-from cityguard_ray.data.inputs import ImageInputs, each_image, encoded
+from cityguard_ray.data.inputs import ImageInput, ImageInputs, each_image, encoded
 from cityguard_ray.errors import BudgetError, CityGuardError, InputError
+from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply
 from cityguard_ray.serving.replies import (
     BudgetReply,
     EmbedReply,
     EraseReply,
-    FlowReply,
     RecordReply,
     SearchReply,
+    SubjectReply,
 )
+
+# Within the service's limits on one request, with room to spare for the fields.
+_BATCH_IMAGES, _BATCH_BYTES, _BATCH_MATCHES = 64, 12 << 20, 10_000
+_PER_IMAGE = ("camera", "time", "x", "y", "w", "h")
 
 
 class Client:
@@ -47,14 +53,66 @@ class Client:
         self._http.close()
 
     def search(self, images: ImageInputs, purpose: str, **fields: Any) -> SearchReply:
-        """The verdict is per comparison, as over HTTP, unless `false_alarm_rate` is given."""
+        """The verdict is per comparison, as over HTTP, unless `false_alarm_rate` is given.
+
+        With a stored `track` or `record`, `images` may be an empty list.
+        """
         return self._upload("/v1/search", images, {"purpose": purpose, **fields})
+
+    def search_batch(
+        self, images: Iterable[ImageInput], purpose: str, **fields: Any
+    ) -> list[SearchReply]:
+        """One search for each image, in as few requests as the service's limits allow.
+
+        `camera`, `time`, `x`, `y`, `w` and `h` may each be a list, with a value for every image.
+        """
+        frames = [[encoded(image)] for image in each_image(images)]
+        own = {n: v for n, v in fields.items() if n in _PER_IMAGE and isinstance(v, list | tuple)}
+        if any(len(values) != len(frames) for values in own.values()):
+            raise InputError(f"Give {', '.join(own)} once, or once for each image.")
+        most, results = min(_BATCH_IMAGES, _BATCH_MATCHES // max(1, int(fields.get("k") or 10))), []
+        for some in _batches(frames, most):
+            given = fields | {name: values[some] for name, values in own.items()}
+            pictures = [frame for (frame,) in frames[some]]
+            reply = self._upload("/v1/search/batch", pictures, {"purpose": purpose, **given})
+            results += reply["results"]
+        return results
+
+    def add_batch(self, tracks: Iterable[Mapping[str, Any]]) -> list[RecordReply]:
+        """Each has the arguments of `add`: `images`, `track`, `camera` and perhaps `time`.
+
+        After a failure, call it again: what was stored is a duplicate, and costs nothing.
+        """
+        tracks, results = list(tracks), []
+        frames = [list(map(encoded, each_image(track["images"]))) for track in tracks]
+        same = {(track["track"], track["camera"], track.get("time")) for track in tracks}
+        if len(same) < len(tracks) or not all(frames):
+            raise InputError("Give each track once, with all of its images.")
+        for some in _batches(frames, _BATCH_IMAGES):
+            rows = [(t, f) for t, own in zip(tracks[some], frames[some], strict=True) for f in own]
+            names = {name for track, _ in rows for name in track} - {"images"}
+            fields = {name: [track.get(name) for track, _ in rows] for name in names}
+            results += self._upload("/v1/records/batch", [f for _, f in rows], fields)["results"]
+        return results
 
     def add(self, images: ImageInputs, track: str, camera: str, **fields: Any) -> RecordReply:
         return self._upload("/v1/records", images, {"track": track, "camera": camera, **fields})
 
-    def erase(self, track: str) -> EraseReply:
-        return self._call("DELETE", "/v1/records/" + quote(track, safe="").replace(".", "%2E"))
+    def erase(self, track: str, **fields: Any) -> EraseReply:
+        route = "/v1/records/" + quote(track, safe="").replace(".", "%2E")
+        return self._call("DELETE", route, params=_sendable(fields))
+
+    def erase_records(self, purpose: str, **conditions: Any) -> Erasure:
+        return self._call(
+            "POST", "/v1/erasures", json=_sendable({"purpose": purpose, **conditions})
+        )
+
+    def find_subject(self, images: ImageInputs, purpose: str, **fields: Any) -> SubjectReply:
+        return self._upload("/v1/subjects/search", images, {"purpose": purpose, **fields})
+
+    def disclose(self, records: Sequence[str], purpose: str) -> Disclosure:
+        body = {"records": records, "purpose": purpose}
+        return self._call("POST", "/v1/subjects/export", json=body)
 
     def embed(self, images: ImageInputs, **fields: Any) -> EmbedReply:
         return self._upload("/v1/embed", images, fields)
@@ -96,11 +154,23 @@ class Client:
 
 
 def _sendable(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value.isoformat() if isinstance(value, datetime) else value
-        for name, value in fields.items()
-        if value is not None
-    }
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        return value.isoformat() if isinstance(value, datetime) else value
+
+    return {name: plain(value) for name, value in fields.items() if value is not None}
+
+
+def _batches(tracks: Sequence[Sequence[bytes]], most_images: int) -> Iterator[slice]:
+    start = images = size = 0
+    for end, frames in enumerate(tracks):
+        images, size = images + len(frames), size + sum(map(len, frames))
+        if end > start and (images > most_images or size > _BATCH_BYTES):
+            yield slice(start, end)
+            start, images, size = end, len(frames), sum(map(len, frames))
+    if tracks:
+        yield slice(start, None)
 
 
 def is_loopback(host: str) -> bool:

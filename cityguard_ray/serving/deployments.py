@@ -13,16 +13,17 @@ from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance import releases
 from cityguard_ray.gallery.search.shard import Answer, Query, Shard
 from cityguard_ray.gallery.store.sharing import require_shared_store
-from cityguard_ray.runtime import cluster
+from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.runtime import capacity, cluster
+from cityguard_ray.serving import chores
 from cityguard_ray.serving.metrics import Event, Recorder, Totals
 from cityguard_ray.serving.placement import Arguments
 
-_BATCH = 16
+_BATCH = 64
+_ONGOING_PER_REPLICA = 8
 _FOLLOW_SECONDS = _REPORT_SECONDS = 1.0
 _RECOVERY_SECONDS = 2.0
 _RETENTION_SECONDS = 30.0
@@ -30,7 +31,7 @@ _EVERY_DEPLOYMENT: dict[str, Any] = {
     "logging_config": {"enable_access_log": False},  # The URL of an erasure holds a track's name.
     "health_check_period_s": 2,
     "graceful_shutdown_wait_loop_s": 0.2,
-    "max_ongoing_requests": 64,  # Above the gate's limit, whose refusal is a problem document.
+    "max_ongoing_requests": 128,  # Above the gate's limit, whose refusal is a problem document.
 }
 logger = logging.getLogger("ray.serve")
 
@@ -60,16 +61,12 @@ class Caretaker:
         cluster.keep_replica_on_loopback()
         self.gallery, self.totals = Gallery.open(gallery), Totals()
         self._chores = [
-            _every(_RETENTION_SECONDS, partial(asyncio.to_thread, self._expire)),
+            _every(_RETENTION_SECONDS, partial(asyncio.to_thread, tidy, self.gallery)),
             _every(_RECOVERY_SECONDS, partial(asyncio.to_thread, self.gallery.catch_up)),
         ]
 
     async def report(self, events: list[Event], render: bool) -> bytes:
         return await self.totals.report(events, render)
-
-    def _expire(self) -> None:
-        records.enforce_retention(self.gallery)
-        releases.forget_old_replies(self.gallery)
 
 
 @serve.deployment(
@@ -93,7 +90,8 @@ class Api:
         encoder = open_encoder(opened)
         # Asking opens the runtime, which the first request would otherwise wait for.
         logger.info("The encoder runs as %s on %s.", encoder.runtime, encoder.device)
-        self._routes = create_app(Service(opened, encoder, calls, _batched, recorder))
+        elsewhere = partial(chores.in_a_worker, gallery)
+        self._routes = create_app(Service(opened, encoder, calls, _batched, recorder, elsewhere))
         self._reporter = _every(_REPORT_SECONDS, recorder.flush)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -106,20 +104,25 @@ def build(arguments: Arguments) -> serve.Application:
     gallery.store.close()
     require_shared_store(gallery)
     path, count = str(gallery.path), gallery.policy.shards
+    apart = {}
+    if arguments.shard_replicas > 1:
+        with capacity.survey() as nodes:
+            apart["max_replicas_per_node"] = arguments.shard_replicas_per_node(nodes)
     shards = [
         ShardServer.options(  # type: ignore[attr-defined]
             name=f"Shard{number}",
             num_replicas=arguments.shard_replicas,
-            ray_actor_options={"num_cpus": arguments.shard_cpus, "num_gpus": arguments.shard_gpus},
+            ray_actor_options=arguments.actor_options("shard"),
+            **apart,
         ).bind(path, number, count, arguments.shard_gpus > 0)
         for number in range(count)
     ]
     api = Api.options(  # type: ignore[attr-defined]
-        ray_actor_options={"num_cpus": arguments.encoder_cpus, "num_gpus": arguments.encoder_gpus},
+        ray_actor_options=arguments.actor_options("encoder"),
         autoscaling_config={
             "min_replicas": arguments.min_replicas,
             "max_replicas": arguments.max_replicas,
-            "target_ongoing_requests": _BATCH / 2,
+            "target_ongoing_requests": _ONGOING_PER_REPLICA,
             "metrics_interval_s": 2,
             "look_back_period_s": 6,
             "upscale_delay_s": 5,

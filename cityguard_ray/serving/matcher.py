@@ -1,48 +1,64 @@
-"""What the shards are asked for a search, and the result that their hits make."""
+"""What the shards are asked for a search, and the result that their hits make.
 
-from collections.abc import Mapping
+Cosines of two models cannot be compared. Each becomes the score that is as rare among strangers
+under one leading model: the newest that has a threshold, or else the newest that has records.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import Row
 
-from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.gallery import links
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.documents import Receipt
+from cityguard_ray.gallery.governance.erasure import described
 from cityguard_ray.gallery.search.memory import Hits
-from cityguard_ray.gallery.search.shard import Query
+from cityguard_ray.gallery.search.shard import Query, merge
 from cityguard_ray.gallery.search.verdict import NO_THRESHOLD, Rate, decide, with_prior
 from cityguard_ray.gallery.search.weights import TransitWeights
-from cityguard_ray.model.card import ModelCard
+from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.serving.models import LoadedModel
 from cityguard_ray.serving.replies import Match, SearchReply
-from cityguard_ray.serving.requests import Search, Sighting
+from cityguard_ray.serving.requests import Search
 
 _TRANSIT_CANDIDATES = 500  # Best by appearance, which the transit prior then puts in order.
+_SOME_UNJUDGED = "One of the gallery's models has no threshold, so its records get no verdict."
+_SOME_LEFT_OUT = "The records of another model than these tracks' were not searched. Add a picture to cover them."
 
 
+@dataclass(frozen=True)
 class Matcher:
-    """Its tables come from the model's card and the gallery's policy, never from the records."""
+    """For one search. `vectors` has its query under each of the `models` that it can use."""
 
-    def __init__(self, gallery: Gallery, card: ModelCard) -> None:
-        self.policy, self.calibration = gallery.policy, gallery.config.search_scores
-        self.strangers, self.transit = None, {}
-        if self.calibration:
-            noises = [noise for noise in (gallery.mechanism, gallery.query_mechanism) if noise]
-            self.strangers = StrangerScores.fit(card.scores[gallery.config.dim].different, noises)
-            self.transit = card.transit.pairs if card.transit else {}
+    policy: Policy
+    search: Search
+    models: Sequence[LoadedModel]
+    vectors: Mapping[LoadedModel, np.ndarray]
 
-    def query(self, search: Search, vector: np.ndarray) -> Query:
-        weights = self._weights(search.sighting)
-        k = max(search.k, _TRANSIT_CANDIDATES) if weights else search.k
-        return Query(vector, k, search.where, weights)
+    def queries(self) -> list[Query]:
+        weights, where = self._weights(), self.search.where
+        k = max(self.search.k, _TRANSIT_CANDIDATES) if weights else self.search.k
+        several = len(self.vectors) > 1
+        return [
+            Query(vector, k, where, weights, model.stored.number, several and not model.strangers)
+            for model, vector in self.vectors.items()
+        ]
 
     def result(
-        self, search: Search, hits: Hits, found: Mapping[int, Row], partial: bool
+        self, hits: Sequence[Hits], found: Mapping[int, Record], receipt: Receipt, partial: bool
     ) -> SearchReply:
-        """`found` describes those of the hits that are still in the store."""
-        live = [number in found for number in hits.records.tolist()]
-        rows = [found[number] for number in hits.records[live].tolist()]
-        similarities, searched = hits.scores[live].astype(float), hits.searched.records
+        """`hits` answer the `queries`, and `found` describes those that are still in the store."""
+        by_model = dict(zip(self.vectors, hits, strict=True))
+        leader = min(by_model, key=lambda m: (not m.strangers, not len(by_model[m].records)))
+        merged = _on_one_scale(by_model, leader)
+        live = [number in found for number in merged.records.tolist()]
+        rows = [found[number] for number in merged.records[live].tolist()]
+        scores, searched = merged.scores[live].astype(float), merged.searched.records
+        cosines = {
+            n: s for h in hits for n, s in zip(h.records.tolist(), h.scores.tolist(), strict=True)
+        }
         result = SearchReply(
             matches=[],
             partial=partial,
@@ -50,57 +66,91 @@ class Matcher:
             threshold=None,
             false_match_rate=None,
             false_alarm_rate=None,
-            warnings=self._warnings(search.sighting),
+            models=[model.stored.fingerprint for model in by_model],
+            audit=receipt,
+            warnings=self._warnings(leader),
         )
-        if not (self.strangers and self.calibration):
-            result["matches"] = list(map(self._unjudged, rows, similarities.tolist()))
+        if not (leader.strangers and (calibration := leader.stored.search_scores)):
+            best = zip(rows[: self.search.k], scores.tolist(), strict=False)
+            result["matches"] = [self._unjudged(row, s, cosines[row.sequence]) for row, s in best]
             return result
 
-        rate = search.rate or Rate(self.policy.false_match_rate, per_search=False)
+        rate = self.search.rate or Rate(self.policy.false_match_rate, per_search=False)
         result["false_match_rate"] = each = rate.for_each(searched)
         result["false_alarm_rate"] = rate.for_all(searched)
         # A gallery keeps the thresholds per comparison that it was created with.
-        table = self.strangers if rate.per_search else self.calibration
+        table = leader.strangers if rate.per_search else calibration
         result["threshold"] = threshold = table.threshold(each)
-        scores = similarities
-        if prior := self._weights(search.sighting):
+        if prior := self._weights():
             cameras, times = [row.camera for row in rows], [row.time for row in rows]
-            weights = prior.of(cameras, np.array(times, float), hits.searched)
+            weights = prior.of(cameras, np.array(times, float), merged.searched)
             returns = np.array([camera == prior.camera for camera in cameras], bool)
-            scores = with_prior(self.strangers, similarities, weights, returns, searched)
-        verdict = decide(self.strangers, scores, threshold, searched)
-        probabilities = self.calibration.probability(scores)
-        for n in np.argsort(-scores, kind="stable")[: search.k]:
-            match = self._unjudged(rows[n], similarities[n].item())
-            match["score"], match["match"] = scores[n].item(), verdict.matches[n].item()
-            match["probability"] = probabilities[n].item()
-            match["confidence"] = verdict.confidences[n].item()
+            scores = with_prior(leader.strangers, scores, weights, returns, searched)
+        verdict = decide(leader.strangers, scores, threshold, searched)
+        probabilities = calibration.probability(scores)
+        judged = {model.stored.number for model in by_model if model.strangers}
+        for n in np.argsort(-scores, kind="stable")[: self.search.k]:
+            match = self._unjudged(rows[n], scores[n].item(), cosines[rows[n].sequence])
+            if rows[n].model in judged:
+                match["match"], match["probability"] = (
+                    verdict.matches[n].item(),
+                    probabilities[n].item(),
+                )
+                match["confidence"] = verdict.confidences[n].item()
             result["matches"].append(match)
         return result
 
-    def _weights(self, seen: Sighting) -> TransitWeights | None:
-        if seen.time is None or not seen.camera or seen.camera not in self.transit:
+    def _weights(self) -> TransitWeights | None:
+        seen = self.search.sighting
+        if seen.time is None or not seen.camera:
             return None
-        return TransitWeights(seen.camera, seen.time, self.transit[seen.camera])
+        for model in self.vectors:
+            transit = model.encoder.model.card.transit
+            if model.strangers and transit and seen.camera in transit.pairs:
+                return TransitWeights(seen.camera, seen.time, transit.pairs[seen.camera])
+        return None
 
-    def _warnings(self, seen: Sighting) -> list[str]:
-        if not self.calibration:
-            return [NO_THRESHOLD]
-        if seen.time is None or self._weights(seen):
-            return []
-        if not seen.camera:
-            return ["The query's time was not used, because it came without a camera."]
-        return [f"The query's time was not used: the model has no transit times for {seen.camera}."]
+    def _warnings(self, leader: LoadedModel) -> list[str]:
+        seen, found = (
+            self.search.sighting,
+            [_SOME_LEFT_OUT] * (len(self.vectors) < len(self.models)),
+        )
+        if not leader.strangers:
+            return [NO_THRESHOLD, *found]
+        if not all(model.strangers for model in self.vectors):
+            found.append(_SOME_UNJUDGED)
+        if seen.time is not None and not seen.camera:
+            found.append("The query's time was not used, because it came without a camera.")
+        elif seen.time is not None and not self._weights():
+            found.append(
+                f"The query's time was not used: the model has no transit times for {seen.camera}."
+            )
+        return found
 
-    def _unjudged(self, row: Row, similarity: float) -> Match:
+    def _unjudged(self, row: Record, score: float, similarity: float) -> Match:
         return Match(
-            track=row.track,
-            camera=row.camera,
-            time=format_time(row.time),
-            score=similarity,
+            **described(row),
+            score=score,
             similarity=similarity,
             probability=None,
             confidence=None,
             match=None,
             link=links.link(self.policy.video_url, row.track, row.camera, row.time),
         )
+
+
+def _on_one_scale(by_model: Mapping[LoadedModel, Hits], leader: LoadedModel) -> Hits:
+    def strangers(model: LoadedModel) -> StrangerScores:
+        return model.strangers or StrangerScores.normal(by_model[model].cohort, model.stored.dim)
+
+    parts = [
+        hits
+        if model is leader or not len(hits.records)
+        else Hits(
+            hits.records,
+            strangers(leader).score(strangers(model).rarity(hits.scores)),
+            hits.searched,
+        )
+        for model, hits in by_model.items()
+    ]
+    return merge(parts, sum(len(part.records) for part in parts))

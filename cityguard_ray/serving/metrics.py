@@ -28,7 +28,7 @@ class Totals:
         self._batches = Histogram(
             "cityguard_batch_size",
             "Requests that share one pass through the encoder",
-            buckets=(1, 2, 4, 8, 16),
+            buckets=(1, 2, 4, 8, 16, 32, 64),
             registry=registry,
         )
         self._partial = Counter(
@@ -61,7 +61,7 @@ class Recorder:
 
 def health_metrics(store_up: bool, shards: Sequence[Status | None]) -> bytes:
     registry = CollectorRegistry()
-    Gauge("cityguard_store_up", "Whether the store answers", registry=registry).set(store_up)
+    Gauge("cityguard_store_up", "Whether the store takes writes", registry=registry).set(store_up)
     up = Gauge("cityguard_shard_up", "Whether a shard answers", ["shard"], registry=registry)
     held = Gauge(
         "cityguard_shard_records", "Records in a shard", ["shard", "index"], registry=registry

@@ -1,10 +1,11 @@
 """How many replicas the service has, what each is given, and where they may run."""
 
 import math
-from typing import Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cityguard_ray.runtime.capacity import Nodes
 from cityguard_ray.settings import Settings
 
 
@@ -26,6 +27,17 @@ class Arguments(Settings):
         if self.min_replicas > self.max_replicas:
             raise ValueError("min_replicas must be at most max_replicas.")
         return self
+
+    def actor_options(self, role: Literal["encoder", "shard"]) -> dict[str, Any]:
+        """A job and `ray up` both set OMP_NUM_THREADS=1, which a replica would inherit."""
+        cpus, gpus = getattr(self, f"{role}_cpus"), getattr(self, f"{role}_gpus")
+        threads = {"OMP_NUM_THREADS": str(max(1, math.floor(cpus)))}
+        return {"num_cpus": cpus, "num_gpus": gpus, "runtime_env": {"env_vars": threads}}
+
+    def shard_replicas_per_node(self, nodes: Nodes) -> int:
+        """As few as the cluster allows at its largest, so that losing a node loses no shard."""
+        hosts = nodes.hosts_for({"CPU": self.shard_cpus, "GPU": self.shard_gpus})
+        return math.ceil(self.shard_replicas / hosts) if hosts else 1
 
     def cpus(self, shards: int) -> int:
         held = shards * self.shard_replicas * self.shard_cpus

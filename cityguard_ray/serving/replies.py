@@ -2,79 +2,73 @@
 
 from typing import Annotated
 
-from pydantic import Field
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads no other.
+
+from cityguard_ray.gallery.documents import Link, Receipt, StoredTrack, Warnings
+from cityguard_ray.settings import about
 
 _FALSE_ALARM_RATE = 0.05
 
 
-class Match(TypedDict):
-    track: str
-    camera: str | None
-    time: str | None
-    score: Annotated[float, Field(description="The similarity, moved by the transit prior")]
-    similarity: Annotated[float, Field(description="Cosine of the query and the stored vector")]
-    probability: Annotated[
-        float | None, Field(description="Of being one person, from even prior odds")
-    ]
+class Match(StoredTrack):
+    score: Annotated[float, about("The similarity, on one scale for all models, with the prior")]
+    similarity: Annotated[float, about("Cosine of the query and the stored vector")]
+    probability: Annotated[float | None, about("Of being one person, from even prior odds")]
     confidence: Annotated[
-        float | None, Field(description="Allows for the records searched; 0.5 or more is a match")
+        float | None, about("Allows for the records searched; 0.5 or more is a match")
     ]
-    match: Annotated[bool | None, Field(description="Whether the score reaches the threshold")]
-    link: Annotated[str | None, Field(description="Into the operator's video system, if set")]
+    match: Annotated[bool | None, about("Whether the score reaches the threshold")]
+    link: Link
 
 
-class SearchReply(TypedDict):
-    matches: list[Match]
-    partial: Annotated[bool, Field(description="A shard did not answer, so matches may be missing")]
-    searched: Annotated[int, Field(description="The records that were compared with the query")]
-    threshold: Annotated[float | None, Field(description="The least score of a match")]
-    false_match_rate: Annotated[float | None, Field(description="Of the threshold, per comparison")]
-    false_alarm_rate: Annotated[float | None, Field(description="Of the threshold, per search")]
-    warnings: list[str]
+class _Searched(TypedDict):
+    partial: Annotated[bool, about("A shard did not answer, so matches may be missing")]
+    searched: Annotated[int, about("The records that were compared with the query")]
+    threshold: Annotated[float | None, about("The least score of a match")]
+    false_match_rate: Annotated[float | None, about("Of the threshold, per comparison")]
+    false_alarm_rate: Annotated[float | None, about("Of the threshold, per search")]
+    models: Annotated[list[str], about("The fingerprints of those that were used, newest first")]
+    audit: Annotated[Receipt, about("This search's entry in the audit log")]
+    warnings: Warnings
+
+
+class SearchReply(_Searched):
+    matches: Annotated[list[Match], about("The nearest records, best first, matching or not")]
+
+
+class Candidate(Match):
+    epsilon: Annotated[float | None, about("All that this track has spent")]
+
+
+class SubjectReply(_Searched):
+    matches: Annotated[list[Candidate], about("The nearest records, best first, to be checked")]
+    epsilon_total: Annotated[float | None, about("Of those that match or have no verdict")]
 
 
 class RecordReply(TypedDict):
-    track: str
-    epsilon: float | None
-    duplicate: bool
+    track: Annotated[str, about("Its name, as given")]
+    epsilon: Annotated[float | None, about("At which its vector is noised")]
+    duplicate: Annotated[bool, about("It was stored already, so nothing was changed or charged")]
 
 
 class EraseReply(TypedDict):
-    erased: int
+    erased: Annotated[int, about("How many records are gone")]
+    receipt: Annotated[Receipt | None, about("The erasure's entry in the audit log")]
 
 
 class EmbedReply(TypedDict):
-    embedding: list[float]
-    epsilon: float
+    embedding: Annotated[list[float], about("A noised unit vector")]
+    epsilon: Annotated[float, about("What it cost when it was first released")]
+    model: Annotated[str, about("The fingerprint of the model that made it")]
 
 
 class BudgetReply(TypedDict):
-    budget: float
-    spent: float
-    remaining: float
-    delta: float
-    quota: int
-    queries_today: int
-
-
-Flow = TypedDict(
-    "Flow",
-    {
-        "from": str,
-        "to": str,
-        "count": int,
-        "error": Annotated[int, Field(description="The noise is within ± this, 95% of the time")],
-    },
-)
-
-
-class FlowReply(TypedDict):
-    since: str
-    until: str
-    epsilon: float
-    sensitivity: int
-    flows: list[Flow]
+    budget: Annotated[float, about("The ε that this key may spend in all")]
+    spent: Annotated[float, about("What it has spent")]
+    remaining: Annotated[float, about("What is left")]
+    delta: Annotated[float, about("The δ of that spending, or 0 if it has none")]
+    quota: Annotated[int, about("The queries that it may make each UTC day")]
+    queries_today: Annotated[int, about("How many it has made")]
 
 
 def rate_per_search(false_alarm_rate: float | None, false_match_rate: float | None) -> float | None:

@@ -5,55 +5,75 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
+from itertools import count, starmap, zip_longest
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
-from cityguard_ray.data.images import FORMATS, MAX_PIXELS, ImageError, Size, decode
+from cityguard_ray.data.images import FORMATS, MAX_PIXELS, Box, ImageError, Size, decode
 from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.errors import InputError, TooLargeError
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.verdict import Rate
+from cityguard_ray.gallery.store.rows import sequence_of
 from cityguard_ray.ingest.contents import content_of, frame_digest
 
 MAX_FRAMES = 64
 MAX_K = 1000
 MAX_CAMERAS = 1000
+MAX_STORED = 16
+MAX_MATCHES = 10_000
+_MAX_COORDINATE = 1e9
+_SMALL_FRAMES, _SMALL_BYTES, _SMALL_PIXELS = 4, 1 << 19, 500_000
+T = TypeVar("T")
 Time = datetime | str | float
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """The encoded frames of one track, and where and when it was seen."""
+    """The encoded frames of one track, where and when it was seen, and perhaps a box in each."""
 
     frames: Sequence[bytes]
     camera: str | None = None
     time: float | None = None
+    boxes: Sequence[Box] = ()
 
     def __post_init__(self) -> None:
-        if not self.frames:
-            raise InputError("Give at least one `image`.")
-        if len(self.frames) > MAX_FRAMES:
-            raise TooLargeError(f"Give at most {MAX_FRAMES} images of one track.")
-        if len(self.frames) > 1 and sum(map(_declared_pixels, self.frames)) > MAX_PIXELS:
-            raise TooLargeError(f"Send at most {MAX_PIXELS:,} pixels in all. Crop the person out.")
         if self.camera is not None:
             checked_text(self.camera, "camera")
+        for box in self.boxes:
+            if len(box) != 4 or not all(abs(value) < _MAX_COORDINATE for value in box):
+                raise InputError("A box is four finite numbers of pixels: x, y, w and h.")
 
-    @property
+    @cached_property
     def content(self) -> str:
-        return content_of(map(frame_digest, self.frames))
+        return content_of(starmap(frame_digest, zip_longest(self.frames, self.boxes)))
 
-    def pixels(self, size: Size) -> np.ndarray:
-        frames = []
-        for number, encoded in enumerate(self.frames, start=1):
-            try:
-                frames.append(decode(encoded, size))
-            except ImageError as error:
-                problem = f"Image {number} is unusable: {error}. Send a person crop."
-                raise type(error)(problem) from None
-        return np.stack(frames)
+    @cached_property
+    def declared_pixels(self) -> int:
+        return sum(map(_declared_pixels, self.frames))
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Records as part of a query, by their tracks' names or by their ids."""
+
+    tracks: Sequence[str] = ()
+    ids: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.tracks) + len(self.ids) > MAX_STORED:
+            raise TooLargeError(f"Search with at most {MAX_STORED} stored tracks.")
+        for name in self.tracks:
+            checked_text(name, "track")
+        for record in self.ids:
+            sequence_of(record)
+
+    def __bool__(self) -> bool:
+        return bool(self.tracks or self.ids)
 
 
 @dataclass(frozen=True)
@@ -64,8 +84,11 @@ class Search:
     where: Filter = Filter()  # noqa: RUF009 (it is frozen)
     false_match_rate: float | None = None  # Per comparison.
     false_alarm_rate: float | None = None  # Per search.
+    stored: Stored = Stored()
 
     def __post_init__(self) -> None:
+        if not (self.sighting.frames or self.stored):
+            raise InputError("Give an `image`, or a stored `track` or `record`, to search with.")
         checked_text(self.purpose, "purpose", MAX_PURPOSE)
         if len(self.where.cameras) > 2 * MAX_CAMERAS:  # A list is also read as one name.
             raise TooLargeError(f"Name at most {MAX_CAMERAS} cameras.")
@@ -86,6 +109,55 @@ class Search:
         return Rate(self.false_match_rate, per_search=False) if self.false_match_rate else None
 
 
+def require_pictures(sightings: Sequence[Sighting]) -> None:
+    if not (sightings and all(seen.frames for seen in sightings)):
+        raise InputError("Give at least one `image`.")
+    _require_size(sightings)
+
+
+def require_batch(searches: Sequence[Search]) -> None:
+    if not searches:
+        raise InputError("Give at least one `image`.")
+    if sum(search.k for search in searches) > MAX_MATCHES:
+        raise TooLargeError(f"Ask for at most {MAX_MATCHES:,} matches in all. Lower k.")
+    _require_size([search.sighting for search in searches])
+
+
+def is_small(sightings: Sequence[Sighting]) -> bool:
+    """Whether decoding and encoding them would hardly be noticed by the rest of a batch."""
+    frames = [frame for seen in sightings for frame in seen.frames]
+    return (
+        len(frames) <= _SMALL_FRAMES
+        and sum(map(len, frames)) <= _SMALL_BYTES
+        and sum(seen.declared_pixels for seen in sightings) <= _SMALL_PIXELS
+    )
+
+
+def decoded(sightings: Sequence[Sighting], size: Size) -> list[np.ndarray]:
+    numbers, tracks = count(1), []
+    for seen in sightings:
+        frames = np.empty((len(seen.frames), *size, 3), np.uint8)
+        for row, (encoded, box) in enumerate(zip_longest(seen.frames, seen.boxes)):
+            number = next(numbers)
+            try:
+                frames[row] = decode(encoded, size, box)
+            except ImageError as error:
+                problem = f"Image {number} is unusable: {error}. Send a person crop."
+                raise type(error)(problem) from None
+        tracks.append(frames)
+    return tracks
+
+
+def for_each(values: Sequence[T], images: int, field: str) -> list[T]:
+    """A field that is given once holds for every image."""
+    if len(values) not in (0, 1, images) or (values and not images):
+        raise InputError(
+            f"{field} is given {len(values)} time(s) for {images} image(s). Give it once for all "
+            "images, or once for each."
+        )
+    return list(values) * (images if len(values) == 1 else 1)
+
+
 def moment(time: Time, field: str) -> float:
     try:
         return parse_time(checked_text(str(time), field, 100))
@@ -95,6 +167,13 @@ def moment(time: Time, field: str) -> float:
 
 def optional_moment(time: Time | None, field: str) -> float | None:
     return None if time is None or time == "" else moment(time, field)
+
+
+def _require_size(sightings: Sequence[Sighting]) -> None:
+    if (frames := sum(len(seen.frames) for seen in sightings)) > MAX_FRAMES:
+        raise TooLargeError(f"Give at most {MAX_FRAMES} images in one request.")
+    if frames > 1 and sum(seen.declared_pixels for seen in sightings) > MAX_PIXELS:
+        raise TooLargeError(f"Send at most {MAX_PIXELS:,} pixels in all. Crop the person out.")
 
 
 def _declared_pixels(encoded: bytes) -> int:

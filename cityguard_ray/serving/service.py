@@ -1,9 +1,16 @@
-"""What each route does, with no HTTP and no Ray in it."""
+"""What each route does, with no HTTP and no Ray in it.
+
+Small requests share batches. A large one is decoded and encoded in a lane of its own, where keys
+take turns, so that it never holds up a small one.
+"""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,29 +18,27 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import audit, subjects
+from cityguard_ray.gallery.governance.admission import Admission
 from cityguard_ray.gallery.governance.keys import Key, RoleError, actor_of
-from cityguard_ray.gallery.search.shard import Status, merge
+from cityguard_ray.gallery.search.shard import Status
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.serving.accountant import Accountant, Grant, Order, Use
+from cityguard_ray.serving import requests
+from cityguard_ray.serving.accountant import Accountant, Job, Order
 from cityguard_ray.serving.fanout import Fanout, ShardCall
-from cityguard_ray.serving.matcher import Matcher
+from cityguard_ray.serving.health import StoreCheck
+from cityguard_ray.serving.lookup import Lookup, look_up
 from cityguard_ray.serving.metrics import Recorder
-from cityguard_ray.serving.replies import EmbedReply, RecordReply, SearchReply
+from cityguard_ray.serving.models import Models
+from cityguard_ray.serving.replies import EmbedReply, RecordReply, SearchReply, SubjectReply
 from cityguard_ray.serving.requests import Search, Sighting
 
+T = TypeVar("T")
 # Turns a function of many items into one of a single item. The number is how many batches may
 # be under way at once.
 Batching = Callable[[Callable[[list[Any]], Awaitable[list[Any]]], int], Callable[[Any], Any]]
-
-
-class NotReadyError(CityGuardError):
-    pass
-
-
-@dataclass(frozen=True)
-class _Lookup:
-    search: Search
-    grant: Grant
+# Runs a function of the gallery, which may take long, within so many seconds if they are given.
+Elsewhere = Callable[[Callable[[Gallery], Any], float | None], Awaitable[Any]]
 
 
 def unbatched(many: Callable[[list[Any]], Awaitable[list[Any]]], _: int) -> Callable[[Any], Any]:
@@ -44,7 +49,7 @@ def unbatched(many: Callable[[list[Any]], Awaitable[list[Any]]], _: int) -> Call
 
 
 class Service:
-    """A `key` of None stands for the operator, who calls in process."""
+    """A `key` of None stands for the operator, who calls in process and may name an `actor`."""
 
     def __init__(
         self,
@@ -53,84 +58,172 @@ class Service:
         shards: Sequence[ShardCall],
         batching: Batching = unbatched,
         recorder: Recorder | None = None,
+        elsewhere: Elsewhere | None = None,
     ) -> None:
-        self.gallery, self.encoder, self.fanout = gallery, encoder, Fanout(shards)
-        self.accountant, self.recorder = Accountant(gallery, encoder), recorder or Recorder()
-        self.matcher = Matcher(gallery, encoder.model.card)
-        self._fulfil = batching(self._fulfil_all, 1)
+        self.gallery, self.fanout, self.models = gallery, Fanout(shards), Models(gallery, encoder)
+        self.accountant, self.recorder = Accountant(gallery, self.models), recorder or Recorder()
+        self._elsewhere = elsewhere or (lambda work, _: asyncio.to_thread(work, gallery))
+        self._store_check = StoreCheck(gallery.store)
+        self._lane = ThreadPoolExecutor(1, "large-requests")
+        self._turns: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._admit = batching(self._admit_all, 1)
+        self._encode = batching(self._encode_all, 1)
         self._look_up = batching(self._look_up_all, 4)
 
-    async def search(self, key: Key | None, search: Search) -> SearchReply:
-        where = search.where
-        detail = {
+    @property
+    def encoder(self) -> Encoder:
+        """Of the model that new records take."""
+        return self.models.ready(self.gallery.config.models[:1])[0].encoder
+
+    async def search(
+        self, key: Key | None, search: Search, actor: str | None = None
+    ) -> SearchReply:
+        return (await self.search_all(key, [search], actor))[0]
+
+    async def search_all(
+        self,
+        key: Key | None,
+        searches: Sequence[Search],
+        actor: str | None = None,
+        action: str = "search",
+    ) -> list[SearchReply]:
+        """All of them or none. They share their stored tracks."""
+        requests.require_batch(searches)
+        gallery, name = self.gallery, actor_of(key, actor)
+        entries = [audit.Entry(name, action, s.purpose, self._detail(s)) for s in searches]
+        noised, sightings = gallery.policy.query_epsilon is not None, [s.sighting for s in searches]
+        job = await self._fulfilled(
+            Order(key, sightings, entries, noised, True, searches[0].stored)
+        )
+        logged = gallery.policy.log_results or action != "search"
+        lookup = Lookup(job, cast(Admission, job.admission), searches, logged)
+        await (self._look_up(lookup) if len(searches) == 1 else self._look_up_all([lookup]))
+        _unless_refused(job.error)
+        return lookup.replies
+
+    async def find_subject(
+        self, key: Key | None, search: Search, actor: str | None = None
+    ) -> SubjectReply:
+        """Candidates for somebody who asks what is held about them, with what each has spent."""
+        (reply,) = await self.search_all(key, [search], actor, "subject-search")
+        spent = await asyncio.to_thread(
+            subjects.spending_by_id, self.gallery, [match["id"] for match in reply["matches"]]
+        )
+        epsilon = partial(subjects.epsilon_of, self.gallery)
+        held = [match for match in reply["matches"] if match["id"] in spent]
+        found = {
+            "matches": [match | {"epsilon": epsilon([spent[match["id"]]])} for match in held],
+            "epsilon_total": epsilon(spent[m["id"]] for m in held if m["match"] is not False),
+        }
+        return cast(SubjectReply, {**reply, **found})
+
+    async def add(
+        self, key: Key | None, name: str, seen: Sighting, actor: str | None = None
+    ) -> RecordReply:
+        return (await self.add_all(key, [name], [seen], actor))[0]
+
+    async def add_all(
+        self,
+        key: Key | None,
+        names: Sequence[str],
+        sightings: Sequence[Sighting],
+        actor: str | None = None,
+    ) -> list[RecordReply]:
+        """One refusal stops them all before any work."""
+        requests.require_pictures(sightings)
+        gallery, pairs = self.gallery, list(zip(names, sightings, strict=True))
+        tracks = await asyncio.to_thread(
+            lambda: [records.Track(name, s.camera, s.time, s.content) for name, s in pairs]
+        )
+        outcomes = await asyncio.to_thread(records.review, gallery, tracks)
+        new = [n for n, outcome in enumerate(outcomes) if _unless_refused(outcome) == "new"]
+        while new:
+            job = await self._fulfilled(Order(key, [sightings[n] for n in new]))
+            model, clean = job.models[0].stored, np.stack(list(job.vectors.values()))
+            adding = [tracks[n] for n in new], clean, actor_of(key, actor), model.fingerprint
+            try:
+                stored = await asyncio.to_thread(records.add, gallery, *adding)
+            except records.ModelChangedError:
+                continue
+            for number, outcome in zip(new, stored, strict=True):
+                outcomes[number] = _unless_refused(outcome)
+            break
+        return [
+            {"track": name, "epsilon": gallery.policy.epsilon, "duplicate": outcome == "duplicate"}
+            for name, outcome in zip(names, outcomes, strict=True)
+        ]
+
+    async def embed(self, key: Key, seen: Sighting, purpose: str) -> EmbedReply:
+        requests.require_pictures([seen])
+        if (epsilon := self.gallery.policy.release_epsilon) is None:
+            raise RoleError(
+                "This gallery adds no noise, and the service hands out no clean vector."
+            )
+        entry = audit.Entry(key.name, "embed", purpose)
+        job = await self._fulfilled(Order(key, [seen], [entry], noised=True))
+        (vector,), model = job.vectors.values(), job.models[0].stored
+        return {"embedding": vector.tolist(), "epsilon": epsilon, "model": model.fingerprint}
+
+    async def chore(
+        self, key: Key, work: Callable[[Gallery], T], seconds: float | None = None
+    ) -> T:
+        """Work that may read the whole gallery. A key does one at a time, away from searches."""
+        async with self._turns["chore", key.name]:
+            return await self._elsewhere(work, seconds)
+
+    async def health(self) -> tuple[bool, list[Status | None]]:
+        """Whether the store takes writes, and the status of each shard that answers."""
+        store_up, answers = await asyncio.gather(self._store_check.passes(), self.fanout.ask([], 0))
+        return store_up, [answer.status if answer else None for answer in answers]
+
+    async def _fulfilled(self, order: Order) -> Job:
+        job, key = Job(order), order.key
+        if key and requests.is_small(order.sightings):
+            await self._admit(job)
+            if not job.error:
+                await self._encode(job)
+        else:
+            async with self._turns["lane", key.name] if key else nullcontext():
+                await asyncio.wrap_future(self._lane.submit(self._alone, job))
+        _unless_refused(job.error)
+        return job
+
+    def _alone(self, job: Job) -> None:
+        self.accountant.admit([job])
+        self.accountant.encode([job])
+
+    def _detail(self, search: Search) -> dict[str, Any]:
+        where, seen, stored = search.where, search.sighting, search.stored
+        return {
             "k": search.k,
             "cameras": where.cameras or None,
             "since": format_time(where.since),
             "until": format_time(where.until),
+            "camera": seen.camera,
+            "time": format_time(seen.time),
+            "tracks": list(map(self.gallery.store.track_digest, stored.tracks)) or None,
+            "ids": stored.ids or None,
         }
-        use = Use(key, "search", search.purpose, self.gallery.query_mechanism, detail)
-        grant = _unless_refused(await self._fulfil(Order(search.sighting, use)))
-        return _unless_refused(await self._look_up(_Lookup(search, grant)))
 
-    async def add(self, key: Key | None, name: str, seen: Sighting) -> RecordReply:
-        gallery, tracks = self.gallery, [records.Track(name, seen.camera, seen.time, seen.content)]
-        (outcome,) = await asyncio.to_thread(records.review, gallery, tracks)
-        if outcome == "new":
-            clean = _unless_refused(await self._fulfil(Order(seen, None))).vector
-            (outcome,) = await asyncio.to_thread(
-                records.add, gallery, tracks, clean[None], actor_of(key)
-            )
-        duplicate = _unless_refused(outcome) == "duplicate"
-        return {"track": name, "epsilon": gallery.policy.epsilon, "duplicate": duplicate}
+    # A refusal stays in its job, since a batch that raised would fail all of its requests.
 
-    async def embed(self, key: Key, seen: Sighting, purpose: str) -> EmbedReply:
-        gallery, epsilon = self.gallery, self.gallery.policy.release_epsilon
-        if epsilon is None:
-            raise RoleError(
-                "This gallery adds no noise, and the service hands out no clean vector."
-            )
-        use = Use(key, "embed", purpose, gallery.query_mechanism or gallery.mechanism)
-        grant = _unless_refused(await self._fulfil(Order(seen, use)))
-        return {"embedding": grant.vector.tolist(), "epsilon": epsilon}
+    async def _admit_all(self, jobs: list[Job]) -> list[Job]:
+        await asyncio.to_thread(self.accountant.admit, jobs)
+        return jobs
 
-    async def health(self) -> tuple[bool, list[Status | None]]:
-        """Whether the store answers, and the status of each shard that does."""
-        shards = [answer.status if answer else None for answer in await self.fanout.ask([], 0)]
-        try:
-            await asyncio.to_thread(self.gallery.store.check)
-        except CityGuardError:
-            return False, shards
-        return True, shards
+    async def _encode_all(self, jobs: list[Job]) -> list[Job]:
+        self.recorder.note("batch", len(jobs))
+        await asyncio.to_thread(self.accountant.encode, jobs)
+        return jobs
 
-    # A failure is returned to each request, since a batch that raises would be logged as a fault.
-
-    async def _fulfil_all(self, orders: list[Order]) -> list[Any]:
-        self.recorder.note("batch", len(orders))
-        try:
-            return await asyncio.to_thread(self.accountant.fulfil, orders)
-        except CityGuardError as error:
-            return [error] * len(orders)
-
-    async def _look_up_all(self, lookups: list[_Lookup]) -> list[Any]:
-        queries = [self.matcher.query(lookup.search, lookup.grant.vector) for lookup in lookups]
-        asked = await self.fanout.ask(queries, max(lookup.grant.sequence for lookup in lookups))
-        if not (answers := [answer for answer in asked if answer]):
-            return [NotReadyError("No shard is answering. Try again shortly.")] * len(lookups)
-        if partial := len(answers) < len(asked):
-            self.recorder.note("partial", len(lookups))
-        hits = [merge([a.hits[n] for a in answers], query.k) for n, query in enumerate(queries)]
-        numbers = np.unique(np.concatenate([each.records for each in hits])).tolist()
-        try:  # Names come from the store, so a record that was just erased cannot be returned.
-            found = await asyncio.to_thread(records.describe, self.gallery, numbers)
-        except CityGuardError as error:
-            return [error] * len(lookups)
-        return [
-            self.matcher.result(lookup.search, own, found, partial)
-            for lookup, own in zip(lookups, hits, strict=True)
-        ]
+    async def _look_up_all(self, lookups: list[Lookup]) -> list[Lookup]:
+        await look_up(self.gallery, self.fanout, lookups)
+        if lacking := sum(reply["partial"] for lookup in lookups for reply in lookup.replies):
+            self.recorder.note("partial", lacking)
+        return lookups
 
 
-def _unless_refused(outcome: Any) -> Any:
+def _unless_refused(outcome: T | CityGuardError) -> T:
     if isinstance(outcome, CityGuardError):
         raise outcome
     return outcome

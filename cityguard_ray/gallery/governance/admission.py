@@ -1,68 +1,79 @@
-"""Admitting queries in groups: budgets, quotas and the audit log, in one short transaction.
+"""Admitting requests in groups: budgets, quotas and the audit log, in one short transaction.
 
 The number of statements does not depend on the size of the group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from cityguard_ray.errors import BudgetError, CityGuardError
+from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.config import GalleryModel
+from cityguard_ray.gallery.documents import Receipt
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, keys, releases
 
+Releases = Mapping[tuple[int, int], releases.Release]  # By the query's place and the model.
+
 
 @dataclass(frozen=True)
-class Use:
-    """Who wants the vector of some images, and why."""
+class Request:
+    """Queries that are admitted together, or not at all. Each has an entry in the log."""
 
     key: keys.Key | None  # None for the operator, who has no quota and no account.
-    entry: audit.Entry
-    noised_content: str | None = None  # Identifies the images, if the vector is to be noised.
+    entries: Sequence[audit.Entry]
+    noised: Mapping[int, str]  # Identifies the images of each query whose vector is to be noised.
     every_model: bool = True  # Otherwise only the current one.
 
 
 @dataclass(frozen=True)
 class Admission:
-    receipt: audit.Receipt
+    receipts: Sequence[Receipt]
     sequence: int  # Covers every write that was acknowledged before.
     models: Sequence[GalleryModel]
-    releases: Sequence[releases.Release]  # One for each model, if the vector is to be noised.
-    kept: Sequence[bytes] | None  # Their replies, if all are kept from an earlier request.
+    releases: Releases
+    kept: Mapping[tuple[int, int], bytes]  # The replies of those that were made before.
 
 
-def admit(gallery: Gallery, uses: Sequence[Use]) -> list[Admission | CityGuardError]:
+def admit(gallery: Gallery, group: Sequence[Request]) -> list[Admission | CityGuardError]:
     """Each is refused alone. The others are counted and durably logged when this returns."""
-    with gallery.store.logging() as (db, sequence):
-        held = gallery.config.models
-        models = [held if use.every_model else held[:1] for use in uses]
-        wanted = [
-            [releases.vector_release(gallery, use.key, m, use.noised_content) for m in own]
-            if use.noised_content
-            else []
-            for use, own in zip(uses, models, strict=True)
-        ]
-        standing = releases.Standing(gallery, db, [each for own in wanted for each in own])
-        outcomes: dict[int, Admission | CityGuardError] = {}
-        for number, own in enumerate(wanted):
+    store, refusals = gallery.store, dict[int, CityGuardError]()
+    with store.logging() as (db, sequence):
+        models = [gallery.config.models[: None if each.every_model else 1] for each in group]
+        wanted = [_releases(gallery, *pair) for pair in zip(group, models, strict=True)]
+        standing = releases.Standing(gallery, db, [each for own in wanted for each in own.values()])
+        quotas = keys.Quotas(db, [request.key for request in group if request.key])
+        for number, request in enumerate(group):
             try:
-                standing.require_funds(own)
-            except BudgetError as error:
-                outcomes[number] = error
-        funded = [number for number in range(len(uses)) if number not in outcomes]
-        refusals = keys.count_queries(db, [uses[number].key for number in funded])
-        outcomes |= {n: refusal for n, refusal in zip(funded, refusals, strict=True) if refusal}
-        admitted = [number for number in funded if number not in outcomes]
-        receipts = audit.append(gallery.store, db, [uses[number].entry for number in admitted])
-    for number, receipt in zip(admitted, receipts, strict=True):
-        own = wanted[number]
-        kept = [standing.kept[each.digest] for each in own if each.digest in standing.kept]
-        whole = kept if own and len(kept) == len(own) else None
-        outcomes[number] = Admission(receipt, sequence, models[number], own, whole)
-    return [outcomes[number] for number in range(len(uses))]
+                standing.require_funds(list(wanted[number].values()))
+                if request.key:
+                    quotas.count(request.key, len(request.entries))
+            except CityGuardError as error:
+                refusals[number] = error
+        entries = [e for n, each in enumerate(group) if n not in refusals for e in each.entries]
+        with store.database.committing_at_once(db):
+            quotas.save(db)
+            receipts = iter(audit.append(store, db, entries))
+
+    def admission(number: int) -> Admission:
+        own, kept = wanted[number], standing.kept
+        replies = {place: kept[each.digest] for place, each in own.items() if each.digest in kept}
+        logged = list(islice(receipts, len(group[number].entries)))
+        return Admission(logged, sequence, models[number], own, replies)
+
+    return [refusals.get(number) or admission(number) for number in range(len(group))]
 
 
-def note(gallery: Gallery, *group: audit.Entry) -> list[audit.Receipt]:
+def note(gallery: Gallery, *group: audit.Entry) -> list[Receipt]:
     """Log what changes nothing else."""
-    with gallery.store.logging() as (db, _):
-        return audit.append(gallery.store, db, group)
+    store = gallery.store
+    with store.logging() as (db, _), store.database.committing_at_once(db):
+        return audit.append(store, db, group)
+
+
+def _releases(gallery: Gallery, request: Request, models: Sequence[GalleryModel]) -> Releases:
+    return {
+        (place, model.number): releases.vector_release(gallery, request.key, model, content)
+        for place, content in request.noised.items()
+        for model in models
+    }

@@ -11,10 +11,11 @@ from itertools import islice
 from typing import Any, TextIO
 
 from sqlalchemy import ColumnElement, Connection, select
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads no other.
 
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.gallery.names import checked_text
+from cityguard_ray.errors import InputError
+from cityguard_ray.gallery.documents import Receipt
+from cityguard_ray.gallery.names import checked_text, nearest_name
 from cityguard_ray.gallery.store.schema import audit, audit_end
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
 from cityguard_ray.gallery.store.vault import DamageError, Vault
@@ -22,17 +23,16 @@ from cityguard_ray.gallery.store.vault import DamageError, Vault
 MAX_PAGE = 1000
 # The actors that are not keys.
 OPERATOR, RETENTION, UNKNOWN = "(operator)", "(retention)", "(unknown)"
+ACTIONS = (
+    *("add", "backup", "configure", "create", "create-key", "disclose", "drop-model", "embed"),
+    *("erase", "export", "failed-key", "flows", "preview-erasure", "recording", "refused"),
+    *("repair", "restore", "results", "revoke-key", "rollback", "seal", "search"),
+    *("subject-search", "upgrade"),
+)
+_MAX_NAMED = 100
 _FIELDS = ("id", "time", "actor", "action", "purpose", "detail")
 # Every search runs these, and building a statement costs more than running it.
 _APPEND, _MOVE_END = audit.insert(), audit_end.update()
-
-
-class Receipt(TypedDict):
-    """Names one entry of the audit log. `gallery verify --head HASH` shows that it is still there."""
-
-    id: int
-    time: str
-    hash: str
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,22 @@ class Entry:
 
 @dataclass(frozen=True)
 class Where:
-    """Entries must meet all that is given. `since` is included and `until` is not."""
+    """Entries must meet all that is given, and any one of a list. `until` is left out."""
 
-    actor: str | None = None
-    action: str | None = None
+    actors: Sequence[str] = ()
+    actions: Sequence[str] = ()
     since: float | None = None
     until: float | None = None
     tracks: Sequence[str] = ()  # Names, any of which the entry must mention.
     records: Sequence[str] = ()  # Likewise ids.
+
+    def __post_init__(self) -> None:
+        for action in (action for action in self.actions if action not in ACTIONS):
+            raise InputError(f"No action is named {action!r}.{nearest_name(action, ACTIONS)}")
+        if self.since is not None and self.until is not None and self.since >= self.until:
+            raise InputError("since must be earlier than until.")
+        if max(len(self.actors), len(self.actions)) > _MAX_NAMED:
+            raise InputError(f"Name at most {_MAX_NAMED} keys or actions.")
 
 
 @dataclass(frozen=True)
@@ -181,9 +189,9 @@ def _context(row: Mapping[Any, Any]) -> bytes:
 
 
 def _conditions(where: Where) -> Iterator[ColumnElement[bool]]:
-    for name in ("actor", "action"):
-        if (value := getattr(where, name)) is not None:
-            yield audit.c[name] == checked_text(value, name)
+    for name, values in (("actor", where.actors), ("action", where.actions)):
+        if values:
+            yield audit.c[name].in_([checked_text(value, name) for value in values])
     # Times are text, which sorts only to the second.
     if where.since is not None:
         yield audit.c.time >= str(format_time(where.since))[:19]

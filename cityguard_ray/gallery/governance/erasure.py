@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from typing_extensions import TypedDict
-
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError, TooLargeError, some_of
+from cityguard_ray.gallery.documents import Erasure, StoredTrack
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.store import removal, rows
@@ -27,28 +26,6 @@ _STILL_ON_DISK = (
     "No search can return these records, but a reader such as a backup still holds their old "
     "pages. Those are overwritten when it ends."
 )
-
-
-class StoredTrack(TypedDict):
-    id: str
-    track: str
-    camera: str | None
-    time: str | None
-
-
-class Erasure(TypedDict):
-    """`cameras`, `first` and `last` sum up the records that matched. The first 100 are listed."""
-
-    erased: int
-    matched: int
-    dry_run: bool
-    cameras: dict[str, int]
-    first: str | None
-    last: str | None
-    records: list[StoredTrack]
-    purpose: str
-    receipt: audit.Receipt | None
-    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -102,10 +79,10 @@ def described(record: Record) -> StoredTrack:
     )
 
 
-def mentioned(store: Store, found: Sequence[Record]) -> dict[str, list[str]]:
+def mentioned(store: Store, found: Sequence[StoredTrack]) -> dict[str, list[str]]:
     """How an audit entry names records: by id, and by the keyed digests of their names."""
-    digests = [store.track_digest(name) for name in dict.fromkeys(r.track for r in found)]
-    return {"ids": [record.id for record in found], "tracks": digests}
+    digests = [store.track_digest(name) for name in dict.fromkeys(r["track"] for r in found)]
+    return {"ids": [record["id"] for record in found], "tracks": digests}
 
 
 def summary(result: Erasure) -> str:
@@ -147,7 +124,7 @@ def erase(
             removal.announce(db, [record.sequence for record in gone])
             result["erased"] += len(gone)
             detail = asked | {"records": len(gone), "total": result["erased"]}
-            detail |= {} if expiry else mentioned(store, gone)
+            detail |= {} if expiry else mentioned(store, list(map(described, gone)))
             result["receipt"] = audit.log(store, db, actor, "erase", purpose, **detail)
         if not expiry:  # Records expire all the time, and shards renew their own files.
             snapshots.discard_all(gallery.path)
@@ -155,6 +132,14 @@ def erase(
     models.drop_unused(gallery)
     if not store.scrub():
         result["warnings"].append(_STILL_ON_DISK)
+    return result
+
+
+def preview(gallery: Gallery, selection: Selection, purpose: str, actor: str) -> Erasure:
+    """A dry run for the holder of a key. It shows records, so it is logged."""
+    result = erase(gallery, selection, purpose, actor, dry_run=True)
+    detail = {"records": result["matched"]} | mentioned(gallery.store, result["records"])
+    admission.note(gallery, audit.Entry(actor, "preview-erasure", purpose, detail))
     return result
 
 

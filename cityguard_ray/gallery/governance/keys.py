@@ -26,13 +26,17 @@ _DAY = 86_400
 # Every request runs these, and building a statement costs more than running it.
 _BY_HASH = select(keys).where(keys.c.hash == bindparam("hash"))
 _USED_TODAY = case((keys.c.quota_day == bindparam("today"), keys.c.quota_used), else_=0)
-_USED = select(keys.c.name, _USED_TODAY).where(keys.c.name.in_(bindparam("names", expanding=True)))
+_USED = select(keys.c.name, _USED_TODAY).where(
+    keys.c.name.in_(bindparam("names", expanding=True)), keys.c.revoked.is_(None)
+)
 _SET_USED = keys.update().where(keys.c.name == bindparam("key"))
 
 
 class UnknownKeyError(CityGuardError):
     def __init__(self, revoked: str | None = None) -> None:
-        super().__init__("The key is missing, unknown or revoked. Send `Authorization: Bearer KEY`.")
+        super().__init__(
+            "The key is missing, unknown or revoked. Send `Authorization: Bearer KEY`."
+        )
         self.revoked = revoked  # The key's name, for the audit log alone.
 
 
@@ -74,7 +78,13 @@ def actor_of(key: Key | None, actor: str | None = None) -> str:
 
 
 def create_key(
-    gallery: Gallery, name: str, role: Role, budget: float | None = None, quota: int = DEFAULT_QUOTA
+    gallery: Gallery,
+    name: str,
+    role: Role,
+    budget: float | None = None,
+    quota: int = DEFAULT_QUOTA,
+    *,
+    actor: str | None = None,
 ) -> str:
     """Returns the key, which cannot be recovered later. `quota` is queries per UTC day."""
     checked_text(name, "name")
@@ -96,7 +106,7 @@ def create_key(
             raise ConflictError(f"The name {name!r} is taken, and is never reused. Choose another.")
         terms: dict[str, Any] = {"name": name, "role": role, "budget": budget, "quota": quota}
         db.execute(keys.insert().values(**terms, hash=_hash(token), created=time.time()))
-        audit.log(gallery.store, db, audit.OPERATOR, "create-key", **terms)
+        audit.log(gallery.store, db, actor_of(None, actor), "create-key", **terms)
     return token
 
 
@@ -147,23 +157,31 @@ def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
     }
 
 
-def count_queries(db: Connection, askers: Sequence[Key | None]) -> list[QuotaError | None]:
-    """Count one query for each, in order and in two statements. Hold the audit log's lock."""
-    today, elapsed = divmod(int(time.time()), _DAY)
-    names = list({key.name for key in askers if key})
-    rows = db.execute(_USED, {"names": names, "today": today}) if names else ()
-    used: dict[str, int] = {row[0]: row[1] for row in rows}
-    refusals: list[QuotaError | None] = [None] * len(askers)
-    for number, key in enumerate(askers):
-        if key and used[key.name] < key.quota:
-            used[key.name] += 1
-        elif key:
-            spent = f"Key {key.name!r} has made its {key.quota} queries. More come at midnight UTC."
-            refusals[number] = QuotaError(spent, retry_after=_DAY - elapsed)
-    if used:
-        counts = [{"key": name, "quota_day": today, "quota_used": n} for name, n in used.items()]
-        db.execute(_SET_USED, counts)
-    return refusals
+class Quotas:
+    """Today's counts of any number of keys, in two statements. Hold the audit log's lock."""
+
+    def __init__(self, db: Connection, askers: Sequence[Key]) -> None:
+        self._today, self._elapsed = divmod(int(time.time()), _DAY)
+        names = list({key.name for key in askers})
+        rows = db.execute(_USED, {"names": names, "today": self._today}) if names else ()
+        self._used: dict[str, int] = {row[0]: row[1] for row in rows}
+
+    def count(self, key: Key, queries: int = 1) -> None:
+        """All of them, or none."""
+        if key.name not in self._used:
+            raise UnknownKeyError(key.name)
+        if (left := key.quota - self._used[key.name]) < queries:
+            spent = f"only {left} left of" if left else "made"
+            raise QuotaError(
+                f"Key {key.name!r} has {spent} its {key.quota} queries. More come at midnight UTC.",
+                retry_after=_DAY - self._elapsed,
+            )
+        self._used[key.name] += queries
+
+    def save(self, db: Connection) -> None:
+        day = {"quota_day": self._today}
+        if counts := [{"key": name, "quota_used": n} | day for name, n in self._used.items()]:
+            db.execute(_SET_USED, counts)
 
 
 def _key(row: Any) -> Key:

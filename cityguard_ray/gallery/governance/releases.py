@@ -57,7 +57,7 @@ class Standing:
 
     def require_funds(self, together: Sequence[Release]) -> None:
         """Raise unless all of these, which one key asks for, are kept or affordable."""
-        if owing := [release for release in together if release.digest not in self.kept]:
+        if owing := list({r.digest: r for r in together if r.digest not in self.kept}.values()):
             cost = sum((release.cost for release in owing), Spend())
             ledger.require_funds(self._spent, owing[0].accounts, cost, self._delta)
 

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from typing_extensions import TypedDict
-
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError, NotFoundError, some_of
 from cityguard_ray.gallery import links
+from cityguard_ray.gallery.documents import Access, Disclosure, HeldTrack
 from cityguard_ray.gallery.folder import DAY, Gallery
 from cityguard_ray.gallery.governance import admission, audit, erasure
 from cityguard_ray.gallery.governance.track_accounts import TrackAccounts
@@ -17,32 +16,7 @@ from cityguard_ray.gallery.store import rows
 from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.privacy.accounting import Spend
 
-
-class HeldTrack(erasure.StoredTrack):
-    expires: str | None
-    model: str
-    epsilon: float | None
-    link: str | None
-    embedding: list[float]
-
-
-class Access(TypedDict):
-    time: str
-    actor: str
-    action: str
-    purpose: str
-    records: list[str]
-
-
-class Disclosure(TypedDict):
-    """`accesses` has ordinary searches only if the gallery logs their results."""
-
-    records: list[HeldTrack]
-    epsilon_total: float | None
-    accesses: list[Access]
-    guarantee: str
-    purpose: str
-    receipt: audit.Receipt
+_SHOWING = ("results", "preview-erasure", "disclose")
 
 
 def spending(gallery: Gallery, found: Sequence[Record]) -> list[Spend]:
@@ -50,6 +24,13 @@ def spending(gallery: Gallery, found: Sequence[Record]) -> list[Spend]:
     with gallery.store.read() as db:
         accounts = TrackAccounts(gallery.store, db, found)
     return [accounts.spent(number) for number in range(len(found))]
+
+
+def spending_by_id(gallery: Gallery, ids: Sequence[str]) -> dict[str, Spend]:
+    """Of those that are still stored."""
+    with gallery.store.read() as db:
+        found = rows.numbered(gallery.store, db, list(map(rows.sequence_of, ids)))
+    return dict(zip((record.id for record in found), spending(gallery, found), strict=True))
 
 
 def epsilon_of(gallery: Gallery, spent: Iterable[Spend]) -> float | None:
@@ -78,15 +59,15 @@ def disclose(gallery: Gallery, ids: Sequence[str], purpose: str, actor: str) -> 
             purpose=entry["purpose"],
             records=[each for each in json.loads(entry["detail"])["ids"] if each in wanted],
         )
-        for action in ("results", "preview-erasure", "disclose")
-        for entry in audit.entries(store, where=audit.Where(action=action, records=list(wanted)))
+        for entry in audit.entries(store, where=audit.Where(actions=_SHOWING, records=list(wanted)))
     ]
     spent = spending(gallery, found)
-    entry = audit.Entry(actor, "disclose", purpose, erasure.mentioned(store, found))
+    held = [_held(gallery, *pair) for pair in zip(found, spent, strict=True)]
+    entry = audit.Entry(actor, "disclose", purpose, erasure.mentioned(store, held))
     return Disclosure(
-        records=[_held(gallery, *pair) for pair in zip(found, spent, strict=True)],
+        records=held,
         epsilon_total=epsilon_of(gallery, spent),
-        accesses=sorted(accesses, key=lambda access: access["time"]),
+        accesses=accesses,
         guarantee=site_info(gallery)["guarantee"],
         purpose=purpose,
         receipt=admission.note(gallery, entry)[0],

@@ -13,11 +13,11 @@ from typing import Protocol
 
 from sqlalchemy import Connection
 
+from cityguard_ray.data.manifest import PASSAGE_SECONDS
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
 from cityguard_ray.privacy.accounting import Spend
 
-PASSAGE_SECONDS = 3600
 _MOVED = ":moved"
 
 

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,6 +44,9 @@ class Sqlite:
 
     def lock(self, db: Connection, lock: Lock) -> None:
         """SQLite has one lock, which a transaction that writes holds from its start."""
+
+    def committing_at_once(self, db: Connection) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def scrub(self, db: Connection) -> bool:
         """Empty the write-ahead log, whose old pages still hold what was just deleted.
@@ -95,6 +99,18 @@ class Postgres:
     def lock(self, db: Connection, lock: Lock) -> None:
         # The lock outlasts the commit, so sequence numbers become visible in order.
         db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCKS[lock]})")
+
+    @contextmanager
+    def committing_at_once(self, db: Connection) -> Iterator[None]:
+        """Send the block's statements, which may return nothing, and the commit in one trip."""
+        import psycopg
+
+        try:
+            with db.connection.pipeline():
+                yield
+                db.commit()
+        except psycopg.Error as error:  # Leaving the pipeline is not seen by SQLAlchemy.
+            raise exc.OperationalError(None, None, error) from None
 
     def scrub(self, db: Connection) -> bool:
         """No client can make PostgreSQL overwrite old row versions or its write-ahead log."""

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.vault import DamageError
 
 _SIGNATURE = 64
 REMEDY = "Put back a whole copy, or start a new one with `cityguard gallery repair`."

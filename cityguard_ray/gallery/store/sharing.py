@@ -3,7 +3,7 @@
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.store.databases import Sqlite
-from cityguard_ray.runtime import cluster
+from cityguard_ray.runtime import capacity, cluster
 
 
 def require_shared_store(gallery: Gallery) -> None:
@@ -12,8 +12,10 @@ def require_shared_store(gallery: Gallery) -> None:
         import ray
 
         hosts = {node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}
-        if len(hosts) > 1:
-            raise InputError(
-                f"{gallery.path} keeps its store in SQLite, which {len(hosts)} machines cannot "
-                "share. Move it to PostgreSQL with `gallery backup` and `gallery restore --store`."
-            )
+        with capacity.survey() as nodes:
+            if len(hosts) > 1 or nodes.can_grow:
+                raise InputError(
+                    f"{gallery.path} keeps its store in SQLite, which machines cannot share, and "
+                    f"this cluster {'has' if len(hosts) > 1 else 'can grow to'} several. Move it "
+                    "to PostgreSQL with `gallery backup` and `gallery restore --store`."
+                )

@@ -1,6 +1,8 @@
 """Transactions on the SQL store, which also keep this process's keys and settings up to date."""
 
+import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +35,7 @@ class Store:
         self.engine, self.read_only = self.database.engine, self.database.read_only
         self.journal = journal.Journal(journal_file, self.keyed_hash)
         self.watchers: list[Callable[[], None]] = []  # Called when the vault has changed.
+        self.failed_at = -float("inf")  # When a transaction last failed, by `time.monotonic`.
         self._loading = threading.Lock()
 
     def keyed_hash(self, *parts: object) -> str:
@@ -138,6 +141,17 @@ class Store:
             db.info["audit_end"] = tuple(db.execute(select(schema.audit_end)).one())
         return db.info["audit_end"]
 
+    def check(self) -> None:
+        """Raise unless a write would succeed now."""
+        entries = schema.audit_end.c.entries
+        with self.write() as db:
+            self.lock_audit(db)
+            for step in (1, -1):  # SQLite would skip an update that changes nothing.
+                db.execute(schema.audit_end.update().values(entries=entries + step))
+            self.journal.path.open("r+b").close()
+            if not shutil.disk_usage(self.journal.path).free:
+                raise OSError("the journal's disk is full")
+
     def scrub(self) -> bool:
         """Whether what was deleted is out of the files, as far as the database allows."""
         with self._failures_explained(), self.engine.connect() as db:
@@ -181,6 +195,7 @@ class Store:
         except exc.IntegrityError:
             raise
         except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
+            self.failed_at = time.monotonic()
             # Further lines of a server's message may quote the values of a row.
             cause = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
             raise StoreUnavailableError(

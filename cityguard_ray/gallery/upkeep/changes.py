@@ -6,14 +6,20 @@ from typing import Any
 from cityguard_ray.errors import ConflictError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.documents import Erasure
 from cityguard_ray.gallery.folder import DAY, Gallery
-from cityguard_ray.gallery.governance import erasure, releases
+from cityguard_ray.gallery.governance import audit, erasure, releases
 from cityguard_ray.gallery.upkeep import models
 
 
 def configure(
-    gallery: Gallery, changes: dict[str, Any], *, yes: bool = False, dry_run: bool = False
-) -> erasure.Erasure | None:
+    gallery: Gallery,
+    changes: dict[str, Any],
+    *,
+    yes: bool = False,
+    dry_run: bool = False,
+    actor: str = audit.OPERATOR,
+) -> Erasure | None:
     """Returns what a shorter retention period erases, which needs a `yes` if it is anything."""
     gallery.store.refresh()
     terms = {name: value for name, value in changes.items() if name in Policy.model_fields}
@@ -30,7 +36,7 @@ def configure(
         return loss
     if not loss:  # A longer period must not bring back what has expired already.
         records.enforce_retention(gallery)
-    gallery.configured(**changes)
+    gallery.configured(actor=actor, **changes)
     if loss:
         loss["erased"], loss["dry_run"] = records.enforce_retention(gallery), False
     return loss

@@ -29,6 +29,7 @@ def verify(gallery: Gallery, known_head: str | None = None) -> audit.Verificatio
     if (result := audit.verify(store, known_head)).problem:
         raise CityGuardError(f"The audit log was tampered with. {result.problem}")
     _check_journal(store)
+    _check_models(gallery)
     with store.read() as db:
         store.refresh(db)
         _check_records(gallery, db)
@@ -92,6 +93,14 @@ def _check_journal(store: Store) -> None:
         valid = set(db.scalars(select(schema.keys.c.name).where(schema.keys.c.revoked.is_(None))))
         if valid.intersection(noted.revoked):
             raise DamageError("A key that was revoked is valid again. Revoke it once more.")
+
+
+def _check_models(gallery: Gallery) -> None:
+    from cityguard_ray.model.folder import load_model  # Imports torch, which repairs do without.
+
+    for model in gallery.config.models:
+        if load_model(folder := gallery.path / model.folder).fingerprint != model.fingerprint:
+            raise DamageError(f"{folder} was changed or replaced. Put it back from a backup.")
 
 
 def _check_records(gallery: Gallery, db: Connection) -> None:

@@ -103,7 +103,10 @@ def _payloads(table: Table, store: Store, db: Connection, digests: Sequence[str]
     vault, changes = store.vault, {}
     for row in db.execute(select(table).where(table.c.digest.in_(digests))).all():
         plain = store.unseal(row.generation, row.payload, context := row.digest.encode())
-        changes[row.digest] = {"payload": vault.seal(plain, context), "generation": vault.generation}
+        changes[row.digest] = {
+            "payload": vault.seal(plain, context),
+            "generation": vault.generation,
+        }
     _update(db, table.c.digest, changes)
 
 

@@ -1,7 +1,8 @@
-"""What every `/v1` request passes before its body is read: room, a key, and a size limit."""
+"""What every `/v1` request passes before its body is read: a key, room, and a size limit."""
 
 import asyncio
 import time
+from collections import Counter
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -11,18 +12,21 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance.keys import authenticate
-from cityguard_ray.serving.http.problems import problem_for
+from cityguard_ray.serving.http.problems import HUNG_UP, problem_for
+from cityguard_ray.serving.http.refusals import Refusals, route_of
 from cityguard_ray.serving.metrics import Recorder
 
 MAX_BODY_BYTES = 16 << 20
-MAX_IN_FLIGHT = 32
+MAX_IN_FLIGHT = 64
 UPLOAD_SECONDS = 60.0
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, gallery: Gallery, recorder: Recorder) -> None:
-        self.app, self.gallery, self.recorder = app, gallery, recorder
-        self._in_flight = 0
+    """A key may hold as many requests as there is room left for, so no few keys can take it all."""
+
+    def __init__(self, app: ASGIApp, gallery: Gallery, recorder: Recorder, refusals: Refusals):
+        self.app, self.gallery, self.recorder, self.refusals = app, gallery, recorder, refusals
+        self._in_flight = Counter[str]()
         # Starlette would spool an upload over 1 MB to disk, and pixels must stay in memory.
         MultiPartParser.spool_max_size = MAX_BODY_BYTES + 1
 
@@ -39,12 +43,13 @@ class Gate:
                 message["headers"] = [*message["headers"], (b"cache-control", b"no-store")]
             await send(message)
 
-        self._in_flight += 1
         try:
             return await self._pass(scope, receive, uncached)
+        except asyncio.CancelledError:  # Serve cancels a request whose client has gone.
+            status = HUNG_UP
+            raise
         finally:
-            self._in_flight -= 1
-            route = getattr(scope.get("route"), "path", "")
+            route = route_of(scope)
             method = scope["method"] if scope["method"] in ("GET", "POST", "DELETE") else "other"
             self.recorder.note("request", time.monotonic() - started, method, route, str(status))
 
@@ -53,15 +58,21 @@ class Gate:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         declared = headers.get("content-length", "")
         try:
-            if self._in_flight > MAX_IN_FLIGHT:
-                raise HTTPException(503, "The service is busy. Try again.", {"Retry-After": "1"})
             token = token.strip() if scheme.lower() == "bearer" else ""
             key = await asyncio.to_thread(authenticate, self.gallery, token)
             _limit(int(declared) if declared.isdecimal() else 0)
+            if self._in_flight[key.name] >= MAX_IN_FLIGHT - self._in_flight.total():
+                busy = "The service is busy, or this key has too many requests open. Try again."
+                raise HTTPException(503, busy, {"Retry-After": "1"})
         except (CityGuardError, HTTPException) as error:
+            await self.refusals.note(error, scope)
             return await problem_for(error)(scope, receive, send)
         scope.setdefault("state", {})["key"] = key
-        return await self.app(scope, _limited(receive), send)
+        self._in_flight[key.name] += 1
+        try:
+            return await self.app(scope, _limited(receive), send)
+        finally:
+            self._in_flight[key.name] -= 1
 
 
 def _limited(receive: Receive) -> Receive:
@@ -74,6 +85,8 @@ def _limited(receive: Receive) -> Receive:
                 message = await receive()
         except TimeoutError:
             raise HTTPException(408, f"Send the body within {UPLOAD_SECONDS:g} s.") from None
+        if message["type"] == "http.disconnect":
+            raise HTTPException(HUNG_UP, "The client hung up.")
         received += len(message.get("body", b""))
         _limit(received)
         return message

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse, HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from cityguard_ray.serving.metrics import health_metrics
-from cityguard_ray.serving.service import NotReadyError
+from cityguard_ray.serving.models import NotReadyError
 
 CONSOLE = Path(__file__).parents[1] / "console"
 _DOCS = Path(__file__).with_name("docs.html")
@@ -39,10 +39,10 @@ def docs(request: Request) -> Response:
 
 @router.get("/healthz")
 async def health(request: Request) -> dict[str, str]:
-    """200 when the store and every shard answer, and otherwise 503."""
+    """200 when the store takes writes and every shard answers, and otherwise 503."""
     store_up, shards = await request.app.state.service.health()
     if not (store_up and all(shards)):
-        raise NotReadyError(f"{'A shard' if store_up else 'The store'} is not answering.")
+        raise NotReadyError("A shard is not answering." if store_up else "The store is failing.")
     return {"status": "ready"}
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 
-from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -17,10 +16,13 @@ from cityguard_ray.errors import (
 )
 from cityguard_ray.gallery.governance.keys import QuotaError, RoleError, UnknownKeyError
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from cityguard_ray.serving.service import NotReadyError
+from cityguard_ray.gallery.store.vault import DamageError
+from cityguard_ray.serving.models import NotReadyError
 
 MEDIA_TYPE = "application/problem+json"
+HUNG_UP = 499  # As nginx counts it.
 _STATUSES: list[tuple[type[Exception], int]] = [
+    (DamageError, 503),
     (TooLargeError, 413),
     (ConflictError, 409),
     (NotFoundError, 404),
@@ -51,16 +53,12 @@ def problem_for(error: Exception) -> JSONResponse:
     return _problem(500, "The service failed. Its log has the cause.")
 
 
-async def handle(_: Request, error: Exception) -> JSONResponse:
-    return problem_for(error)
-
-
 def _problem(
     status: int, detail: str, headers: Mapping[str, str] | None = None, code: str | None = None
 ) -> JSONResponse:
     document = {
         "type": f"urn:cityguard:{code}" if code else "about:blank",
-        "title": HTTPStatus(status).phrase,
+        "title": "Client Closed Request" if status == HUNG_UP else HTTPStatus(status).phrase,
         "status": status,
         "detail": detail.encode(errors="replace").decode(),
     }

@@ -1,59 +1,69 @@
-"""The JSON that only the HTTP API has. `replies` holds the rest."""
+"""The replies that only the HTTP API has. `replies` and the gallery's `documents` hold the rest."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Annotated
+
+from pydantic import BaseModel
+
+from cityguard_ray.gallery.documents import CameraInfo, Warnings
+from cityguard_ray.serving.replies import RecordReply, SearchReply
+from cityguard_ray.settings import about
+
+
+class SearchBatchReply(BaseModel):
+    results: Annotated[list[SearchReply], about("One for each image, in order")]
+
+
+class RecordBatchReply(BaseModel):
+    results: Annotated[list[RecordReply], about("One for each track, in order")]
 
 
 class Account(BaseModel):
-    spent: float
-    budget: float | None
-
-
-class SiteReply(BaseModel):
-    name: str = Field(description="Of the key")
-    role: str
-    guarantee: str
-    warnings: list[str]
-    adapted_on: list[str] = Field(description="Sites whose clean crops the model was adapted on")
-    flows: Account = Field(description="The ε of all flow counts together")
-    vectors: Account = Field(description="The ε of all noised queries and embeddings together")
-    cameras: list["Place"]
+    spent: Annotated[float, about("The ε so far")]
+    budget: Annotated[float | None, about("Its limit, if it has one")]
 
 
 class Place(BaseModel):
-    camera: str
-    x: float = Field(description="Metres east")
-    y: float = Field(description="Metres north")
+    camera: Annotated[str, about("Its name")]
+    x: Annotated[float, about("Metres east")]
+    y: Annotated[float, about("Metres north")]
+
+
+class SiteReply(BaseModel):
+    name: Annotated[str, about("Of the key")]
+    role: Annotated[str, about("Of the key")]
+    guarantee: Annotated[str, about("What the noise promises, in words")]
+    warnings: Warnings
+    adapted_on: Annotated[list[str], about("Sites whose clean crops a model was adapted on")]
+    flows: Annotated[Account, about("The ε of all flow counts together")]
+    vectors: Annotated[Account, about("The ε of all noised queries and embeddings together")]
+    cameras: Annotated[list[Place], about("The camera map")]
+    sealed: Annotated[bool, about("Whether the records are encrypted at rest")]
+    models: Annotated[list[str], about("Their fingerprints. New records take the first")]
+    retention_days: Annotated[float | None, about("How long a record is kept")]
+    logs_results: Annotated[bool, about("Whether the audit log notes what each search returned")]
+
+
+class CamerasReply(BaseModel):
+    cameras: Annotated[list[CameraInfo], about("All that are on the map or have added a record")]
 
 
 class Problem(BaseModel):
-    type: str
-    title: str
-    status: int
-    detail: str = Field(description="The cause and the remedy")
-
-
-class FlowRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
-    since: str
-    until: str
-    epsilon: float
-    pairs: list[tuple[str, str]] = Field([], description="By default, the map's neighbours")
-    threshold: float | None = None
-    max_seconds: float | None = None
-    purpose: str | None = None
+    type: Annotated[str, about("urn:cityguard:budget-spent for a spent budget, else about:blank")]
+    title: Annotated[str, about("The status in words")]
+    status: Annotated[int, about("The HTTP status")]
+    detail: Annotated[str, about("The cause and the remedy")]
 
 
 class AuditEntry(BaseModel):
-    id: int
-    time: str
-    actor: str
-    action: str
-    purpose: str
-    detail: str
-    hash: str
+    id: Annotated[int, about("Entries are numbered from 1, without gaps")]
+    time: Annotated[str, about("When it was logged, in UTC")]
+    actor: Annotated[str, about("A key's name, or who acted on the machine")]
+    action: Annotated[str, about("What was done, such as search or erase")]
+    purpose: Annotated[str, about("As it was stated. Nothing checks it")]
+    detail: Annotated[str, about("A JSON object of what was asked, or done")]
+    hash: Annotated[str, about("It covers this entry and all earlier ones")]
 
 
 class AuditReply(BaseModel):
-    entries: list[AuditEntry]
-    next: int | None = Field(description="Pass as `after`, or `before`, for the next page")
+    entries: Annotated[list[AuditEntry], about("Those that meet the filters")]
+    next: Annotated[int | None, about("Pass as `after`, or `before`, for the next page")]

@@ -1,0 +1,94 @@
+"""What a gallery tells of erasures, people's records, cameras and flows: plain dicts."""
+
+from typing import Annotated
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads no other.
+
+from cityguard_ray.settings import about
+
+Warnings = Annotated[list[str], about("Anything that could make this answer misleading")]
+Purpose = Annotated[str, about("As it was stated, and logged")]
+Link = Annotated[str | None, about("Into the operator's video system, if that is set")]
+
+
+class Receipt(TypedDict):
+    """Names an entry of the audit log. `gallery verify --head HASH` shows that it is there."""
+
+    id: Annotated[int, about("The entry's number")]
+    time: Annotated[str, about("When it was logged")]
+    hash: Annotated[str, about("It covers this entry and all earlier ones")]
+
+
+class StoredTrack(TypedDict):
+    id: Annotated[str, about("Of the record. Unlike a track's name, it is never used again")]
+    track: Annotated[str, about("The name that it was added under")]
+    camera: Annotated[str | None, about("Where it was seen")]
+    time: Annotated[str | None, about("When it was first seen, in UTC")]
+
+
+class Erasure(TypedDict):
+    erased: Annotated[int, about("How many records are gone. It is 0 in a dry run")]
+    matched: Annotated[int, about("How many met the conditions")]
+    dry_run: Annotated[bool, about("Whether this is only a preview")]
+    cameras: Annotated[dict[str, int], about("How many of them each camera has")]
+    first: Annotated[str | None, about("The time of the oldest")]
+    last: Annotated[str | None, about("The time of the newest")]
+    records: Annotated[list[StoredTrack], about("The first 100 of them")]
+    purpose: Purpose
+    receipt: Annotated[Receipt | None, about("The audit entry that completed the erasure")]
+    warnings: Warnings
+
+
+class HeldTrack(StoredTrack):
+    expires: Annotated[str | None, about("When the retention period ends for it")]
+    model: Annotated[str, about("The fingerprint of the model that made its vector")]
+    epsilon: Annotated[float | None, about("All that this track has spent")]
+    link: Link
+    embedding: Annotated[list[float], about("The vector, as it is stored")]
+
+
+class Access(TypedDict):
+    time: Annotated[str, about("When the records were shown")]
+    actor: Annotated[str, about("To whom")]
+    action: Annotated[str, about("As in the audit log")]
+    purpose: Purpose
+    records: Annotated[list[str], about("The ids of those that were shown")]
+
+
+class Disclosure(TypedDict):
+    records: Annotated[list[HeldTrack], about("All that is held on each")]
+    epsilon_total: Annotated[float | None, about("What they have spent together")]
+    accesses: Annotated[list[Access], about("Searches are among them only if results are logged")]
+    guarantee: Annotated[str, about("What the noise promises, in words")]
+    purpose: Purpose
+    receipt: Annotated[Receipt, about("The audit entry of this export")]
+
+
+class CameraInfo(TypedDict):
+    camera: Annotated[str, about("Its name")]
+    x: Annotated[float | None, about("Metres east, if it is on the map")]
+    y: Annotated[float | None, about("Metres north, if it is on the map")]
+    records: Annotated[int, about("How many it has now. The number is exact")]
+    last_added: Annotated[str | None, about("When it last added one, by the server's clock")]
+
+
+Flow = TypedDict(
+    "Flow",
+    {
+        "from": Annotated[str, about("The camera that people left")],
+        "to": Annotated[str, about("The camera that they reached")],
+        "count": Annotated[int, about("Matched crossings, less those expected by chance; noised")],
+        "error": Annotated[int, about("The noise is within ± this, 95% of the time")],
+        "chance": Annotated[int, about("How many were taken off as chance matches; noised")],
+        "matching_error": Annotated[int, about("How far chance matches may still move the count")],
+    },
+)
+
+
+class FlowReply(TypedDict):
+    since: Annotated[str, about("The start of the period")]
+    until: Annotated[str, about("Its end, which is left out")]
+    epsilon: Annotated[float, about("What this table cost when it was first asked for")]
+    sensitivity: Annotated[int, about("The most pairs that one camera is in")]
+    flows: Annotated[list[Flow], about("One for each pair of cameras")]
+    warnings: Warnings
