@@ -1,5 +1,6 @@
 """Small inputs for tests."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,10 @@ from PIL import Image
 from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.data.embeddings import Embeddings, unit
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.gallery.governance import ledger
-from cityguard_ray.gallery.records import Track, track_account
-from cityguard_ray.gallery.store import schema
-from cityguard_ray.gallery.store.vectors import unpack, with_vectors
+from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.governance.track_accounts import TrackAccounts
+from cityguard_ray.gallery.records import Track
+from cityguard_ray.gallery.store import rows
 from cityguard_ray.training.config import load_config
 
 TINY = {
@@ -53,9 +54,11 @@ def write_images(root, *names):
 
 
 def manifest_of(protocol=None, **columns):
-    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    lines = [
+        dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
+    ]
     details = {"protocol": protocol} if protocol else {}
-    return Manifest.from_records(rows, Path(), "manifest", **details)
+    return Manifest.from_records(lines, Path(), "manifest", **details)
 
 
 def at_angles(degrees, protocol=None, **columns):
@@ -88,14 +91,23 @@ def moved(camera_map, east, north, degrees):
     return CameraMap(cameras={name: move(camera) for name, camera in camera_map.cameras.items()})
 
 
-def spent(gallery, track):
+def spent(gallery, track, camera=None):
+    """By a track of this name, at any time. By default its camera is as in `tracks`."""
+    seen = Track(track, camera or f"cam{int(track[-4:]) % 3}", None, "")
     with gallery.store.read() as db:
-        (balance,) = ledger.balances(db, [track_account(gallery, track).name]).values()
-    return balance.epsilon(gallery.policy.delta)
+        return TrackAccounts(gallery.store, db, [seen]).spent(0).epsilon(gallery.policy.delta)
+
+
+def held(gallery):
+    return [record for page in rows.pages(gallery.store) for record in page]
 
 
 def stored(gallery):
     """Each track's vector, straight from the store."""
-    with gallery.store.read() as db:
-        rows = db.execute(with_vectors(schema.records.c.track)).all()
-    return dict(zip((row.track for row in rows), unpack(rows, gallery.config.dim), strict=True))
+    return {record.track: rows.unpack([record])[0] for record in held(gallery)}
+
+
+def logged(gallery, *actions):
+    """The audit log's entries, each with its detail opened."""
+    entries = audit.entries(gallery.store, where=audit.Where(actions=actions))
+    return [entry | json.loads(entry["detail"]) for entry in entries]

@@ -81,15 +81,15 @@ def bare_gallery(tmp_path, new_store):
     """Makes a gallery of 16-dimensional vectors that has no model."""
     made = []
 
-    def make(name="gallery", camera_map=None, **policy):
+    def make(name="gallery", camera_map=None, sealed=True, **policy):
         config = GalleryConfig(
             policy=Policy.checked(**policy),
-            fingerprint="none",
+            fingerprint="",
             dim=16,
             camera_map=camera_map,
             store_url=new_store(),
         )
-        made.append(Gallery.create(tmp_path / name, config))
+        made.append(Gallery.create(tmp_path / name, config, sealed=sealed))
         return made[-1]
 
     yield make

@@ -21,6 +21,7 @@ from cityguard_ray.errors import InputError, some_of
 if TYPE_CHECKING:
     from cityguard_ray.data.embeddings import Embeddings
     from cityguard_ray.data.manifest import Manifest
+    from cityguard_ray.gallery.documents import Flow
     from cityguard_ray.gallery.folder import Gallery
 
 app = Typer(help="Store noised vectors, count flows and read the audit log.", no_args_is_help=True)
@@ -179,13 +180,16 @@ def flows(
     if as_json:
         return output.print_json(result)
     rows = (
-        [f["from"], f["to"], f["count"], f"± {f['error']}", f"± {f['matching_error']}"]
-        + ["could be zero" if f["count"] <= f["error"] + f["matching_error"] else ""]
+        [f["from"], f["to"], f["count"], f"± {f['error']}", f"± {f['matching_error']}", _doubt(f)]
         for f in result["flows"]
     )
     headers = ["from", "to", "count", "noise (95%)", "chance matches", ""]
     output.table(headers, rows, f"Flows at ε = {epsilon:g}")
     return output.warn(result["warnings"])
+
+
+def _doubt(flow: "Flow") -> str:
+    return "could be zero" if flow["count"] <= flow["error"] + flow["matching_error"] else ""
 
 
 def _chosen(source: "Manifest | Embeddings", split: str | None) -> "Manifest | Embeddings":
@@ -201,7 +205,7 @@ def _chosen(source: "Manifest | Embeddings", split: str | None) -> "Manifest | E
 
 
 def _take_map(gallery: "Gallery", file: Path) -> None:
-    """A map that lacks some of the gallery's cameras is more likely one site's part than a change."""
+    """A map that lacks some of the gallery's cameras is more likely a part than a change."""
     from cityguard_ray.data.cameras import read_camera_map
 
     given, own = read_camera_map(file), gallery.config.camera_map

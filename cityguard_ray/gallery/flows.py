@@ -98,7 +98,7 @@ def private_flows(
         until=until,
         epsilon=query.epsilon,
         sensitivity=sensitivity,
-        flows=[_flow(route, *counts[route], error) for route in asked],
+        flows=[_flow(route, error, *counts[route]) for route in asked],
         warnings=_warnings(gallery, query),
     )
 
@@ -210,7 +210,7 @@ def _noised(exact: np.ndarray, epsilon: float, sensitivity: int) -> bytes:
     return json.dumps(list(zip(counts, chances, strict=True))).encode()
 
 
-def _flow(route: Route, count: int, chance: int, error: int) -> Flow:
+def _flow(route: Route, error: int, count: int, chance: int) -> Flow:
     """True crossings leave fewer tracks to chance, so all that was taken off may be real."""
     chance = max(0, chance)
     return {

@@ -98,7 +98,7 @@ class Gallery:
         return gallery
 
     def catch_up(self) -> None:
-        """Make sure that no charge, erasure or setting was undone by an older database or by hand."""
+        """See that no older database, and no edit, has undone a charge, erasure or setting."""
         if recovery.catch_up(self.store):
             snapshots.discard_all(self.path)
         if newer := settings_file.reconcile(self.path, self.store):
@@ -191,9 +191,9 @@ def _migrated_copy(original: Store, config: GalleryConfig) -> Store:
     folder = Path(tempfile.mkdtemp(prefix="cityguard-"))
     copy = store_of(folder, None)
     weakref.finalize(copy, shutil.rmtree, folder, ignore_errors=True)
-    with closing(original), original.read() as source:
-        with closing(sqlite3.connect(folder / "store.sqlite")) as target:
-            source.connection.backup(target)
+    file = folder / "store.sqlite"
+    with closing(original), original.read() as source, closing(sqlite3.connect(file)) as target:
+        source.connection.backup(target)
     copy.secret_file = original.secret_file
     migration.migrate(copy, config)
     if original.journal.path.exists():

@@ -15,7 +15,7 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.releases import vector_account
 from cityguard_ray.gallery.search.verdict import NO_THRESHOLD
-from cityguard_ray.gallery.store import cameras, schema, secret
+from cityguard_ray.gallery.store import cameras, schema
 from cityguard_ray.model.site import Adaptation
 
 WEAK_EPSILON = 10.0
@@ -48,9 +48,9 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
     with gallery.store.read() as db:
         counts = {row[0]: row[1] for row in db.execute(select(model, func.count()).group_by(model))}
     policy = gallery.policy
-    if secret.kept_apart() and (stray := gallery.path / "secret").exists():
-        if stray.resolve() != gallery.store.secret_file.resolve():
-            site["warnings"].append(f"The secret is kept elsewhere, but {stray} is still there.")
+    stray = gallery.path / "secret"
+    if stray.exists() and not stray.samefile(gallery.store.secret_file):
+        site["warnings"].append(f"The secret is kept elsewhere, but {stray} is still there.")
     return policy.model_dump() | {
         "records": sum(counts.values()),
         "sealed": site["sealed"],

@@ -30,8 +30,8 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 RAY_FROM_FRAMES = 5000  # Fewer are done before a cluster would have paid for its start.
 _FRAMES_PER_COMMIT = 512
 _NO_FINGERPRINT = (
-    "These embeddings name no model, so nothing shows that they are the gallery's. Those of another "
-    "model would never be found. `cityguard embed` writes files that name theirs."
+    "These embeddings name no model, so nothing shows that they are the gallery's. Another "
+    "model's would never be found. `cityguard embed` writes files that name theirs."
 )
 
 
@@ -136,11 +136,12 @@ def add_embeddings(
     """As `add_data`, for clean vectors of the gallery's model. A track is the mean of its rows."""
     require_own_model(gallery, model)
     actor = actor_of(None, actor)
+    own_folder = gallery.path / gallery.config.models[0].folder
     vectors, sizes = embeddings.vectors, sorted({model.network.dim, gallery.config.dim})
     if embeddings.fingerprint not in (None, gallery.config.fingerprint):
         raise InputError(
             "These embeddings are not the clean output of the gallery's model. "
-            f"Make them with `cityguard embed --model {gallery.path / gallery.config.models[0].folder}`."
+            f"Make them with `cityguard embed --model {own_folder}`."
         )
     if vectors.shape[1] not in sizes:
         raise InputError(f"The embeddings have {vectors.shape[1]} values. Give one of {sizes}.")

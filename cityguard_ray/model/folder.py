@@ -99,6 +99,18 @@ def find_model(path: Path | str) -> Path:
     return folder / "model" if (folder / "model" / _CARD).is_file() else folder
 
 
+def intact_card(folder: Path) -> tuple[dict[str, Any], str]:
+    """The card's document, and the fingerprint that it and the weights were found to have."""
+    document = read_versioned(folder / _CARD, "model folder", FORMAT_VERSION)
+    fingerprint = document.pop("fingerprint", None)
+    if not (folder / _WEIGHTS).is_file() or _fingerprint(folder, document) != fingerprint:
+        raise InputError(
+            f"{folder} does not match its fingerprint: a file is missing, damaged or edited. "
+            "Copy the model folder again."
+        )
+    return document, fingerprint
+
+
 def load_model(path: Path | str, *, backbone: ModuleSource | None = None) -> Model:
     """A model folder, or the run that holds one.
 
@@ -109,13 +121,7 @@ def load_model(path: Path | str, *, backbone: ModuleSource | None = None) -> Mod
             f"{folder} is a file, not a model folder. `cityguard model import` makes a model "
             "folder from a checkpoint or an ONNX file."
         )
-    document = read_versioned(folder / _CARD, "model folder", FORMAT_VERSION)
-    fingerprint = document.pop("fingerprint", None)
-    if not (folder / _WEIGHTS).is_file() or _fingerprint(folder, document) != fingerprint:
-        raise InputError(
-            f"{folder} does not match its fingerprint: a file is missing, damaged or edited. "
-            "Copy the model folder again."
-        )
+    document, fingerprint = intact_card(folder)
     del document["format_version"]
     card = ModelCard.checked(**document)
     tensors = load_file(folder / _WEIGHTS)

@@ -25,7 +25,7 @@ from cityguard_ray.serving.requests import Search
 
 _TRANSIT_CANDIDATES = 500  # Best by appearance, which the transit prior then puts in order.
 _SOME_UNJUDGED = "One of the gallery's models has no threshold, so its records get no verdict."
-_SOME_LEFT_OUT = "The records of another model than these tracks' were not searched. Add a picture to cover them."
+_SOME_LEFT_OUT = "Only the records of these tracks' model were searched. Add a picture for all."
 
 
 @dataclass(frozen=True)

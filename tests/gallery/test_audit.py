@@ -1,17 +1,23 @@
 import csv
 import io
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cityguard_ray.errors import ConflictError
-from cityguard_ray.gallery.governance import audit, keys
-from tests.builders import all_bytes, sqlite_only
+from cityguard_ray.gallery import records
+from cityguard_ray.gallery.governance import admission, audit, keys
+from tests.builders import all_bytes, logged, sqlite_only, tracks, unit_vectors
 
 
 def log(gallery, purpose):
     with gallery.store.write() as db:
         audit.log(gallery.store, db, "analyst", "search", purpose)
+
+
+def request(key, queries=1):
+    return admission.Request(key, [audit.Entry(key.name, "search", "test")] * queries, {})
 
 
 @pytest.fixture
@@ -26,11 +32,13 @@ def gallery(bare_gallery):
     "statements",
     [
         ["UPDATE audit SET purpose = 'routine' WHERE id = 3"],
+        ["UPDATE audit SET actor = 'somebody' WHERE id = 3"],
+        ["UPDATE audit SET detail = (SELECT detail FROM audit WHERE id = 2) WHERE id = 3"],
         ["DELETE FROM audit WHERE id = 3"],
         ["DELETE FROM audit WHERE id = 5"],
         [
             "DELETE FROM audit WHERE id = 5",
-            "UPDATE state SET audit_length = 4, audit_hash = (SELECT hash FROM audit WHERE id = 4)",
+            "UPDATE audit_end SET entries = 4, head = (SELECT hash FROM audit WHERE id = 4)",
         ],
     ],
 )
@@ -69,12 +77,8 @@ def test_a_quota_starts_again_each_day(gallery, monkeypatch):
     for day in (20_000, 20_001):
         monkeypatch.setattr(time, "time", lambda day=day: day * 86_400 + 400.0)
         assert keys.budget_of(gallery, key)["queries_today"] == 0
-        with gallery.store.write() as db:
-            keys.count_query(db, key)
-            keys.count_query(db, key)
-            with pytest.raises(keys.QuotaError) as refusal:
-                keys.count_query(db, key)
-        assert refusal.value.retry_after == 86_000
+        *admitted, refusal = admission.admit(gallery, [request(key)] * 3)
+        assert (len(admitted[1].receipts), refusal.retry_after) == (1, 86_000)
         assert keys.budget_of(gallery, key)["queries_today"] == 2
 
 
@@ -87,3 +91,34 @@ def test_keys_are_stored_as_hashes_and_their_names_are_never_reused(gallery):
         keys.authenticate(gallery, token)
     with pytest.raises(ConflictError):
         keys.create_key(gallery, "desk", "search")
+
+
+def test_quotas_stay_exact_and_the_chain_whole_when_groups_race_with_writers(gallery):
+    key = keys.authenticate(gallery, keys.create_key(gallery, "desk", "search", quota=50))
+
+    def ask(track):
+        records.add(gallery, [track], unit_vectors(1))
+        return admission.admit(gallery, [request(key, 3), request(key), request(key)])
+
+    with ThreadPoolExecutor(6) as pool:
+        outcomes = [each for group in pool.map(ask, tracks(24)) for each in group]
+    ids = [r["id"] for o in outcomes if isinstance(o, admission.Admission) for r in o.receipts]
+    assert sorted(ids) == [e["id"] for e in logged(gallery, "search") if e["actor"] == "desk"]
+    assert len(ids) == keys.budget_of(gallery, key)["queries_today"] == 50
+    assert audit.verify(gallery.store).problem is None
+
+
+def test_the_log_is_filtered_by_key_action_and_time(gallery, cli, monkeypatch):
+    later = time.time() + 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    log(gallery, "tomorrow")
+
+    def ids(*flags):
+        return [entry["id"] for entry in cli("gallery", "audit", gallery.path, *flags)["entries"]]
+
+    assert ids("--key", "analyst") == ids("--action", "search") == [2, 3, 4, 5, 6]
+    assert ids("--action", "create", "--action", "search", "--until", later - 1) == [1, 2, 3, 4, 5]
+    assert ids("--since", later - 1) == [6]
+    assert (
+        "'search'" in cli("gallery", "audit", gallery.path, "--action", "serch", status=2)["error"]
+    )

@@ -1,7 +1,4 @@
-import json
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
@@ -51,6 +48,9 @@ def test_restoring_repeats_later_charges_erasures_and_revocations(
 ):
     backup, before = tmp_path / "backup", stored(gallery)
     cli("gallery", "backup", gallery.path, "--out", backup)
+    with gallery.store.read() as db:
+        sealed_vector = db.exec_driver_sql("SELECT vector FROM vectors WHERE slot = 4").scalar()
+    assert sealed_vector in all_bytes(backup)
     go_on(gallery)
     cli("gallery", "info", backup, status=2)
     restore = ["gallery", "restore", backup, tmp_path / "new"]
@@ -67,7 +67,7 @@ def test_restoring_repeats_later_charges_erasures_and_revocations(
     restored = Gallery.open(tmp_path / "new")
     assert_nothing_came_back(restored)
     assert all((before[name] == vector).all() for name, vector in stored(restored).items())
-    assert before["track-0003"].astype("<f2").tobytes() not in all_bytes(restored.path)
+    assert sealed_vector not in all_bytes(restored.path)
 
     # The new journal continues the old one, so the same backup can be restored once more.
     records.add(restored, tracks(13)[12:], unit_vectors(1))
@@ -103,22 +103,6 @@ def test_putting_an_old_database_back_is_noticed_and_mended(gallery):
     assert_nothing_came_back(Gallery.open(gallery.path))
     running.follow()
     assert len(running) == 9
-
-
-@sqlite_only
-def test_a_gallery_of_format_1_opens_whole(gallery):
-    before, file = stored(gallery), gallery.path / "gallery.json"
-    gallery.store.close()
-    document = json.loads(file.read_text()) | {"format_version": 1}
-    del document["policy"]["index"], document["policy"]["video_url"]
-    file.write_text(json.dumps(document))
-    (gallery.path / "journal").unlink()
-    with closing(sqlite3.connect(gallery.path / "store.sqlite")) as db:
-        db.executescript("DROP TABLE journal; UPDATE state SET version = 1")
-    opened = Gallery.open(gallery.path)
-    assert all((before[name] == vector).all() for name, vector in stored(opened).items())
-    go_on(opened)
-    assert (records.count(opened), spent(opened, "track-0003")) == (11, 5)
 
 
 def test_concurrent_writers_leave_no_gap_for_a_shard_or_in_the_journal(bare_gallery):

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from sqlalchemy import event, select
 
+from cityguard_ray.cli.main import run
 from cityguard_ray.errors import BudgetError, ConflictError, InputError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance import audit, keys, releases
+from cityguard_ray.gallery.governance import admission, audit, erasure, keys, releases
 from cityguard_ray.gallery.search.shard import Filter, Shard, merge
-from cityguard_ray.gallery.store import schema
-from tests.builders import all_bytes, spent, sqlite_only, stored, tracks, unit_vectors
+from cityguard_ray.gallery.store import databases, schema
+from tests.builders import all_bytes, held, logged, spent, sqlite_only, stored, tracks, unit_vectors
 
 
 @pytest.mark.parametrize("mechanism", ["privunit", "gaussian"])
@@ -46,7 +47,7 @@ def test_erasing_and_adding_again_keeps_the_spending(bare_gallery):
 @sqlite_only
 def test_erased_vectors_are_in_no_file_and_no_shard(bare_gallery):
     """Rounds of scattered erasures and additions make SQLite rearrange its pages."""
-    gallery, everyone, seen = bare_gallery(epsilon=20), tracks(1200), {}
+    gallery, everyone, seen = bare_gallery(epsilon=20, sealed=False), tracks(1200), {}
     shard = Shard(gallery, 0, 1)
     for start, camera in zip(range(0, 1200, 300), ("cam0", "cam1", "cam2", "cam0"), strict=True):
         records.add(gallery, everyone[start : start + 300], unit_vectors(300))
@@ -95,7 +96,7 @@ def release_until_killed(path, token, last_step):
     gallery.store.journal.write = lambda line: (step(), write(line))
     records.add(gallery, tracks(2), unit_vectors(2))
     with gallery.store.write() as db:
-        releases.vector_release(gallery, key, gallery.mechanism, "pixels").settle(
+        releases.vector_release(gallery, key, gallery.config.models[0], "pixels").settle(
             db, lambda: b"noised"
         )
     os._exit(0)
@@ -104,7 +105,7 @@ def release_until_killed(path, token, last_step):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
     outcomes = set()
-    for last_step in count(1):
+    for last_step in count(1, 2):  # A kill after one statement is one before the next.
         gallery = bare_gallery(f"gallery{last_step}", epsilon=5)
         token = keys.create_key(gallery, "analyst", "search")
         gallery.store.close()
@@ -123,7 +124,7 @@ def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
         ]
         assert keys.budget_of(gallery, keys.authenticate(gallery, token))["spent"] == 5 * replies
         assert audit.verify(gallery.store).problem is None
-        assert sum(map(len, journalled)) == len(kept) + 2 * replies
+        assert sum(map(len, journalled)) == 2 * len(kept) + 2 * replies
         outcomes.add((len(kept), replies))
         gallery.store.close()
         if child.exitcode != 9:
@@ -181,3 +182,65 @@ def test_another_secret_cannot_reset_the_ledger(bare_gallery):
     (gallery.path / "secret").write_text("00" * 32)
     with pytest.raises(InputError, match="not this gallery's"):
         Gallery.open(gallery.path)
+
+
+def test_a_tracker_s_number_is_another_track_in_another_camera_or_a_later_passage(bare_gallery):
+    gallery, first = bare_gallery(epsilon=5), records.Track("7", "gate", 50_000.0, "first")
+    others = [replace(first, camera="yard"), replace(first, time=first.time + 3601, content="b")]
+    assert records.add(gallery, [first, *others], unit_vectors(3)) == ["new"] * 3
+    assert records.add(gallery, [first, *others], unit_vectors(3)) == ["duplicate"] * 3
+    assert records.erase(gallery, track="7", before=first.time + 1) == 2
+    for time_then in (first.time, first.time - 1799, None):  # Erased, it cannot come back.
+        (refusal,) = records.add(gallery, [replace(first, time=time_then)], unit_vectors(1))
+        assert isinstance(refusal, BudgetError)
+
+
+def test_an_erasure_has_a_preview_a_purpose_and_a_receipt(bare_gallery, cli, monkeypatch):
+    gallery = bare_gallery(epsilon=5)
+    records.add(gallery, tracks(9), unit_vectors(9))
+    erase = ["gallery", "erase", gallery.path, "--purpose", "request 12"]
+    both = ["--track", "track-0001", "--track", "track-0002", "--track", "trak"]
+    preview = cli(*erase, *both, "--dry-run")
+    assert (preview["matched"], preview["erased"], records.count(gallery)) == (2, 0, 9)
+    assert "'trak'" in preview["warnings"][0]
+    done = cli(*erase, *both)
+    (entry,) = logged(gallery, "erase")
+    assert (done["erased"], entry["purpose"]) == (2, "request 12")
+    assert entry["ids"] == [record["id"] for record in preview["records"]]
+    cli("gallery", "verify", gallery.path, "--head", done["receipt"]["hash"])
+    monkeypatch.setattr(erasure, "BATCH", 2)
+    assert cli(*erase, "--camera", "cam0", "--camera", "cam1")["erased"] == 5
+    assert [entry["total"] for entry in logged(gallery, "erase")[1:]] == [2, 4, 5]
+    assert cli(*erase, "--record", held(gallery)[0].id)["erased"] == 1
+    cli(*erase, status=2)
+
+
+def test_no_repeated_flag_is_dropped_in_silence(bare_gallery, cli, capsys):
+    gallery = bare_gallery(epsilon=5)
+    for name in "ab":
+        keys.create_key(gallery, name, "search")
+    cli("keys", "revoke", gallery.path, "--name", "a", "--name", "b")
+    assert all(key["revoked"] for key in keys.list_keys(gallery))
+    with pytest.raises(SystemExit):
+        run(["gallery", "erase", str(gallery.path), "--before", "1", "--before=2"])
+    assert "--before was given 2 times" in capsys.readouterr().err
+
+
+@sqlite_only
+def test_an_erasure_during_a_backup_does_not_hold_the_lock(bare_gallery, monkeypatch):
+    gallery = bare_gallery(epsilon=5)
+    records.add(gallery, tracks(3), unit_vectors(3))
+    wait, searched = time.sleep, []
+
+    def search_meanwhile(seconds):
+        searched.extend(admission.note(gallery, audit.Entry("desk", "search", "meanwhile")))
+        wait(seconds)
+
+    monkeypatch.setattr(databases, "_SCRUB_SECONDS", 0.3)
+    monkeypatch.setattr(time, "sleep", search_meanwhile)
+    with gallery.store.read() as backup:
+        backup.execute(select(schema.vectors)).all()
+        result = erasure.erase(gallery, erasure.Selection(["track-0001"]))
+    assert "backup" in result["warnings"][0]
+    assert len(searched) > 1
+    assert gallery.store.scrub()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.search import index, shard
+from cityguard_ray.gallery.search import index, partition, shard
 from cityguard_ray.gallery.search.memory import Filter, ShardMemory
 from cityguard_ray.gallery.search.shard import Shard
 from tests.builders import all_bytes, sqlite_only, stored, tracks, unit_vectors
@@ -85,9 +85,13 @@ def test_a_growing_shard_changes_its_index_and_answers_throughout(bare_gallery, 
     assert not growing.snapshot.path.exists()  # It would have held the erased track.
 
 
-@pytest.fixture(params=["hnsw", "ivf-pq"])
+PLAIN = ("ivf-pq", False)
+
+
+@pytest.fixture(params=[("hnsw", True), ("ivf-pq", True), PLAIN], ids=str)
 def saved(bare_gallery, request):
-    gallery = bare_gallery(epsilon=50, index=request.param, retention_days=10**5)
+    kind, sealed = request.param
+    gallery = bare_gallery(epsilon=50, index=kind, sealed=sealed, retention_days=10**5)
     records.add(gallery, tracks(1100), unit_vectors(1100))
     first = Shard(gallery, 0, 1)
     first.maintain()
@@ -118,6 +122,7 @@ def test_a_damaged_snapshot_is_replaced_from_the_store(saved):
 
 
 @sqlite_only
+@pytest.mark.parametrize("saved", [PLAIN], indirect=True)
 def test_erased_and_expired_vectors_leave_the_snapshots(saved, monkeypatch):
     gallery, vectors = saved.gallery, stored(saved.gallery)
 
@@ -130,8 +135,8 @@ def test_erased_and_expired_vectors_leave_the_snapshots(saved, monkeypatch):
     records.erase(gallery, before=1001, actor="(retention)")
     assert on_disk("track-0000")
     saved.follow()
-    monkeypatch.setattr(shard, "RENEW_SECONDS", 0)
-    monkeypatch.setattr(shard, "_IDLE_PER_BUILD", 0)
+    monkeypatch.setattr(partition, "RENEW_SECONDS", 0)
+    monkeypatch.setattr(partition, "_IDLE_PER_BUILD", 0)
     saved.maintain()
     assert saved.snapshot.path.exists()
     assert not on_disk("track-0000")

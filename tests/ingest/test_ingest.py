@@ -127,3 +127,28 @@ def test_track_numbers_that_cameras_share_and_boxes_of_one_frame_stay_apart():
     )
     names = ingest.with_track_names(manifest).text("track").tolist()
     assert names == ["a/7", "b/7", "8", "v/f.jpg#xywh=1,1,1,1", "v/f.jpg#xywh=2,2,2,2"]
+
+
+def test_a_number_that_returns_hours_later_is_another_track(cli, model_folder, city, tmp_path):
+    gallery, crops = tmp_path / "g", [city.source(row)[0] for row in range(4)]
+    lines = [
+        f"{crop},7,gate,{hours * 3600}"
+        for crop, hours in zip(crops, (1, 1.01, 21, 21.01), strict=True)
+    ]
+    (tmp_path / "day.csv").write_text("\n".join(["path,track,camera,time", *lines]))
+    (tmp_path / "yard.csv").write_text(f"path,track,camera,time\n{crops[0]},7,yard,3600")
+    cameras = (
+        "camera,x,y\n" + "".join(f"cam{n:02d},{n},0\n" for n in range(5)) + "gate,0,9\nyard,9,9"
+    )
+    (tmp_path / "map.csv").write_text(cameras)
+    cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, "--dim", 8)
+    assert cli("gallery", "add", gallery, tmp_path / "day.csv")["added"] == 2
+    assert cli("gallery", "add", gallery, tmp_path / "day.csv")["duplicates"] == 2
+    assert (
+        cli("gallery", "add", gallery, tmp_path / "yard.csv", "--cameras", tmp_path / "map.csv")[
+            "added"
+        ]
+        == 1
+    )
+    yard = cli("gallery", "info", gallery)["cameras"][-1]
+    assert (yard["camera"], yard["x"], yard["records"]) == ("yard", 9, 1)

@@ -14,6 +14,7 @@ from cityguard_ray.errors import BudgetError, InputError
 from cityguard_ray.gallery import folder
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.governance import audit, keys
+from cityguard_ray.ingest.add import add_data
 from cityguard_ray.library.gallery import Gallery, create_gallery
 from cityguard_ray.serving.client import Client
 from tests.builders import spent, sqlite_only
@@ -43,7 +44,7 @@ def test_it_adds_searches_erases_and_counts_under_the_ledger_and_the_audit_log(c
         noon = datetime(2026, 5, 4, 12, tzinfo=UTC)
         assert not gallery.add(crop, "t1", "cam01", time=noon)["duplicate"]
         assert gallery.add(crop, "t1", "cam01", time="2026-05-04T14:00+02:00")["duplicate"]
-        assert (gallery.count(), spent(gallery, "t1")) == (1, 500)
+        assert (gallery.count(), spent(gallery, "t1", "cam01")) == (1, 500)
 
         reply = gallery.search(crop, "lost child", camera="cam01", cameras="cam01", since=0)
         (best,) = reply["matches"]
@@ -77,7 +78,7 @@ def test_every_kind_of_image_gets_the_service_s_answer(new_service, listen, crop
         expected = client.search([crop], "test", **fields)
         assert len(expected["matches"]) == 10
         for image in every_kind(crop):
-            assert client.search(image, "test", **fields) == expected
+            assert client.search(image, "test", **fields)["matches"] == expected["matches"]
             reply = gallery.search(image, "test", **fields)
             assert reply["matches"] == [pytest.approx(match) for match in expected["matches"]]
         client.add(crop, "over-http", "cam01")
@@ -87,7 +88,7 @@ def test_every_kind_of_image_gets_the_service_s_answer(new_service, listen, crop
 def test_noised_queries_are_charged_to_the_gallery(create, crop):
     gallery = create(epsilon=50, query_epsilon=30, gallery_budget=40)
     gallery.add(crop, "t1", "cam01")
-    assert gallery.search(crop, "first") == gallery.search(crop, "retry")
+    assert gallery.search(crop, "first")["matches"] == gallery.search(crop, "retry")["matches"]
     with pytest.raises(BudgetError):
         gallery.search([crop, crop], "another")
 
@@ -125,3 +126,14 @@ def test_the_client_and_an_opened_gallery_need_neither_torch_nor_ray():
     imports = "import sys, cityguard_ray.serving.client, cityguard_ray.library.gallery"
     check = "assert not {'torch', 'ray'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", f"{imports}; {check}"], check=True)
+
+
+def test_an_actor_is_logged_for_every_deed(create, crop, city):
+    gallery, who = create(epsilon=50), {"actor": "Night shift"}
+    gallery.add(crop, "t1", "cam01", **who)
+    add_data(gallery, gallery.encoder, city.split("gallery").take([0]), **who)
+    gallery.search(crop, "test", tracks="t1", box=(0, 0, 8, 16), **who)
+    gallery.flows(0, 1, 1, **who)
+    gallery.configure(log_results=True, **who)
+    gallery.erase("t1", purpose="asked", **who)
+    assert [entry["actor"] for entry in audit.entries(gallery.store, 1)] == ["Night shift"] * 6

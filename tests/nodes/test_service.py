@@ -32,6 +32,8 @@ def test_each_serve_config_builds_the_application(name, bare_gallery):
     arguments = application.args | {"gallery": str(bare_gallery(epsilon=1).path)}
     api = deployments.build(deployments.Arguments(**arguments))._bound_deployment
     assert api.ray_actor_options["num_gpus"] == arguments.get("encoder_gpus", 0)
+    threads = api.ray_actor_options["runtime_env"]["env_vars"]["OMP_NUM_THREADS"]
+    assert threads == ("1" if name == "laptop" else "2")
     assert [each._bound_deployment.name for each in api.init_args[2:]] == ["Shard0", "Shard1"]
 
 
@@ -64,11 +66,11 @@ def test_ray_s_own_command_deploys_it_and_it_survives_the_loss_of_a_shard_s_node
     load = Load(gallery, f"http://127.0.0.1:{port}", city.source(0)[0].read_bytes())
     with load.running():
         load.until_healthy()
-        eventually(lambda: sum(shard_replicas_on(nodes, node) for node in workers) == 4)
-        lost, left = sorted(workers, key=lambda node: -shard_replicas_on(nodes, node))
-        nodes.kill(lost)
+        eventually(lambda: [shard_replicas_on(nodes, node) for node in workers] == [2, 2])
+        nodes.kill(workers[0])
         load.until_healthy()
-        eventually(lambda: shard_replicas_on(nodes, left) == 4)
+        replacement = nodes.add(cpus=2)
+        eventually(lambda: shard_replicas_on(nodes, replacement) == 2)
         load.until_healthy()
     load.assert_nothing_lost()
 

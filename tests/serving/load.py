@@ -8,11 +8,14 @@ from contextlib import contextmanager
 from itertools import count
 
 import httpx
+from sqlalchemy import select
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, keys
-from tests.builders import spent, stored, tracks, unit_vectors
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.upkeep import integrity
+from tests.builders import held, spent, stored, tracks, unit_vectors
 from tests.processes import eventually
 
 PREFIX = "a-private-name-"
@@ -66,14 +69,16 @@ class Load:
         kept, epsilon = stored(gallery).keys(), gallery.policy.epsilon
         assert self.added - self.erasing <= kept
         assert not self.erased & kept
-        assert {spent(gallery, name) for name in self.added | kept} == {epsilon}
+        assert {spent(gallery, name, "load") for name in self.added} == {epsilon}
+        assert {spent(gallery, r.track, r.camera) for r in held(gallery)} == {epsilon}
         key = keys.authenticate(gallery, self.key)
         assert keys.budget_of(gallery, key)["spent"] >= epsilon * self.seen["embedded"]
         searches = sum(entry["action"] == "search" for entry in audit.entries(gallery.store))
         assert searches >= self.seen["whole"] + self.seen["partial"]
-        assert audit.verify(gallery.store).problem is None
-        journalled = {name for line, _ in gallery.store.journal.read(0) for name in line.spent}
-        assert {records.track_account(gallery, name).name for name in self.added} <= journalled
+        integrity.verify(gallery)
+        journalled = gallery.store.journal.since(0)[0].spent
+        with gallery.store.read() as db:
+            assert set(db.scalars(select(schema.ledger.c.account))) == journalled.keys()
 
     def call(self, method, route, image=None, **fields):
         """The reply if it is a success, and otherwise None."""

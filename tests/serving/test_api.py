@@ -12,10 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from cityguard_ray.data.images import ImageError
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.governance import keys
+from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.ingest.add import add_data
 from cityguard_ray.serving import fanout
-from cityguard_ray.serving.accountant import Grant, Order, Use
+from cityguard_ray.serving.accountant import Job, Order
 from cityguard_ray.serving.http import gate
 from cityguard_ray.serving.requests import Sighting
 from tests.builders import stored
@@ -31,7 +31,7 @@ def test_a_record_is_searchable_at_once_and_gone_once_deleted(start):
         "duplicate": False,
     }
     assert api.post("records", **fields).json()["duplicate"]
-    assert api.post("records", **fields | {"camera": "other"}).status_code == 409
+    assert api.post("records", **fields | {"time": "2026-05-04T08:01Z"}).status_code == 409
     best = api.post("search", purpose="test", k=1000).json()["matches"]
     assert len(best) == 41
     assert (best[0]["track"], best[0]["time"], best[0]["match"]) == (
@@ -42,7 +42,7 @@ def test_a_record_is_searchable_at_once_and_gone_once_deleted(start):
     assert best[0]["score"] == pytest.approx(1, abs=1e-3)
     assert best[-1]["match"] is False
     assert best[-1]["probability"] < 0.1 < 0.9 < best[0]["probability"]
-    assert api.http.delete("/v1/records/" + name.replace("?", "%3F")).json() == {"erased": 1}
+    assert api.http.delete("/v1/records/" + name.replace("?", "%3F")).json()["erased"] == 1
     assert name not in [m["track"] for m in api.post("search", purpose="test").json()["matches"]]
 
 
@@ -82,12 +82,14 @@ def test_each_role_opens_only_its_own_routes(start):
         "search": lambda h: api.post("search", headers=h, purpose="test"),
         "ingest": lambda h: api.post("records", headers=h, track="t", camera="c"),
         "aggregate": lambda h: api.http.post("/v1/flows", headers=h, json=window),
+        "officer": lambda h: api.post("subjects/search", headers=h, purpose="test"),
         "audit": lambda h: api.http.get("/v1/audit", headers=h),
     }
     for role in [*calls, "admin"]:
         key = api.key(role)
         statuses = {needed: call(key).status_code for needed, call in calls.items()}
-        assert statuses == {needed: 200 if role in (needed, "admin") else 403 for needed in calls}
+        opened = calls if role == "admin" else [role, *["audit"] * (role == "officer")]
+        assert statuses == {needed: 200 if needed in opened else 403 for needed in calls}
     assert api.http.delete("/v1/records/t", headers=api.key("search")).status_code == 403
     for header in ("", "Bearer wrong", "Basic abc"):
         assert {call({"Authorization": header}).status_code for call in calls.values()} == {401}
@@ -101,9 +103,11 @@ def test_each_role_opens_only_its_own_routes(start):
 def test_releases_are_charged_once_and_refused_before_any_encoding(start, route, monkeypatch):
     api = start(epsilon=50, query_epsilon=4)
     key, other = api.key("search", budget=9), [api.image + b"\0"]
-    first = api.post(route, headers=key, purpose="test").json()
-    assert api.post(route, headers=key, purpose="again").json() == first
-    assert api.post(route, other, key, purpose="test").json() != first
+    first, again, another = (
+        api.post(route, images, key, purpose="test").json() | {"audit": None}
+        for images in (None, None, other)
+    )
+    assert first == again != another
     monkeypatch.setattr(api.service.encoder, "features", lambda *_: pytest.fail("encoded"))
     refused = api.post(route, [api.image + b"\1"], key, purpose="test")
     assert (refused.status_code, refused.json()["type"]) == (403, "urn:cityguard:budget-spent")
@@ -147,6 +151,13 @@ def test_bad_requests_get_problem_documents_and_change_nothing(start):
         (api.post("records", [api.image, b"no image"], track="t", camera="c"), 400, "Image 2"),
         (api.post("records", track="t" * 600, camera="c"), 400, "track"),
         (api.post("records", track="t", camera="c", time="soon"), 400, "time"),
+        (api.post("records", track=["t", "u"], camera="c"), 400, "2 times"),
+        (api.post("search", purpose="p", x=1, y=1), 400, "all of x"),
+        (api.post("search", purpose="p", x=900, y=0, w=5, h=5), 400, "outside"),
+        (api.post("search", purpose="p", x="nan", y=0, w=5, h=5), 400, "finite"),
+        (api.post("search", purpose="p", track="nobody"), 400, "'nobody'"),
+        (api.post("search", purpose="p", record="7"), 400, "id"),
+        (api.http.post("/v1/search", data={"purpose": "p"}), 400, "image"),
         (api.post("search"), 422, "purpose"),
         (api.post("search", purpose=" "), 400, "purpose"),
         (api.post("search", purpose="a\0"), 400, "control"),
@@ -155,7 +166,7 @@ def test_bad_requests_get_problem_documents_and_change_nothing(start):
         (api.post("search", [api.image] * 65, purpose="p"), 413, "64"),
         (api.post("search", [bytes(17 << 20)], purpose="p"), 413, "MiB"),
         (api.http.post("/v1/search", content=chunked, headers=multipart), 413, "MiB"),
-        (api.http.post("/v1/search", content=api.image), 422, "image"),
+        (api.http.post("/v1/search", content=api.image), 422, "purpose"),
         (api.http.post("/v1/flows", json={"since": 0, "until": 1, "epsilon": -1}), 400, "epsilon"),
         (api.http.post("/v1/flows", json=[]), 422, "body"),
         (api.http.get("/v1/nothing"), 404, "Not Found"),
@@ -209,28 +220,30 @@ def test_in_one_batch_each_request_succeeds_or_fails_alone(start, city):
     gallery, accountant = api.service.gallery, api.service.accountant
     key = keys.authenticate(gallery, keys.create_key(gallery, "k", "search", budget=50, quota=4))
     frames = [city.source(row)[0].read_bytes() for row in (0, 1, 50)]
-    free, charged = Use(key, "search", "p", None), Use(key, "embed", "p", gallery.mechanism)
-    orders = [
-        Order(Sighting(frames[:2], "cam01"), free),
-        Order(Sighting([b"no image"]), free),
-        Order(Sighting(frames[:1]), charged),
-        Order(Sighting(frames[1:2]), charged),
-        Order(Sighting(frames[2:], "cam02"), free),
-        Order(Sighting(frames[2:]), free),
-        Order(Sighting(frames[2:]), None),
+    entries = [audit.Entry("k", "search", "p")]
+    jobs = [
+        Job(Order(key, [Sighting(frames[:2], "cam01")], entries)),
+        Job(Order(key, [Sighting([b"no image"])], entries)),
+        Job(Order(key, [Sighting(frames[:1])], entries, noised=True)),
+        Job(Order(key, [Sighting(frames[1:2])], entries, noised=True)),
+        Job(Order(key, [Sighting(frames[2:], "cam02")], entries)),
+        Job(Order(key, [Sighting(frames[2:])], entries)),
+        Job(Order(key, [Sighting(frames[2:])])),
     ]
-    outcomes = accountant.fulfil(orders)
-    kinds = [Grant, ImageError, Grant, BudgetError, Grant, keys.QuotaError, Grant]
-    assert list(map(type, outcomes)) == kinds
-    for number in (0, 4, 6):
-        (alone,) = accountant.fulfil([Order(orders[number].seen, None)])
-        assert outcomes[number].vector == pytest.approx(alone.vector, abs=1e-4)
+    accountant.admit(jobs)
+    accountant.encode(jobs)
+    errors = {number: type(job.error) for number, job in enumerate(jobs) if job.error}
+    assert errors == {1: ImageError, 3: BudgetError, 5: keys.QuotaError}
+    for job in (jobs[0], jobs[4], jobs[6]):
+        accountant.admit([alone := Job(Order(key, job.order.sightings))])
+        accountant.encode([alone])
+        assert job.vectors[0, 0] == pytest.approx(alone.vectors[0, 0], abs=1e-4)
 
 
 def test_overload_is_refused_at_once_and_the_rest_are_served(start, monkeypatch):
     api, release = start(epsilon=50), threading.Event()
     features = api.service.encoder.features
-    monkeypatch.setattr(gate, "MAX_IN_FLIGHT", 2)
+    monkeypatch.setattr(gate, "MAX_IN_FLIGHT", 4)
     monkeypatch.setattr(
         api.service.encoder, "features", lambda *a: release.wait(60) and features(*a)
     )
@@ -293,3 +306,14 @@ def test_the_docs_page_lists_every_route_and_loads_nothing_remote(start):
         assert "default-src 'none'" in reply.headers["content-security-policy"]
         assert "://" not in reply.text
     assert all(path in reply.text for path in api.http.get("/openapi.json").json()["paths"])
+
+
+def test_the_docs_give_a_meaning_for_every_field(start):
+    def unexplained(part):
+        if isinstance(part, dict):
+            fields = part.get("properties", {}) | {p["name"]: p for p in part.get("parameters", ())}
+            yield from (name for name, field in fields.items() if not field.get("description"))
+        for inner in part.values() if isinstance(part, dict) else part:
+            yield from unexplained(inner) if isinstance(inner, dict | list) else ()
+
+    assert not list(unexplained(start(epsilon=50).http.get("/openapi.json").json()))

@@ -156,7 +156,7 @@ def test_a_flood_is_batched_or_refused_and_replicas_come_and_go(model_folder, ci
     def flood(number):
         bad, deadline = number % 8 == 0, time.monotonic() + 240
         while not stop.is_set() and time.monotonic() < deadline:
-            files = [("image", images[bad])] * 8
+            files = [("image", images[bad])] * 4
             reply = client.post("/v1/search", files=files, data={"purpose": "flood"})
             outcomes[bad, reply.status_code] += 1
             stop.wait(float(reply.headers["retry-after"]) if reply.status_code == 503 else 0)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, and_, bindparam, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, or_, select, true
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.store import vectors
@@ -96,7 +96,7 @@ def insert(store: Store, db: Connection, new: Iterable[Record]) -> None:
     )
 
 
-def opened(store: Store, found: Iterable[Row[Any]]) -> list[Record]:
+def opened(store: Store, found: Iterable[Sequence[Any]]) -> list[Record]:
     """From rows of `WITHOUT_VECTORS` or `WITH_VECTORS`."""
     result, unseal, start = [], store.unseal, _HEAD.size
     for number, model, slot, generation, details, *vector in found:

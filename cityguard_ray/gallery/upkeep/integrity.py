@@ -96,11 +96,14 @@ def _check_journal(store: Store) -> None:
 
 
 def _check_models(gallery: Gallery) -> None:
-    from cityguard_ray.model.folder import load_model  # Imports torch, which repairs do without.
+    from cityguard_ray.model.folder import intact_card  # Imports torch, which repairs do without.
 
     for model in gallery.config.models:
-        if load_model(folder := gallery.path / model.folder).fingerprint != model.fingerprint:
-            raise DamageError(f"{folder} was changed or replaced. Put it back from a backup.")
+        folder = gallery.path / model.folder
+        if not model.fingerprint:  # A gallery of bare vectors names no model.
+            continue
+        if not folder.is_dir() or intact_card(folder)[1] != model.fingerprint:
+            raise DamageError(f"{folder} is missing or was replaced. Put it back from a backup.")
 
 
 def _check_records(gallery: Gallery, db: Connection) -> None:

@@ -71,7 +71,7 @@ class Upload(Fields):
         sides = [for_each(getattr(self, name), len(self.image), name) for name in "xywh"]
         if any(sides) and not all(sides):
             raise InputError("A box needs all of x, y, w and h.")
-        return list(zip(*sides, strict=True))  # type: ignore[arg-type]
+        return list(zip(*sides, strict=True))
 
     def sighting(self, camera: str | None, time: str | None) -> Sighting:
         return Sighting(self.image, camera, optional_moment(time, "time"), self.boxes())
