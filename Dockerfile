@@ -20,7 +20,9 @@ USER ray
 WORKDIR /home/ray
 # Without this file Ray asks three clouds' metadata services where it runs.
 RUN echo '{}' > ray_bootstrap_config.yaml
-ENV RAY_AUTH_MODE=token \
+# `ray up` reads HOME from the image, to put the token where Ray looks for it.
+ENV HOME=/home/ray \
+    RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL="" \
     RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1 \

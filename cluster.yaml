@@ -26,6 +26,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.2xlarge
       <<: &private
+        ImageId: ami-CHANGE-ME # A current Ubuntu with Docker. Ray's default is Ubuntu 18.04.
         # Ray's own security group would open SSH to the internet. This one must admit only its
         # own members, and SSH from your network. The subnet must assign no public addresses.
         SecurityGroupIds: [sg-CHANGE-ME]

@@ -5,9 +5,11 @@ import numpy as np
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.store import rows, vectors
+from cityguard_ray.gallery.store.sql import take_sequence
 
 CAMERAS = 100
-_STYLES, _TRACKS_PER_PERSON, _VARIATION, _COMMIT = 1000, 8, 0.6, 5000
+_STYLES, _TRACKS_PER_PERSON, _VARIATION, _COMMIT, _POURED = 1000, 8, 0.6, 5000, 100_000
 
 
 class Crowd:
@@ -29,6 +31,20 @@ class Crowd:
             numbers = range(start, min(start + _COMMIT, self.tracks))
             tracks = [records.Track(f"track-{n}", f"cam{n % CAMERAS}", n, "") for n in numbers]
             records.add(gallery, tracks, self.sightings(len(tracks)))
+
+    def pour(self, gallery: Gallery) -> None:
+        """As `fill`, but several times as fast, since nothing is charged or logged."""
+        store, mechanism = gallery.store, gallery.mechanism
+        for start in range(records.count(gallery), self.tracks, _POURED):
+            clean = self.sightings(min(_POURED, self.tracks - start))
+            noised = mechanism.release(clean, self._rng).astype(vectors.VECTOR_TYPE)
+            with store.write() as db:
+                new = [
+                    rows.Record(n, 0, n, f"track-{n}", f"cam{n % CAMERAS}", n, n, b"", v.tobytes())
+                    for n, v in zip(take_sequence(db, len(clean)), noised, strict=True)
+                ]
+                vectors.put(db, [rows.sealed_vector(store.vault, record) for record in new])
+                rows.insert(store, db, new)
 
     def _directions(self, count: int) -> np.ndarray:
         return unit(self._rng.standard_normal((count, self._dim), np.float32))

@@ -32,7 +32,8 @@ def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) 
         cityguard.add_data(gallery, cityguard.open_encoder(gallery), city)
         query = flows.FlowQuery(since, until, epsilon)
         routes = flows.routes_for(gallery.config.camera_map, query)
-        matched = flows.exact_counts(gallery, query, routes, flows.threshold_for(gallery, query))
+        counts = flows.exact_counts(gallery, query, routes, flows.threshold_for(gallery, query))
+        matched = counts[:, 0] - counts[:, 1]
         # The same question would get the same answer, so each repeat has a later end.
         replies = [
             flows.private_flows(gallery, flows.FlowQuery(since, until + n, epsilon))
@@ -44,6 +45,13 @@ def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) 
     exact = np.array([by_pair.get(pair, 0) for pair in busy])
     answers = [{(f["from"], f["to"]): f["count"] for f in reply["flows"]} for reply in replies]
     released = np.array([[answer.get(pair, 0) for pair in busy] for answer in answers])
+    bounds = [
+        abs(f["count"] - true_counts[f["from"], f["to"]]) <= f["error"] + f["matching_error"]
+        for reply in replies
+        for f in reply["flows"]
+    ]
+    print(f"{np.mean(bounds):.0%} of the counts lie within both errors of the truth")
+    print(f"{counts[:, 1].sum()} of {counts[:, 0].sum()} crossings were put down to chance")
     print(
         f"{len(city.tracks())} tracks; {len(busy)} pairs with 100+ crossings, of which "
         f"{sum(pair in by_pair for pair in busy)} are counted; "

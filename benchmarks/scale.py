@@ -16,13 +16,13 @@ import typer
 from benchmarks.crowd import Crowd
 from benchmarks.speed.measuring import seconds_of
 from benchmarks.study import Study, print_table
-from cityguard_ray.gallery import export
 from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.store import vectors
+from cityguard_ray.gallery.store import rows as stored
+from cityguard_ray.gallery.upkeep import export
 
 DIM, EPSILON, K, QUERIES = 128, 50, 10, 300
 LARGEST_GRAPH = PGVECTOR_SIZE = 100_000
@@ -57,8 +57,8 @@ class Exact:
 
     def __init__(self, gallery: Gallery, queries: np.ndarray) -> None:
         self.queries, self.index = queries, faiss.IndexFlatIP(DIM)
-        for page in vectors.pages(gallery.store):
-            self.index.add(vectors.unpack(page, DIM))
+        for page in stored.pages(gallery.store):
+            self.index.add(stored.unpack(page))
         self.truth = self.index.search(queries, K)[1] + 1  # Sequence numbers start at 1.
 
     def against(self, search: Search) -> dict[str, float]:

@@ -15,5 +15,5 @@ applications:
       min_replicas: 2
       max_replicas: 16
       encoder_cpus: 2
-      shard_replicas: 2  # Ray spreads them over the nodes, so that losing one loses no answer.
+      shard_replicas: 2  # Each on another node, so that losing one loses no answer.
       shard_cpus: 1

@@ -94,7 +94,8 @@ def add_data(
     Unless `skip_refused`, one track that is over budget or in conflict stops it before any work.
     Large inputs, and any with `workers` or an `address`, stream through Ray Data.
     """
-    require_own_model(gallery, encoder.model)
+    if encoder:  # Ray's workers open their own.
+        require_own_model(gallery, encoder.model)
     actor = actor_of(None, actor)
     manifest, result = with_track_names(manifest), Ingested(skipped=list(manifest.skipped))
     if warning := whole_frame_warning(manifest):

@@ -78,7 +78,8 @@ def add_recordings(
     Unless `skip_refused`, a recording that cannot be read or would be charged again stops it
     before any work. Much video, and any with `workers` or an `address`, goes through Ray Data.
     """
-    require_own_model(gallery, encoder.model)
+    if encoder:  # Ray's workers open their own.
+        require_own_model(gallery, encoder.model)
     stored, result = checkpoints.read_checkpoints(gallery), Ingested()
     known, jobs = [done for done in stored.values() if done.tracks], list[_Job]()
     for recording in recordings:

@@ -115,7 +115,9 @@ def _histograms(
     groups = int(np.ceil(count / _GROUP))
     drawn = (SYSTEM.random((len(by_dim[0]),)) * groups).astype(int)
     members = [rows for group in range(groups) if len(rows := np.flatnonzero(drawn == group)) > 1]
-    spreads = [sum(_spread([people[n] for n in rows]) for rows in members) for people in by_dim]
+    spreads = [
+        sum(_spread([people[n] for n in rows.tolist()]) for rows in members) for people in by_dim
+    ]
     totals = np.array([*spreads, _MAX_SPREAD * len(members)])
     totals = sums.release("strangers", totals, _MAX_SPREAD * len(totals) ** 0.5)
     spreads = (_MAX_SPREAD * totals[:-1] / max(totals[-1], _MAX_SPREAD)).clip(0.02, _MAX_SPREAD)

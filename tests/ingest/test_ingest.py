@@ -11,7 +11,7 @@ from cityguard_ray.gallery.config import Policy
 from cityguard_ray.ingest import add as ingest
 from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.runtime import cluster
-from tests.builders import all_bytes, manifest_of, spent, stored, write_images
+from tests.builders import all_bytes, held, manifest_of, spent, stored, write_images
 
 
 @pytest.mark.parametrize("mechanism", ["privunit", "gaussian", "none"])
@@ -20,9 +20,8 @@ def test_no_clean_vector_and_no_pixel_is_in_any_file(
 ):
     """The gallery without noise shows that this search would find a clean vector."""
     epsilon = None if mechanism == "none" else 20
-    gallery = create_gallery(
-        tmp_path / "g", model_folder, Policy(mechanism=mechanism, epsilon=epsilon), dim=32
-    )
+    policy = Policy(mechanism=mechanism, epsilon=epsilon)
+    gallery = create_gallery(tmp_path / "g", model_folder, policy, dim=32, sealed=False)
     crops = city.split("gallery")
     assert ingest.add_data(gallery, encoder, crops).added == 40
     everything, pooled = all_bytes(gallery.path), encoder.embed(crops, tracks=True)
@@ -90,6 +89,8 @@ def test_a_file_of_embeddings_is_added_like_its_crops(cli, model_folder, city_fo
     for name, word in {"noised": "clean output", "short": "5 values", "unnamed": "`track`"}.items():
         refusal = cli("gallery", "add", other.path, tmp_path / f"{name}.parquet", status=2)
         assert word in refusal["error"]
+    pq.write_table(pa.table({"track": ["t"], "embedding": [[1.0] * 32]}), tmp_path / "bare.parquet")
+    assert "no model" in cli("gallery", "add", other.path, tmp_path / "bare.parquet")["warnings"][0]
 
 
 @pytest.mark.system
@@ -116,7 +117,7 @@ def test_ray_data_stores_what_this_process_would_and_resumes(
     expected = stored(here)
     for name, vector in stored(there).items():
         assert vector == pytest.approx(expected.pop(name), abs=2e-3)
-        assert spent(there, name) == 1000
+    assert {spent(there, record.track, record.camera) for record in held(there)} == {1000}
     assert not expected
 
 

@@ -13,6 +13,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from cityguard_ray.runtime import capacity
+from cityguard_ray.serving.placement import Arguments
 
 ROOT = Path(__file__).parents[2]
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
@@ -38,6 +39,7 @@ def test_the_cluster_is_closed_and_pinned(launcher):
     assert launcher["docker"]["image"].endswith(f":{VERSION}")
     for kind in launcher["available_node_types"].values():
         assert kind["node_config"]["SecurityGroupIds"]
+        assert kind["node_config"]["ImageId"]  # Ray's default is Ubuntu 18.04.
 
 
 def test_both_clusters_grow_from_a_cpu_head_to_four_gpus(launcher, kuberay):
@@ -46,6 +48,21 @@ def test_both_clusters_grow_from_a_cpu_head_to_four_gpus(launcher, kuberay):
         assert "GPU" not in kinds[config["head_node_type"]]["resources"]
         assert not any(kind["min_workers"] for kind in kinds.values())
         assert capacity.with_growth([], config).room_for({"GPU": 1}) == 4
+
+
+def test_a_cluster_that_has_only_its_head_is_known_to_grow(launcher):
+    nodes = capacity.with_growth([], launcher)
+    assert nodes.can_grow
+    assert Arguments(shard_replicas=2).shard_replicas_per_node(nodes) == 1
+    alone = capacity.Nodes([], fixed=[{"CPU": 8}])
+    assert not alone.can_grow
+    assert Arguments(shard_replicas=2).shard_replicas_per_node(alone) == 2
+
+
+def test_the_image_tells_ray_up_where_its_home_is():
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    (user,) = re.findall(r"^USER (\w+)", dockerfile, re.MULTILINE)
+    assert f"ENV HOME=/home/{user} " in dockerfile
 
 
 def test_kuberay_and_the_image_match_this_release(kuberay):

@@ -73,7 +73,6 @@ def test_an_upgrade_while_serving_keeps_every_record_key_and_charge(
     cli("gallery", "verify", gallery.path)
 
 
-@sqlite_only
 def test_records_of_a_model_without_a_threshold_are_ranked_but_not_judged(
     cli, other_model, model_folder, city, tmp_path
 ):

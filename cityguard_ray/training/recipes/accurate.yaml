@@ -19,6 +19,6 @@ optimizer:
   decay: linear
   freeze: [patch_embed, pos_embed, cls_token, blocks.0, blocks.1]
 calibration: {images: 4000, per_camera: true}
-epochs: 20
+epochs: 10
 validation: 0.06
-validate_every: 4
+validate_every: 5
