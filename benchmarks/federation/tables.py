@@ -13,7 +13,8 @@ from benchmarks.study import Summary, gain, print_table, with_interval
 from cityguard_ray.model.folder import load_model
 
 NOT_RUN = "not run"
-SHORT = {"rounds": 3, "sampler.steps": 5}
+_THREE_FROZEN = {"optimizer.freeze": ["conv1", "layer1", "layer2"]}
+SHORT: dict[str, Any] = _THREE_FROZEN | {"rounds": 3, "sampler.steps": 5}
 SHORT_SIZE = 192, 96
 _METHODS = (
     *("fedpav", "co-evo", "anchors", "styles", "crossstyle", "fedreid", "snr", "dacs", "sscu"),
@@ -24,27 +25,28 @@ VARIANTS: dict[str, dict[str, Any]] = {name: {"method": name} for name in _METHO
     "local bank": {"styles.bank": "local"},
     "random bank": {"styles.bank": "random"},
     "private bank": {"styles.epsilon": 1},
-    "no labels": {"method": "fedpav"},
-    "trimmed mean": {"method": "fedpav", "aggregation.trim": 1},
-    "shuffled labels": {"method": "fedpav"},
-    "shuffled labels, trimmed mean": {"method": "fedpav", "aggregation.trim": 1},
     "dynamic anchors": {"anchors.dynamic": True},
     "wrong cameras": {"cameras.noise": 0.3},
     "missing cameras": {"cameras.ignore": True},
-    "CLIP towers": {"anchors.towers": {"kind": "clip", "height": 128, "width": 64}},
+    "no labels": {"method": "fedpav"},
+    "shuffled labels": {"method": "fedpav"},
+    "shuffled labels, trimmed mean": {"method": "fedpav", "aggregation.trim": 1},
+    "CLIP towers": {"anchors.towers.kind": "clip"},
 }
 TRIED: dict[str, dict[str, Any]] = {
-    "fedpav": {},
-    "three times the rates": {"optimizer": {"lr": 0.0015, "norm_lr": 0.006}},
+    "no training": {"rounds": 1, "sampler.steps": 1, "optimizer": {"lr": 1e-9, "norm_lr": 1e-9}},
+    "FedPav": {},
+    "half the rates": {"optimizer": {"lr": 0.0005, "norm_lr": 0.002}},
+    "1.5 times the rates": {"optimizer": {"lr": 0.0015, "norm_lr": 0.006}},
     "no contrastive loss": {"loss.contrastive_weight": 0},
-    "half the temperature": {"loss.temperature": 0.035},
-    "two stages frozen": {"optimizer.freeze": ["conv1", "layer1", "layer2"]},
-    "nothing frozen": {"optimizer.freeze": []},
+    "three times its weight": {"loss.contrastive_weight": 3},
+    "two stages frozen": {"optimizer.freeze": ["conv1", "layer1"]},
     "styles": {"method": "styles"},
-    "co-evo": {"method": "co-evo"},
-    "co-evo, anchors.weight=1": {"method": "co-evo", "anchors.weight": 1},
+    "anchors, weight 0.25": {"method": "anchors", "anchors.weight": 0.25},
+    "anchors, weight 1": {"method": "anchors", "anchors.weight": 1},
 }
-_TUNING = {"method": "fedpav", "rounds": 6, "sampler.steps": 6, "validation": 0.3}
+_TUNING = _THREE_FROZEN | {"method": "fedpav", "rounds": 6, "validation": 0.3}
+_OWN_MODELS = {"own.enabled": True, "calibration.images": 2000}
 _RESAMPLES = 2000
 
 
@@ -55,14 +57,12 @@ def unseen(runs: Runs, sites: Sequence[Path]) -> None:
         name, others = f"unseen/{target.name}/{method}", [s for s in sites if s != target]
 
         def compute() -> dict[str, Summary]:
-            if method == "start":
-                return scores(runs.start, target, adapted=True)
             run = runs.federate(name, others, {"method": method})
             return scores(load_model(run.model), target, adapted=True)
 
         return runs.result(name, compute)
 
-    found = {t.name: [score(method, t) for method in ("start", "fedpav", "co-evo")] for t in sites}
+    found = {t.name: [_start(runs, t), score("fedpav", t), score("co-evo", t)] for t in sites}
     for kind, title in (("plain", "target"), ("adapted", "target, after `adapt`")):
         done = {name: [each[kind] for each in three] for name, three in found.items() if all(three)}
         _print_gains([title, "start", "FedPav", "CO-EVO"], list(found), done)
@@ -73,14 +73,14 @@ def members(runs: Runs, sites: Sequence[Path]) -> None:
 
     def score(site: Path, kind: str) -> Any:
         def compute() -> Summary:
-            own = runs.federate("members", sites, {"own.enabled": True}).own[site.name]
+            own = runs.federate("members", sites, _OWN_MODELS).own[site.name]
             return scores(load_model(own / kind), site)["plain"]
 
         return runs.result(f"members/{site.name}/{kind}", compute)
 
-    found = {site.name: [score(site, kind) for kind in ("alone", "model")] for site in sites}
-    done = {name: two for name, two in found.items() if all(two)}
-    _print_gains(["member", "alone", "federated"], list(found), done)
+    found = {s.name: [_start(runs, s), score(s, "alone"), score(s, "model")] for s in sites}
+    done = {name: [row[0]["adapted"], *row[1:]] for name, row in found.items() if all(row)}
+    _print_gains(["member", "adapted start", "alone", "federated"], list(found), done)
 
 
 def methods(runs: Runs, sites: Sequence[Path]) -> None:
@@ -109,16 +109,22 @@ def methods(runs: Runs, sites: Sequence[Path]) -> None:
 
 def settings(runs: Runs, sites: Sequence[Path]) -> None:
     """What the recipe was chosen from: mAP on the held-out training people of the first three."""
+    sites = sites[:3]
 
-    def score(name: str) -> str:
-        def compute() -> float:
-            run = runs.federate(f"settings/{name}", sites[:3], _TUNING | TRIED[name])
-            return fmean(each["mAP"] for each in run.scores.values())
+    def row(name: str) -> list[str]:
+        def compute() -> dict[str, float]:
+            run = runs.federate(f"settings/{name}", sites, _TUNING | TRIED[name])
+            return {site: each["mAP"] for site, each in run.scores.items()}
 
-        found = runs.result(f"settings/{name}", compute)
-        return NOT_RUN if found is None else f"{100 * found:.1f}"
+        if (found := runs.result(f"settings/{name}", compute)) is None:
+            return [name, *[NOT_RUN] * (len(sites) + 1)]
+        return [name, *(f"{100 * each:.1f}" for each in (*found.values(), fmean(found.values())))]
 
-    print_table(["setting", "held-out mAP"], [[name, score(name)] for name in TRIED])
+    print_table(["setting", *(site.name for site in sites), "mean"], map(row, TRIED))
+
+
+def _start(runs: Runs, site: Path) -> Any:
+    return runs.result(f"unseen/{site.name}/start", lambda: scores(runs.start, site, adapted=True))
 
 
 def _spoiled(runs: Runs, variant: str, sites: list[Path]) -> list[Path]:

@@ -1,17 +1,17 @@
 # For `--from`, whose model it trains on: gentle rates, the early stages frozen, and anchors through
 # DINOv2 and MiniLM, whose terms allow the use. benchmarks/federation holds the settings tried.
-sampler: {identities: 16, images: 2, steps: 8}
+sampler: {identities: 16, images: 2, steps: 6}
 augment: {erase: 0, shift: 0}
 loss:
   act: {enabled: false}
   transport: {weight: 0}
   contrastive_weight: 1
 optimizer:
-  lr: 0.0005
-  norm_lr: 0.002
+  lr: 0.001
+  norm_lr: 0.004
   weight_decay: 0
   decay: linear
-  freeze: [conv1, bn1, layer1, layer2]
+  freeze: [conv1, bn1, layer1]
 frozen_statistics: true
 anchors:
   towers: {kind: stand-in, height: 112, width: 56}
@@ -19,7 +19,7 @@ anchors:
   lr: 0.01
   weight: 0.25
 calibration: {images: 2000}
-rounds: 10
+rounds: 8
 validation: 0.2
-validate_every: 5
+validate_every: 4
 own: {epochs: 3}
