@@ -1,58 +1,73 @@
-// Signing in, and moving between the pages.
+// Which pages a key may open, and moving between them.
 
-import { call, session } from "./api.js";
-import { showAudit } from "./audit.js";
-import { showBudget } from "./budget.js";
-import { $, complain, on } from "./dom.js";
-import { showFlows } from "./flows.js";
-import { showSearch } from "./search.js";
+import { currentCase } from "./case/case.js";
+import { reportPage } from "./case/report.js";
+import { searchPage } from "./case/search.js";
+import { auditPage } from "./pages/audit.js";
+import { budgetPage } from "./pages/budget.js";
+import { camerasPage } from "./pages/cameras.js";
+import { erasurePage } from "./pages/erasure.js";
+import { flowsPage } from "./pages/flows.js";
+import { requestsPage } from "./pages/requests.js";
+import { signIn } from "./pages/sign-in.js";
+import { adoptKeyFromAddress, signOut, storedKey } from "./service/session.js";
+import { CAMERA_ROLES, hasRole } from "./service/site.js";
+import { agrees } from "./widgets/dialog.js";
+import { $, bdi, button, fill, html } from "./widgets/dom.js";
 
-const pages = { search: showSearch, flows: showFlows, audit: showAudit, budget: showBudget };
-const links = [...document.querySelectorAll("nav a")];
+// `build(site)` runs once, and gives the page's `element` and perhaps a `show` for each visit.
+const PAGES = [
+  { hash: "#search", title: "Search", roles: ["search"], build: searchPage },
+  { hash: "#report", title: "Report", roles: ["search"], build: reportPage },
+  { hash: "#flows", title: "Flows", roles: ["aggregate"], build: flowsPage },
+  { hash: "#audit", title: "Audit log", roles: ["audit", "officer"], build: auditPage },
+  { hash: "#requests", title: "Subject requests", roles: ["officer"], build: requestsPage },
+  { hash: "#erasure", title: "Erasure", roles: ["officer"], build: erasurePage },
+  { hash: "#cameras", title: "Cameras", roles: CAMERA_ROLES, build: camerasPage },
+  { hash: "#budget", title: "Budget", build: budgetPage },
+];
 
-function reveal(name) {
-  for (const section of document.querySelectorAll("main > section")) section.hidden = section.id !== `${name}-page`;
-  $("nav").hidden = $("#session").hidden = name === "sign-in";
-  $(name === "sign-in" ? "[name=key]" : `#${name}-page h2`).focus();
+function openPages(site) {
+  const pages = PAGES.filter(({ roles }) => !roles || hasRole(site, roles)).map((page) => ({
+    ...page,
+    ...page.build(site),
+    link: html("a", { href: page.hash }, page.title),
+  }));
+  const show = () => {
+    const current = pages.find((page) => page.hash === location.hash) ?? pages[0];
+    for (const page of pages) {
+      page.element.hidden = page !== current;
+      page.link.ariaCurrent = page === current ? "page" : null;
+    }
+    document.title = `${current.title} · CityGuard`;
+    current.show?.();
+    $("h1", current.element).focus({ preventScroll: true });
+    scrollTo(0, 0);
+  };
+  fill(
+    $("nav"),
+    pages.map((page) => page.link),
+  ).hidden = false;
+  fill(
+    $("main"),
+    pages.map((page) => page.element),
+  );
+  fill($("#session"), html("span", { id: "who" }, bdi(site.name), ` (${site.role})`), button("Sign out", leave));
+  addEventListener("hashchange", show);
+  show();
 }
 
-async function route() {
-  // `cityguard demo --keep-running` passes its key in the fragment, which is sent to no server.
-  if (location.hash.startsWith("#key=")) {
-    [session.key, session.site] = [location.hash.slice("#key=".length), null];
-    history.replaceState(null, "", location.pathname);
-  }
-  if (!session.key) return reveal("sign-in");
-  const { name, role } = (session.site ??= await call("site"));
-  $("#who").textContent = `${name} (${role})`;
-  for (const link of links) link.hidden = role !== "admin" && (link.dataset.role ?? role) !== role;
-  const open = links.filter((link) => !link.hidden);
-  const current = open.find((link) => link.hash === location.hash) ?? open[0];
-  for (const link of links) link.ariaCurrent = link === current ? "page" : null;
-  reveal(current.hash.slice(1));
-  await pages[current.hash.slice(1)]();
+async function leave() {
+  const loss = "The case is kept nowhere else. Save its report first, if you need it.";
+  if (!currentCase.decisions.size || (await agrees("Sign out and discard the case?", loss, "Sign out"))) signOut();
 }
 
-function navigate() {
-  complain("");
-  route().catch((error) => complain(error.message));
+addEventListener("hashchange", () => adoptKeyFromAddress() && signOut({ keepKey: true }));
+// Back can bring a whole page out of the browser's cache after its key has gone.
+addEventListener("pageshow", ({ persisted }) => persisted && !storedKey() && signOut());
+// The browser would leave the page, and so the case, to show a file that misses its target.
+for (const type of ["dragover", "drop"]) {
+  addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 }
-
-// Reloading leaves no picture or result behind for the next person.
-function signOut() {
-  session.key = null;
-  location.reload();
-}
-
-on($("#sign-in-page form"), "submit", async ({ target }) => {
-  session.key = target.elements.key.value.trim();
-  target.reset();
-  await route();
-});
-$("#sign-out").addEventListener("click", signOut);
-addEventListener("refused", () => (session.site ? signOut() : reveal("sign-in")));
-addEventListener("hashchange", navigate);
-for (const note of document.querySelectorAll(".zone")) {
-  note.textContent = `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`;
-}
-navigate();
+adoptKeyFromAddress();
+signIn($("main")).then(openPages);

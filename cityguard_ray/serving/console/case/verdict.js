@@ -1,0 +1,63 @@
+// What a search's answer means, in words. A "no match" always says what limited the search.
+
+import { button, heading, hint, html } from "../widgets/dom.js";
+import { amount, counted, percent } from "../widgets/format.js";
+import { inFormWords } from "../widgets/forms.js";
+import { notice } from "../widgets/notice.js";
+import { filterTexts } from "./options.js";
+
+export const basisText = ({ pictures, records }) =>
+  [
+    pictures.length > 0 && counted(pictures.length, "picture"),
+    records.length > 0 && counted(records.length, "confirmed sighting"),
+  ]
+    .filter(Boolean)
+    .join(" and ");
+
+function headline({ reply, listed, more, decided, asked }) {
+  const passing = listed.filter((match) => match.match).length;
+  const among = `among ${counted(reply.searched, "track")}`;
+  if (!reply.searched && reply.partial) return "No track was searched";
+  if (!reply.searched) return filterTexts(asked).length ? "No track meets the filters" : "The gallery is empty";
+  if (reply.threshold === null) return `The nearest ${among}`;
+  const further = decided ? "further " : "";
+  if (!passing) return `No ${further}match ${among}${reply.partial ? ", but the search was incomplete" : ""}`;
+  return `${more && passing === listed.length ? "At least " : ""}${counted(passing, `${further}match`, `${further}matches`)} ${among}`;
+}
+
+function explanation(search) {
+  const { reply, listed, decided } = search;
+  const passing = listed.some((match) => match.match);
+  const risk =
+    reply.threshold !== null &&
+    `Somebody who is absent gets a match in ${percent(reply.false_alarm_rate)} of such searches`;
+  const sentences = [
+    `Searched with ${basisText(search)}.`,
+    passing && `${risk}, so check each one in the video.`,
+    risk && !passing && listed.length > 0 && "These are only the nearest tracks, though the person may be among them.",
+    decided > 0 && `Left out, as you have decided on them: ${amount(decided)}.`,
+  ];
+  return hint(sentences.filter(Boolean).join(" "));
+}
+
+/** `repeat` searches again, and `unfiltered` does so without the filters. */
+export function verdict(search, form, { repeat, unfiltered }) {
+  const { reply, asked } = search;
+  const filters = filterTexts(asked);
+  return [
+    html("div", { class: "headline" }, heading(2, headline(search)), explanation(search)),
+    reply.partial &&
+      notice(
+        "warning",
+        "Part of the gallery did not answer, so matches may be missing.",
+        button("Repeat the search", repeat),
+      ),
+    filters.length > 0 &&
+      notice(
+        "info",
+        `Filters limited this search: ${filters.join("; ")}.`,
+        button("Search without filters", unfiltered),
+      ),
+    reply.warnings.map((text) => notice("warning", inFormWords(text, form))),
+  ];
+}
