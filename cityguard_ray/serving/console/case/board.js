@@ -18,7 +18,8 @@ const STEPS = [
   ["Print or save the report.", "The case is kept in this tab alone, and is gone when it closes."],
 ];
 const CONFIDENCE =
-  "The percentage says how rarely a stranger scores this high, and 50% or more is a match. It is not the chance that the match is right.";
+  "The percentage says how rarely a stranger scores this high, and 50% or more is a match. " +
+  "It is not the chance that the match is right.";
 
 export class Board {
   search = null;

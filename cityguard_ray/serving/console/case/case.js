@@ -3,7 +3,7 @@
 class Case extends EventTarget {
   /** Each has its `number`, what was `asked`, its `pictures` and `records`, and the `reply`. */
   searches = [];
-  /** By a record's id, since tracks' names repeat: the `match`, the `search` that found it, and whether it was `confirmed` or rejected. */
+  /** By id, since tracks' names repeat. Each has the `match`, the `search` that found it, and `confirmed`. */
   decisions = new Map();
   notes = "";
 

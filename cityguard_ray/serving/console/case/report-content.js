@@ -15,12 +15,14 @@ import { basisText } from "./verdict.js";
 
 const LIMITS =
   "The model compares clothing and build. It does not recognise faces or name anybody, and its matches are often wrong. " +
-  "A sighting is listed because the investigator confirmed it. A camera that is not listed may still have seen the person. " +
+  "A sighting is listed because the investigator confirmed it. " +
+  "A camera that is not listed may still have seen the person. " +
   "The false alarm rate is the chance that one search gives any match for somebody who is absent. " +
   "It is an estimate from the model's calibration, and somebody in common clothes gets more.";
 const PROOF =
   "Each search is an entry in the gallery's audit log, where every hash covers all earlier entries. " +
-  "An auditor can look these up by number. The log does not hold the decisions or the notes, which are the investigator's own.";
+  "An auditor can look these up by number. " +
+  "The log does not hold the decisions or the notes, which are the investigator's own.";
 
 const distinct = (values) => [...new Set(values)];
 const section = (title, ...content) => html("section", {}, html("h3", {}, title), content);
@@ -74,12 +76,12 @@ function overview(site, route) {
   const { searches, rejected } = currentCase;
   const cameras = distinct(route.map(({ match }) => match.camera).filter(Boolean));
   const rates = distinct(searches.map(({ reply }) => reply.false_alarm_rate).filter(Boolean)).map(percent);
-  const found = `${counted(route.length, "sighting")} confirmed, in ${counted(cameras.length, "camera")}. ${counted(rejected.length, "track")} rejected.`;
+  const found = `${counted(route.length, "sighting")} confirmed, in ${counted(cameras.length, "camera")}.`;
   return facts([
     ["Purpose", lines(distinct(searches.map(({ purpose }) => purpose)).map(bdi))],
     ["Searched by", [bdi(site.name), `, with a key of the role ${site.role}`]],
     ["Searched on", distinct([searches[0], searches.at(-1)].map(({ reply }) => when(reply.audit.time))).join(" to ")],
-    ["Result", found],
+    ["Result", `${found} ${counted(rejected.length, "track")} rejected.`],
     ["Service", location.origin + location.pathname],
     [
       "Model",

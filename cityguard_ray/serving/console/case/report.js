@@ -60,6 +60,7 @@ function save(paper) {
     "<title>Case report</title>",
     `<style>${[...document.styleSheets].map(rulesOf).join("\n")}</style>`,
   ];
-  const page = `<!doctype html>\n<html lang="en">\n<head>\n${head.join("\n")}\n</head>\n<body><main class="prose">${paper.outerHTML}</main></body>\n</html>\n`;
+  const body = `<body><main class="prose">${paper.outerHTML}</main></body>`;
+  const page = ["<!doctype html>", '<html lang="en">', "<head>", ...head, "</head>", body, "</html>"].join("\n");
   download(`case-report-${stamp(currentCase.searches[0].reply.audit.time)}.html`, "text/html", page);
 }

@@ -85,7 +85,7 @@ export function searchPage(site) {
   // With no picture left, the next one may well show somebody else, who must not inherit the route.
   async function isSamePerson() {
     if (!currentCase.decisions.size) return true;
-    const text = `You have decided on ${counted(currentCase.decisions.size, "track")} in this case. A new case discards that.`;
+    const text = `You have decided on ${counted(currentCase.decisions.size, "track")}. A new case discards that.`;
     const answer = await choice("Is this the same person?", text, [
       ["The same person"],
       ["Start a new case", "danger"],

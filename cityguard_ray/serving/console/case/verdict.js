@@ -1,7 +1,7 @@
 // What a search's answer means, in words. A "no match" always says what limited the search.
 
 import { button, heading, hint, html } from "../widgets/dom.js";
-import { amount, counted, percent } from "../widgets/format.js";
+import { counted, percent } from "../widgets/format.js";
 import { inFormWords } from "../widgets/forms.js";
 import { notice } from "../widgets/notice.js";
 import { filterTexts } from "./options.js";
@@ -22,7 +22,8 @@ function headline({ reply, listed, more, decided, asked }) {
   if (reply.threshold === null) return `The nearest ${among}`;
   const further = decided ? "further " : "";
   if (!passing) return `No ${further}match ${among}${reply.partial ? ", but the search was incomplete" : ""}`;
-  return `${more && passing === listed.length ? "At least " : ""}${counted(passing, `${further}match`, `${further}matches`)} ${among}`;
+  const found = `${counted(passing, `${further}match`, `${further}matches`)} ${among}`;
+  return more && passing === listed.length ? `At least ${found}` : found;
 }
 
 function explanation(search) {
@@ -35,7 +36,7 @@ function explanation(search) {
     `Searched with ${basisText(search)}.`,
     passing && `${risk}, so check each one in the video.`,
     risk && !passing && listed.length > 0 && "These are only the nearest tracks, though the person may be among them.",
-    decided > 0 && `Left out, as you have decided on them: ${amount(decided)}.`,
+    decided > 0 && `The list leaves out the ${counted(decided, "track")} that you have decided on.`,
   ];
   return hint(sentences.filter(Boolean).join(" "));
 }

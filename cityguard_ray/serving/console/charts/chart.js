@@ -65,7 +65,8 @@ export function pin({ id, text, title, kind }, x, y) {
 export function arrow([x1, y1], [x2, y2], { kind, width = 2, aside = 0, title = null }) {
   const length = Math.hypot(x2 - x1, y2 - y1);
   const head = Math.min(5 + 1.5 * width, length);
-  const transform = `translate(${x1} ${y1}) rotate(${(Math.atan2(y2 - y1, x2 - x1) * 180) / Math.PI}) translate(0 ${aside})`;
+  const degrees = (Math.atan2(y2 - y1, x2 - x1) * 180) / Math.PI;
+  const transform = `translate(${x1} ${y1}) rotate(${degrees}) translate(0 ${aside})`;
   return svg(
     "g",
     { class: `arrow ${kind}`, transform },

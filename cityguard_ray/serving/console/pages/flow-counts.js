@@ -44,7 +44,9 @@ export function flowCounts(reply, cameras, form) {
 }
 
 function errorText(flows) {
-  const noise = `Noise moves a count by at most ${flows[0].error}, 95% of the time, so about one empty pair in 40 stands out by luck.`;
+  const noise =
+    `Noise moves a count by at most ${flows[0].error}, 95% of the time, ` +
+    "so up to one empty pair in 40 stands out by luck.";
   if (flows.every((flow) => (flow.chance ?? null) === null))
     return `${noise} The ± does not cover strangers who were matched by chance.`;
   return `${noise} Crossings expected from chance matches are taken off, and the ± covers the error of that too.`;

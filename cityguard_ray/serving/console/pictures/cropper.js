@@ -17,12 +17,14 @@ export async function cropPerson(source, room) {
   const [crops, helpId, media] = [[], uniqueId(), source.element];
   const editor = new BoxEditor(source, helpId);
   const status = html("p", { class: "status", role: "status" });
+  const complain = (text) => fill(status, html("span", { class: "fault" }, text));
   editor.stage.addEventListener("pointerdown", () => media.pause?.());
+  media.addEventListener("error", () => complain("The file is damaged here. Open it again, and pick another frame."));
 
   const content = (close) => {
     const take = async (more) => {
       if (!editor.box) {
-        fill(status, html("span", { class: "fault" }, "Draw a box around the person first."));
+        complain("Draw a box around the person first.");
         return editor.stage.focus();
       }
       media.pause?.();
