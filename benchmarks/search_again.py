@@ -3,9 +3,10 @@
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import typer
@@ -13,12 +14,15 @@ import typer
 import cityguard_ray as cityguard
 from benchmarks.adaptation.accuracy import Experiment
 from benchmarks.study import Study, print_table
+from cityguard_ray.adaptation.tracks import thinned
 from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.evaluation.intervals import IdentityTotals, compare
 from cityguard_ray.serving.replies import Match
 
 EPSILON = 50
-_FRAMES = 3  # Of each track, as single-picture queries.
+_FRAMES = 6  # Of each track.
+_QUERIES = 3  # Of those, each the only picture of a case.
 _CHECKED = (1, 3)  # How many tracks the investigator checks before searching again.
 _NEXT = 3  # And how many after.
 _OWN_TRACK = ("absent", "stored")
@@ -27,12 +31,35 @@ Search = Callable[[tuple[str, ...]], list[Match]]  # From the ids of the confirm
 Counts = dict[str, dict[str, Counter[str]]]  # By setting, and then by person.
 
 
+class _Site(Experiment):
+    @cached_property
+    def manifest(self) -> Manifest:
+        """Its tracks are named PERSON/CAMERA."""
+        whole = super().manifest
+        names = whole.text("identity") + "/" + whole.text("camera")
+        return thinned(whole.with_text("track", names), _FRAMES)
+
+
+class _RememberingEncoder(cityguard.Encoder):
+    """Embeds each picture once, however often it is searched with."""
+
+    @cached_property
+    def _seen(self) -> dict[tuple[bytes | str, ...], np.ndarray]:
+        return {}
+
+    def features(self, pixels: np.ndarray, cameras: Any, camera_map: Any = None) -> np.ndarray:
+        if (key := (pixels.tobytes(), *cameras)) not in self._seen:
+            self._seen[key] = super().features(pixels, cameras, camera_map)
+        return self._seen[key]
+
+
 def main(model: Path, out: Path, data: Path, draws: int = 4) -> None:
     """MODEL is adapted, with no labels and no training, on other people than those searched for."""
-    site = Experiment(Study(out), model, data)
+    site = _Site(Study(out), model, data)
+    one_draw = partial(measure, site, _RememberingEncoder(site.model("linear")))
     totals: Counts = defaultdict(lambda: defaultdict(Counter))
     for draw in range(draws):
-        counts = site.study.result(f"{data.name} search again {draw}", partial(measure, site))
+        counts = site.study.result(f"{data.name} search again {draw}", one_draw)
         for setting, people in counts.items():
             for person, own in people.items():
                 totals[setting][person].update(own)
@@ -49,10 +76,10 @@ def main(model: Path, out: Path, data: Path, draws: int = 4) -> None:
     print_table(["own track, tracks checked", "sightings left", *outcomes], rows)
 
 
-def measure(site: Experiment) -> Counts:
-    """One draw of the noise. The gallery holds every test track, named PERSON/CAMERA."""
-    people, cameras = site.test.text("identity"), site.test.text("camera")
-    test, model = site.test.with_text("track", people + "/" + cameras), site.model("linear")
+def measure(site: Experiment, encoder: cityguard.Encoder) -> Counts:
+    """One draw of the noise. The gallery holds every test track."""
+    test, model = site.test, site.model("linear")
+    people, cameras = test.text("identity"), test.text("camera")
     loaded, tracks = cityguard.load_model(model), test.tracks()
     embeddings = Embeddings(test, site.embeddings("linear").vectors, loaded.fingerprint)
     counts: Counts = defaultdict(lambda: defaultdict(Counter))
@@ -63,6 +90,7 @@ def measure(site: Experiment) -> Counts:
         ) as gallery,
     ):
         cityguard.add_embeddings(gallery, loaded, embeddings)
+        gallery.encoder = encoder
 
         @cache
         def search(row: int, confirmed: tuple[str, ...]) -> list[Match]:
@@ -70,7 +98,7 @@ def measure(site: Experiment) -> Counts:
             return gallery.search(picture, "benchmark", records=confirmed, k=len(tracks))["matches"]
 
         for rows in tracks:
-            for row in rows[np.linspace(0, len(rows) - 1, _FRAMES).astype(int)]:
+            for row in rows[np.linspace(0, len(rows) - 1, _QUERIES).astype(int)]:
                 for own, checked in product(_OWN_TRACK, _CHECKED):
                     case = _case(partial(search, row), people[row], cameras[row], own, checked)
                     counts[f"{own}, {checked}"][people[row]].update(dict(case))

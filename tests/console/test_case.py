@@ -82,12 +82,19 @@ def test_the_next_person_inherits_nothing_unasked(console, site, walk, city):
     stops = console.page.locator("#route .stops > li")
     console.button("New case").click()
     console.button("Cancel").click()
-    for answer, kept in (("The same person", 3), ("Start a new case", 0)):
-        console.button("Remove picture 1").click()
-        console.choose(city.source(0)[0])
-        console.button(answer).click()
-        expect(console.pictures).to_have_count(1)
-        expect(stops).to_have_count(kept)
+    console.button("Remove picture 1").click()
+    console.add_picture(city.source(0)[0])
+    console.button("The same person").click()
+    expect(stops).to_have_count(3)
+
+    console.toggle("Where the picture was taken")
+    console.field("Camera").select_option("cam01")
+    console.add_picture(city.source(9)[0])  # This time the old picture goes last.
+    console.button("Remove picture 1").click()
+    expect(console.field("Camera")).to_have_value("")
+    console.button("Start a new case").click()
+    expect(stops).to_have_count(0)
+    expect(console.pictures).to_have_count(1)
     for label in ("Purpose", "From", "Until"):
         expect(console.field(label)).to_have_value("")
     console.go("Report")

@@ -59,7 +59,7 @@ function openPages(site) {
 
 async function leave() {
   const loss = "The case is kept nowhere else. Save its report first, if you need it.";
-  if (!currentCase.decisions.size || (await agrees("Sign out and discard the case?", loss, "Sign out"))) signOut();
+  if (!currentCase.hasWork || (await agrees("Sign out and discard the case?", loss, "Sign out"))) signOut();
 }
 
 addEventListener("hashchange", () => adoptKeyFromAddress() && signOut({ keepKey: true }));

@@ -17,8 +17,8 @@ _DOCS = Path(__file__).with_name("docs.html")
 _TOTALS_SECONDS = 3.0
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "connect-src 'self'; img-src blob: data:; form-action 'none'; base-uri 'none'; "
-    "frame-ancestors 'none'",
+    "connect-src 'self'; img-src blob: data:; media-src blob:; form-action 'none'; "
+    "base-uri 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }

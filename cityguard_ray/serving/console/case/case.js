@@ -15,6 +15,11 @@ class Case extends EventTarget {
     return [...this.decisions.values()].filter((decision) => !decision.confirmed);
   }
 
+  /** Whether the investigator would lose anything that another search cannot bring back. */
+  get hasWork() {
+    return this.decisions.size > 0 || this.notes.trim() !== "";
+  }
+
   record(search) {
     this.searches.push({ ...search, number: this.searches.length + 1 });
     return this.searches.at(-1);
@@ -42,5 +47,5 @@ class Case extends EventTarget {
 
 export const currentCase = new Case();
 
-addEventListener("beforeunload", (event) => currentCase.decisions.size && event.preventDefault());
+addEventListener("beforeunload", (event) => currentCase.hasWork && event.preventDefault());
 addEventListener("signout", () => currentCase.clear());

@@ -4,7 +4,6 @@ import { Tray } from "../pictures/tray.js";
 import { call, formData } from "../service/api.js";
 import { agrees, choice } from "../widgets/dialog.js";
 import { button, fill, heading, html } from "../widgets/dom.js";
-import { counted } from "../widgets/format.js";
 import { field, form, purposeInput, submitButton } from "../widgets/forms.js";
 import { notice } from "../widgets/notice.js";
 import { Task } from "../widgets/task.js";
@@ -17,7 +16,7 @@ const MAX_RECORDS = 16;
 
 export function searchPage(site) {
   const [options, purpose, outdated] = [new Options(site), purposeInput(), html("div", { id: "outdated" })];
-  const tray = new Tray({ changed: picturesChanged, admits: isSamePerson });
+  const tray = new Tray(picturesChanged);
   const board = new Board(site, () => start({ fromConfirmed: true }));
   const query = form(
     { submit: run, check: faults, class: "card" },
@@ -29,6 +28,7 @@ export function searchPage(site) {
   );
   const task = new Task(query);
   let sources = []; // The confirmed tracks that the form is being submitted with.
+  let known = []; // The pictures that are taken to show the case's person.
 
   function start({ fromConfirmed }) {
     sources = fromConfirmed ? currentCase.confirmed.slice(-MAX_RECORDS).map(({ match }) => match.id) : [];
@@ -46,6 +46,7 @@ export function searchPage(site) {
   function run() {
     if (task.running) return;
     const search = { pictures: tray.pictures, records: sources, purpose: purpose.value, asked: options.values };
+    known = [...known, ...tray.pictures];
     if (board.element.contains(document.activeElement)) task.element.focus();
     showAnswer(null);
     task.run("Searching…", async (signal) => {
@@ -76,36 +77,38 @@ export function searchPage(site) {
     fill(outdated, (changed || withdrawn) && notice("warning", cause, button("Update it", update)));
   }
 
-  function picturesChanged() {
+  // Once the pictures that were searched with have gone, the next may well show somebody else.
+  function picturesChanged(before) {
+    const anyKnown = (pictures) => pictures.some((picture) => known.includes(picture));
     task.stop();
     showAnswer(null);
-    if (!tray.pictures.length) options.clearOrigin();
+    if (anyKnown(tray.pictures)) return;
+    if (anyKnown(before) || !tray.pictures.length) options.clearOrigin();
+    if (!known.length || !tray.pictures.length) return;
+    known = [];
+    if (currentCase.hasWork) askIfSamePerson();
+    else currentCase.clear();
   }
 
-  // With no picture left, the next one may well show somebody else, who must not inherit the route.
-  async function isSamePerson() {
-    if (!currentCase.decisions.size) return true;
-    const text = `You have decided on ${counted(currentCase.decisions.size, "track")}. A new case discards that.`;
-    const answer = await choice("Is this the same person?", text, [
-      ["The same person"],
-      ["Start a new case", "danger"],
-    ]);
-    if (answer === 1) newCase();
-    return answer !== null;
+  async function askIfSamePerson() {
+    const answers = [["The same person"], ["Start a new case", "danger"]];
+    const loss = "None of the pictures that you searched with is left. A new case discards your decisions and notes.";
+    if ((await choice("Is this the same person?", loss, answers)) === 1) newCase();
+    else known = tray.pictures;
   }
 
   async function askForNewCase() {
     const loss = "This one is kept nowhere else. Save its report first, if you need it.";
-    if (currentCase.decisions.size && !(await agrees("Start a new case?", loss, "Start a new case"))) return;
+    if (currentCase.hasWork && !(await agrees("Start a new case?", loss, "Start a new case"))) return;
     newCase();
+    tray.clear();
     tray.control.focus();
   }
 
   function newCase() {
     currentCase.clear();
     options.clear();
-    purpose.value = "";
-    tray.clear();
+    [purpose.value, known] = ["", []];
   }
 
   options.element.addEventListener("input", checkOutdated);

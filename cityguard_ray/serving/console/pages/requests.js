@@ -19,7 +19,7 @@ const GUIDE =
 export function requestsPage() {
   const [purpose, k] = [purposeInput(), input("k", { type: "number", value: 20, min: 1, max: 1000, required: true })];
   const results = html("div", { class: "stack" });
-  const tray = new Tray({ changed: forget });
+  const tray = new Tray(forget);
   const request = form(
     {
       submit: find,

@@ -14,11 +14,11 @@ export class Tray {
   #list = html("ul", { class: "pictures", "aria-label": "Pictures of the person" });
   #problems = html("div", { class: "stack" });
   #queue = Promise.resolve();
-  #hooks;
+  #changed;
 
-  /** `changed` follows every change. `admits` is asked before the first picture, and may refuse. */
-  constructor({ changed, admits = async () => true }) {
-    this.#hooks = { changed, admits };
+  /** `changed` follows every change, and is given the pictures from before it. */
+  constructor(changed) {
+    this.#changed = changed;
     const faultId = uniqueId();
     const chooser = html("input", { type: "file", accept: "image/*,video/*", multiple: true, hidden: true });
     chooser.addEventListener("change", () => {
@@ -63,8 +63,7 @@ export class Tray {
       source = await openSource(file);
       const crops = isCrop(source) ? [crop(source)] : await cropPerson(source, room);
       const fresh = crops.filter(({ url }) => !this.pictures.some((picture) => picture.url === url));
-      if (fresh.length && (this.pictures.length || (await this.#hooks.admits())))
-        this.#set([...this.pictures, ...fresh]);
+      if (fresh.length) this.#set([...this.pictures, ...fresh]);
     } catch (error) {
       if (!(error instanceof UnreadableFile)) throw error;
       refuse("This browser cannot open ", bdi(file.name), `. ${error.message}`);
@@ -74,13 +73,14 @@ export class Tray {
   }
 
   #set(pictures) {
+    const before = this.pictures;
     this.pictures = pictures;
     fill(
       this.#list,
       pictures.map((picture, n) => this.#thumbnail(picture, n + 1)),
     );
     announce(`${counted(pictures.length, "picture")} chosen.`);
-    this.#hooks.changed();
+    this.#changed(before);
     this.element.dispatchEvent(new Event("input", { bubbles: true }));
   }
 

@@ -2,7 +2,8 @@
 
 import { signOut, storedKey } from "./session.js";
 
-const PATIENCE_SECONDS = 30;
+const USUAL_SECONDS = 30;
+const LONG_SECONDS = { flows: 300, erasures: 300 }; // These may read the whole gallery.
 const REVOKED = "You were signed out, because your key has been revoked. Ask your operator for another.";
 
 export class ServiceError extends Error {
@@ -24,7 +25,8 @@ export async function call(route, { query, body, signal, key, accept = "applicat
     body = JSON.stringify(body);
   }
   const address = `v1/${route}${query ? `?${entries(new URLSearchParams(), query)}` : ""}`;
-  const { response, text } = await exchange(address, { method: body ? "POST" : "GET", headers, body }, signal);
+  const request = { method: body ? "POST" : "GET", headers, body };
+  const { response, text } = await exchange(address, request, signal, LONG_SECONDS[route] ?? USUAL_SECONDS);
   const type = response.headers.get("Content-Type") ?? "";
   if (response.ok && type.startsWith(accept)) return accept === "application/json" ? JSON.parse(text) : text;
   if (!type.startsWith("application/problem+json")) throw fromProxy(response.status);
@@ -43,16 +45,16 @@ function entries(target, fields) {
   return target;
 }
 
-async function exchange(address, request, cancel) {
+async function exchange(address, request, cancel, seconds) {
   const limit = new AbortController();
-  const timer = setTimeout(() => limit.abort(), 1000 * PATIENCE_SECONDS);
+  const timer = setTimeout(() => limit.abort(), 1000 * seconds);
   try {
     const signal = AbortSignal.any([limit.signal, cancel].filter(Boolean));
     const response = await fetch(address, { ...request, signal });
     return { response, text: await response.text() };
   } catch {
     cancel?.throwIfAborted();
-    const cause = limit.signal.aborted ? `did not answer within ${PATIENCE_SECONDS} seconds` : "cannot be reached";
+    const cause = limit.signal.aborted ? `did not answer within ${seconds} seconds` : "cannot be reached";
     throw new ServiceError(`The service ${cause}.`, { passing: true });
   } finally {
     clearTimeout(timer);
