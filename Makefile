@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SYSTEM_TESTS ?= $(shell $(BIN)/pytest -m system --collect-only -q | grep :: | cut -d: -f1 | uniq)
+# These folders start no Ray cluster, so their tests can share servers and a model.
+TOGETHER := tests/console tests/gallery
+SYSTEM_TESTS ?= $(TOGETHER) $(shell $(BIN)/pytest -m system $(TOGETHER:%=--ignore=%) --collect-only -q | grep :: | cut -d: -f1 | uniq)
 
 .PHONY: demo console test test-system lint install
 
@@ -13,7 +15,7 @@ console: install
 test: install
 	$(BIN)/pytest -m "not system"
 
-# Ray keeps state from one cluster to the next, so each file gets a process of its own.
+# Ray keeps state from one cluster to the next, so each other file gets a process of its own.
 test-system: install
 	@status=0; files="$(SYSTEM_TESTS)"; test -n "$$files" || exit 1; \
 	for file in $$files; do $(BIN)/pytest -m system $$file || status=1; done; exit $$status

@@ -58,9 +58,8 @@ def test_a_gallery_s_life(cli, city_folder, model_folder, tmp_path):
     cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, status=2)
     other = save_model(replace(load_model(model_folder), heads={}), tmp_path / "other")
     refused = cli("gallery", "add", gallery, city_folder, "--model", tmp_path / "other", status=2)
-    assert load_model(model_folder).fingerprint[:12] in refused["error"]
-    assert other.fingerprint[:12] not in refused["error"]
-    assert "is not the model" in refused["error"]
+    assert f"{other.folder} is not the model" in refused["error"]
+    assert f"Use {gallery / 'model'}" in refused["error"]
     assert cli("gallery", "add", gallery, city_folder)["added"] == 40
     assert cli("gallery", "add", gallery, city_folder)["duplicates"] == 40
     window = ["--since", "2026-05-04", "--until", "2026-05-05"]

@@ -68,7 +68,7 @@ def test_a_table_becomes_the_records_that_its_manifest_would(
 
 def test_no_pixel_and_no_clean_vector_is_written(cli, gallery, filmed_city, encoder, monkeypatch):
     clean, add = [], records.add
-    monkeypatch.setattr(records, "add", lambda g, t, v: clean.extend(v) or add(g, t, v))
+    monkeypatch.setattr(records, "add", lambda g, t, v, *r: clean.extend(v) or add(g, t, v, *r))
     before = set(gallery.path.parent.rglob("*")) | set(filmed_city.rglob("*"))
     cli("gallery", "add", gallery.path, filmed_city / "recordings.csv")
     written = (set(gallery.path.parent.rglob("*")) | set(filmed_city.rglob("*"))) - before
@@ -106,7 +106,7 @@ def test_a_kill_between_a_commit_and_its_checkpoint_costs_nothing(
         patch.setattr(checkpoints, "save_checkpoint", save)
         add(video)
     assert counts(add(video)) == (3 - dies_at, dies_at)
-    assert [spent(gallery, name) for name in stored(gallery)] == [20] * 3
+    assert [spent(gallery, name, "gate") for name in stored(gallery)] == [20] * 3
 
 
 def test_the_ledger_refuses_other_settings_where_no_checkpoint_was_saved(add, video, monkeypatch):

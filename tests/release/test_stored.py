@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +41,8 @@ def assert_same(released, today, where="", tolerance=1e-4):
         assert len(today) == len(released), where
         for number, parts in enumerate(zip(released, today, strict=True)):
             assert_same(*parts, f"{where}[{number}]", tolerance)
-    elif isinstance(released, float) and abs(released) < 1e6:
+    # Only matrix products count as FLOPs, and camera attention now does without two small ones.
+    elif where.endswith(".flops") or (isinstance(released, float) and abs(released) < 1e6):
         assert today == pytest.approx(released, rel=tolerance, abs=tolerance), where
     else:
         assert today == released, where
@@ -135,9 +138,38 @@ def test_no_stored_file_names_a_module_that_could_move(stored):
     assert not [file for file in files if re.search(rb"cityguard_ray\.\w", file.read_bytes())]
 
 
-@pytest.mark.parametrize("gallery", ["gallery", "gallery-1"])
-def test_a_gallery_answers_as_it_did_and_goes_on(stored, answers, gallery):
+def move_to_postgres(gallery, server):
+    """The same rows, in the tables that the release made there."""
+    url, folder = server.new_database(), Path(gallery)
+    with server.connect(url.rpartition("/")[2]) as target:
+        target.execute((calls.HERE / "postgresql.sql").read_text())
+        with closing(sqlite3.connect(folder / "store.sqlite")) as source:
+            for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                with target.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                    for row in source.execute(f"SELECT * FROM {table}"):
+                        copy.write_row(row)
+    (folder / "store.sqlite").unlink()
+    settings = folder / "gallery.json"
+    settings.write_text(json.dumps(read(settings) | {"store_url": url}))
+
+
+@pytest.mark.parametrize("sealed", [False, True])
+@pytest.mark.parametrize(
+    ("gallery", "store"),
+    [
+        ("gallery", "sqlite"),
+        ("gallery-1", "sqlite"),  # Format 1 had no other.
+        pytest.param("gallery", "postgresql", marks=pytest.mark.system),
+    ],
+)
+def test_a_gallery_answers_as_it_did_and_goes_on(stored, answers, request, gallery, store, sealed):
     before = answers["values"][f"gallery verify {gallery}"]
+    if store == "postgresql":
+        move_to_postgres(gallery, request.getfixturevalue("postgres"))
+    if sealed:
+        assert command(f"gallery seal {gallery}") == {"sealed": True, "changed": True}
+        files = [*Path(gallery).glob("store.sqlite*"), Path(gallery, "journal")]
+        assert not [file for file in files if b"cam02" in file.read_bytes()]
     with calls.serving(create_app, gallery) as http:
         released, today = dict(answers[gallery]), calls.replies(http)
         # The prior is now weighed differently on purpose, which moves scores and weaker matches.

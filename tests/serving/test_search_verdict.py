@@ -62,7 +62,8 @@ def test_a_released_caller_keeps_the_rate_per_comparison(start, city):
     for bad in ({"false_alarm_rate": 0}, {"false_alarm_rate": 0.1, "false_match_rate": 0.1}):
         assert "false_alarm_rate" in api.post("search", purpose="test", **bad).json()["detail"]
     for unused in ({"time": 0}, {"time": 0, "camera": "new"}):
-        (warning,) = api.post("search", purpose="test", **unused).json()["warnings"]
+        *others, warning = api.post("search", purpose="test", **unused).json()["warnings"]
+        assert ["'new', is unknown" in other for other in others] == [True] * ("camera" in unused)
         assert "time was not used" in warning
 
 

@@ -12,7 +12,7 @@ from cityguard_ray.gallery.governance import keys
 from cityguard_ray.gallery.upkeep import changes
 from cityguard_ray.ingest.add import add_data
 from cityguard_ray.model.folder import load_model, save_model
-from tests.builders import held, sqlite_only
+from tests.builders import held
 
 
 @pytest.fixture
