@@ -5,7 +5,10 @@ from fractions import Fraction
 import av
 import numpy as np
 
-_QUIET = {"libx265": {"x265-params": "log-level=none:keyint=8:min-keyint=8:pools=none"}}
+_QUIET = {
+    "libx265": {"x265-params": "log-level=none:keyint=8:min-keyint=8:pools=none"},
+    "libvpx": {"g": "8"},
+}
 
 
 def numbered_frame(number):

@@ -112,12 +112,13 @@ def demo(
             }
             output.print_json(result) if as_json else _show(result)
             if keep_running:
-                _keep_running(result["console"], result["example"]["image"], browser=not as_json)
+                _keep_running(result["console"], result["example"], browser=not as_json)
 
 
-def _keep_running(console: str, picture: Path, browser: bool) -> None:
+def _keep_running(console: str, example: dict[str, Any], browser: bool) -> None:
     with suppress(KeyboardInterrupt):
-        output.note(f"The console is at {console}\nDrop {picture} on it. Ctrl-C stops it.")
+        advice = "Drop {image} on it, and say that it was taken in {camera} at {time}."
+        output.note(f"The console is at {console}\n{advice.format(**example)} Ctrl-C stops it.")
         # Without a screen, `webbrowser` would take over the terminal with a text browser.
         screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
         if browser and screen:
@@ -140,7 +141,7 @@ def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> 
     """Search in the other cameras, by appearance and then with times too."""
     from PIL import Image
 
-    from cityguard_ray.data.parsing.times import parse_time
+    from cityguard_ray.data.parsing.times import format_time, parse_time
     from cityguard_ray.data.pixels import ImageCache
 
     def person_in(match: Mapping[str, Any]) -> str:
@@ -168,7 +169,8 @@ def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> 
             hits[name].append(person_in(reply["matches"][0]) == person)
     Image.fromarray(images[0]).save(picture)
     true_tracks = [match["track"] for match in reply["matches"] if person_in(match) == person]
-    example = {"image": picture, "reply": reply, "true_tracks": true_tracks}
+    example = {"image": picture, "camera": camera, "reply": reply, "true_tracks": true_tracks}
+    example["time"] = format_time(queries.times[rows[0]])
     rates = {name: sum(found) / len(found) for name, found in hits.items()}
     return rates | {"queries": len(queries.tracks()), "example": example}
 
@@ -196,6 +198,7 @@ def _show(result: dict[str, Any]) -> None:
         f"  {command} report {folder}/run --out {folder}/report.html\n"
         f"  {command} keys create {folder}/gallery --name me --role admin\n"
         f"  {command} serve {folder}/gallery    # with the console at its address\n"
-        f"  {command} search {shlex.quote(str(example['image']))} --purpose test --key KEY\n"
+        f"  {command} search {shlex.quote(str(example['image']))} --purpose test --key KEY "
+        f"--camera {example['camera']} --time {example['time']}\n"
         f"  {command} data inspect YOUR_CROPS"
     )

@@ -45,7 +45,7 @@ def test_filters_hold_for_older_entries_and_for_the_download(console, site, busy
     console.fill(**{"Up to entry": str(expected[-2]["id"])})
     console.button("Filter").click()
     expect(column(console, "Entry")).to_have_text([str(e["id"]) for e in expected[-2:]])
-    column(console, "Details").first.click()
+    column(console, "Details").locator("summary").first.click()
     expect(console.main.get_by_text(expected[-2]["hash"])).to_be_visible()
     console.fill(Until="2020-01-01T00:00")
     console.button("Filter").click()

@@ -35,7 +35,7 @@ def test_a_count_within_its_error_is_marked_in_the_table_and_on_the_map(console,
 def test_a_slow_answer_is_drawn_though_the_user_was_on_another_page(console, site):
     console.sign_in(site, "aggregate")
     held = console.hold("flows")
-    count(console, 1)
+    count(console, 1.5)  # Tests share a gallery, where a question that was asked before is free.
     expect(console.main).to_contain_text("Counting…")
     console.go("Budget")
     held[0].continue_()
@@ -44,7 +44,7 @@ def test_a_slow_answer_is_drawn_though_the_user_was_on_another_page(console, sit
     expect(console.page.locator("#flow-map .camera")).to_have_count(4)
     console.go("Budget")
     expect(console.main.get_by_role("meter", name="ε spent", exact=True)).to_have_attribute(
-        "value", "1"
+        "value", "1.5"
     )
 
 
@@ -52,7 +52,7 @@ def test_a_key_that_has_spent_its_budget_is_told_to_get_another(console, site):
     console.sign_in(site, "aggregate", budget=2)
     count(console, 2)
     expect(console.page.locator("#flow-budget")).to_contain_text("All of your key's budget")
-    count(console, 1)
+    count(console, 0.5)
     expect(console.alert).to_contain_text("Ask your operator for a new key.")
 
 

@@ -167,3 +167,23 @@ def test_a_gallery_with_no_map_video_url_or_threshold(console, bare_site):
     console.go("Report")
     expect(console.main.get_by_text("No link")).to_have_count(3)
     expect(console.main).to_contain_text("Not known, because the model has no threshold")
+
+
+def test_no_match_from_an_adapted_model_asks_for_the_picture_s_camera(console, site):
+    def adapted(route):
+        route.fulfill(json=route.fetch().json() | {"adapted_on": ["station"]})
+
+    def unmatched(route):
+        reply = route.fetch().json()
+        route.fulfill(json=reply | {"matches": [m | {"match": False} for m in reply["matches"]]})
+
+    console.page.route("**/v1/site", adapted)
+    console.page.route("**/v1/search", unmatched)
+    console.sign_in(site, "search")
+    console.prepare()
+    console.search()
+    expect(console.verdict).to_contain_text("corrects each camera's colours")
+    console.toggle("Where the picture was taken")
+    console.field("Camera").select_option("cam01")
+    console.search()
+    expect(console.verdict).not_to_contain_text("corrects each camera's colours")

@@ -62,7 +62,7 @@ export function searchPage(site) {
       options.clearFilters();
       repeat();
     };
-    board.show(search, search && verdict(search, query, { repeat, unfiltered }));
+    board.show(search, search && verdict(search, site, query, { repeat, unfiltered }));
     checkOutdated();
   }
 

@@ -4,6 +4,10 @@ import { bdi, html, joined, unseen } from "../widgets/dom.js";
 import { when } from "../widgets/format.js";
 import { icon } from "../widgets/icons.js";
 
+// A recording's track is named CAMERA/START/FILE/NUMBER, and a row gives the camera and time already.
+const RECORDED = /^.+\/\d{4}-\d\d-\d\dT[\d:.]+Z\/(?=.+\/\d+$)/;
+const trackName = ({ track }) => html("bdi", { class: "track", title: track }, track.replace(RECORDED, ""));
+
 export const videoLink = ({ link, track }) =>
   link &&
   html(
@@ -21,7 +25,7 @@ export const sighting = (match) =>
     { class: "sighting" },
     html("b", {}, bdi(match.camera ?? "No camera")),
     html("span", {}, match.time ? when(match.time) : "No time"),
-    html("small", {}, joined([html("bdi", { class: "track" }, match.track), videoLink(match)].filter(Boolean), " · ")),
+    html("small", {}, joined([trackName(match), videoLink(match)].filter(Boolean), " · ")),
   );
 
 /** The one number that is shown of a match, and the verdict, with which it always agrees. */

@@ -6,6 +6,10 @@ import { inFormWords } from "../widgets/forms.js";
 import { notice } from "../widgets/notice.js";
 import { filterTexts } from "./options.js";
 
+const NAME_THE_CAMERA =
+  "This site's model corrects each camera's colours. If the picture is from one of its cameras, name that one " +
+  "under “Where the picture was taken”, and search again.";
+
 export const basisText = ({ pictures, records }) =>
   [
     pictures.length > 0 && counted(pictures.length, "picture"),
@@ -42,8 +46,9 @@ function explanation(search) {
 }
 
 /** `repeat` searches again, and `unfiltered` does so without the filters. */
-export function verdict(search, form, { repeat, unfiltered }) {
-  const { reply, asked } = search;
+export function verdict(search, site, form, { repeat, unfiltered }) {
+  const { reply, asked, listed, pictures } = search;
+  const uncorrected = site.adapted_on.length > 0 && pictures.length > 0 && !asked.camera;
   const filters = filterTexts(asked);
   return [
     html("div", { class: "headline" }, heading(2, headline(search)), explanation(search)),
@@ -59,6 +64,7 @@ export function verdict(search, form, { repeat, unfiltered }) {
         `Filters limited this search: ${filters.join("; ")}.`,
         button("Search without filters", unfiltered),
       ),
+    uncorrected && listed.length > 0 && !listed.some((match) => match.match) && notice("info", NAME_THE_CAMERA),
     reply.warnings.map((text) => notice("warning", inFormWords(text, form))),
   ];
 }
