@@ -1,4 +1,4 @@
-# One change at a time to the accurate recipe, on a schedule of one epoch.
+# The learning rate of the accurate recipe, on a schedule of one epoch.
 recipe: accurate
 settings:
   sampler: {steps: 120}
@@ -10,9 +10,5 @@ settings:
   model: {pooling: mean, backbone.drop_stages: 4}
 vary:
   - {optimizer.lr: [0.0002, 0.0001]}
-  - {optimizer.head_lr: [0.0005]}
-  - {loss.contrastive_weight: [2]}
-  - {model.pooling: [mean+max]}
-  - {model.backbone.drop_stages: [6]}
 parallel: 1
 release: {mechanism: [privunit], epsilon: [50], draws: 1}
