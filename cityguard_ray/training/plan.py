@@ -60,6 +60,13 @@ class Plan:
     def variant(self, config: TrainConfig) -> "Plan":
         """Other settings on the same people. Only another backbone needs another download."""
         config = _for_backbone(config)
+        if self.parent and config.private.epsilon is not None:
+            if self.config.private.epsilon is None:  # Then nothing checked that it is public.
+                raise InputError(
+                    "A private trial must start from a public backbone. To start from an imported "
+                    "model, set private.epsilon in the settings that all trials share."
+                )
+            config = config.updated({"private.method": "whitening"})
         _check(self.train, config, adapting=self.parent is not None)
         if self.parent:
             return replace(self, config=config)
