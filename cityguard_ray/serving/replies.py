@@ -1,6 +1,6 @@
 """What a search, an addition and the rest give: plain dicts, over HTTP and in process."""
 
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads no other.
 
@@ -53,7 +53,7 @@ class RecordReply(TypedDict):
 
 class EraseReply(TypedDict):
     erased: Annotated[int, about("How many records are gone")]
-    receipt: Annotated[Receipt | None, about("The erasure's entry in the audit log")]
+    receipt: NotRequired[Annotated[Receipt, about("Its audit entry, if a purpose was given")]]
 
 
 class EmbedReply(TypedDict):

@@ -42,7 +42,7 @@ def test_a_record_is_searchable_at_once_and_gone_once_deleted(start):
     assert best[0]["score"] == pytest.approx(1, abs=1e-3)
     assert best[-1]["match"] is False
     assert best[-1]["probability"] < 0.1 < 0.9 < best[0]["probability"]
-    assert api.http.delete("/v1/records/" + name.replace("?", "%3F")).json()["erased"] == 1
+    assert api.http.delete("/v1/records/" + name.replace("?", "%3F")).json() == {"erased": 1}
     assert name not in [m["track"] for m in api.post("search", purpose="test").json()["matches"]]
 
 

@@ -61,7 +61,9 @@ def erase_record(
     """Erase a track. Its spending stays in the ledger."""
     actor = key_of(request, "ingest", "officer").name
     selection = erasure.Selection([track], camera or ())
-    return erasure.erase(service_of(request).gallery, selection, stated(purpose), actor)
+    result = erasure.erase(service_of(request).gallery, selection, stated(purpose), actor)
+    # Programs compare the whole reply of a plain call, so it has no other field.
+    return result if purpose else {"erased": result["erased"]}
 
 
 @router.post("/erasures", response_model=Erasure, openapi_extra=ErasureRequest.described())
