@@ -56,9 +56,9 @@ def test_a_gallery_s_life(cli, city_folder, model_folder, tmp_path):
     store = f"sqlite:///{tmp_path}/elsewhere.db"
     cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, "--store", store)
     cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, status=2)
-    other = save_model(replace(load_model(model_folder), heads={}), tmp_path / "other")
-    refused = cli("gallery", "add", gallery, city_folder, "--model", tmp_path / "other", status=2)
-    assert f"{other.folder} is not the model" in refused["error"]
+    save_model(replace(load_model(model_folder), heads={}), other := tmp_path / "other")
+    refused = cli("gallery", "add", gallery, city_folder, "--model", other, status=2)
+    assert f"{other} is not the model" in refused["error"]
     assert f"Use {gallery / 'model'}" in refused["error"]
     assert cli("gallery", "add", gallery, city_folder)["added"] == 40
     assert cli("gallery", "add", gallery, city_folder)["duplicates"] == 40

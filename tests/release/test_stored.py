@@ -26,8 +26,8 @@ from tests.release import calls
 from tests.release.calls import command
 
 CPU = torch.device("cpu")
-# Timings, wording, and the size of a file.
-MAY_DIFFER = {"seconds", "note", "notes", "guarantee", "warnings", "bytes"}
+# Timings, wording, the size of a file, and a count that starts anew at midnight.
+MAY_DIFFER = {"seconds", "note", "notes", "guarantee", "warnings", "bytes", "queries_today"}
 
 
 def assert_same(released, today, where="", tolerance=1e-4):
@@ -181,7 +181,7 @@ def test_a_gallery_answers_as_it_did_and_goes_on(stored, answers, request, galle
         assert calls.post(http, "records", track="new", camera="cam02").json()["epsilon"] == 50
         found = calls.post(http, "search", purpose="test", k=50).json()["matches"]
         assert "new" in [match["track"] for match in found]
-        assert http.delete("/v1/records/new").json()["erased"] == 1
+        assert http.delete("/v1/records/new").json() == {"erased": 1}
     assert_spent_stays_spent(gallery)
     after = command(f"gallery verify {gallery} --head {before['head']}")
     assert after["entries"] > before["entries"]

@@ -12,7 +12,7 @@ from cityguard_ray.runtime import internals
 
 FILE = Path(internals.__file__)
 NAMED_TUPLES = {"_replace", "_asdict", "_fields", "_make"}
-SQL_ROWS = {"_mapping"}  # Public in SQLAlchemy, in the manner of a named tuple.
+DOCUMENTED = {"_mapping", "_exit"}  # Public in SQLAlchemy and in `os`.
 
 # Each name, and what its source must still mention: the arguments that we pass, or a name that
 # we replace and that it must therefore still look up.
@@ -65,7 +65,7 @@ def borrowed_names(tree, own):
                 paths = re.findall(r"^[\w.]+$", text)
                 yield from re.findall(r"__internal_\w+", text)
             case ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
-                paths = [f"torch.{name}"] if name not in own | NAMED_TUPLES | SQL_ROWS else []
+                paths = [f"torch.{name}"] if name not in own | NAMED_TUPLES | DOCUMENTED else []
             case _:
                 continue
         for path in paths:
