@@ -5,4 +5,4 @@ attack: {radius: 2.5, ramp: 0.5}
 augment: {erase: 0.2}
 sampler: {similar: 1}
 optimizer: {lr: 0.0001, head_lr: 0.0005, layer_decay: 1, freeze: []}
-epochs: 3
+epochs: 1
