@@ -14,7 +14,7 @@ from cityguard_ray.model.folder import load_model
 
 NOT_RUN = "not run"
 _THREE_FROZEN = {"optimizer.freeze": ["conv1", "layer1", "layer2"]}
-SHORT: dict[str, Any] = _THREE_FROZEN | {"rounds": 3, "sampler.steps": 5}
+SHORT: dict[str, Any] = _THREE_FROZEN | {"rounds": 3, "sampler.steps": 5, "blend": 1}
 SHORT_SIZE = 192, 96
 _METHODS = (
     *("fedpav", "co-evo", "anchors", "styles", "crossstyle", "fedreid", "snr", "dacs", "sscu"),
@@ -45,7 +45,7 @@ TRIED: dict[str, dict[str, Any]] = {
     "anchors, weight 0.25": {"method": "anchors", "anchors.weight": 0.25},
     "anchors, weight 1": {"method": "anchors", "anchors.weight": 1},
 }
-_TUNING = _THREE_FROZEN | {"method": "fedpav", "rounds": 6, "validation": 0.3}
+_TUNING = _THREE_FROZEN | {"method": "fedpav", "rounds": 6, "validation": 0.3, "blend": 1}
 _OWN_MODELS = {"own.enabled": True, "calibration.images": 2000}
 _RESAMPLES = 2000
 

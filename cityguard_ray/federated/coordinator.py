@@ -109,6 +109,8 @@ class Coordinator:
         return shared
 
     def _finish(self, shared: bytes) -> None:
+        if self.config.blend < 1:
+            shared = self.link.serve(Server.blend, self.run.checkpoint(0))
         totals = self._exchange("calibrate", shared)
         self._keep_validation(totals)
         shared = self.link.serve(Server.calibrate, totals.payloads)

@@ -57,6 +57,15 @@ class Server:
             control=control,
         )
 
+    def blend(self, first: bytes) -> bytes:
+        """Go part of the way back to the first weights, which keeps more of what they knew."""
+        start, share = Broadcast.decode(first).weights, self.config.blend
+        weights = {
+            name: start[name].lerp(trained, share) if trained.is_floating_point() else trained
+            for name, trained in self._shared.weights.items()
+        }
+        return self._update(weights=weights)
+
     def calibrate(self, payloads: Mapping[str, bytes]) -> bytes:
         """Centre the embeddings, and take their principal directions as release heads."""
         messages = [Message.decode(payload) for payload in payloads.values()]

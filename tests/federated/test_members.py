@@ -12,7 +12,7 @@ from cityguard_ray.federated import client, job
 from cityguard_ray.federated.local.report import Comparison
 from cityguard_ray.federated.run_folder import FederationFolder
 from cityguard_ray.federated.start import Start
-from cityguard_ray.federated.transport.messages import Message
+from cityguard_ray.federated.transport.messages import Broadcast, Message
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import Origin
 from cityguard_ray.model.folder import Model, load_model, save_model
@@ -55,6 +55,15 @@ def test_a_federation_goes_on_from_a_model_and_records_it(run, sites, start, mod
     for other in (None, model_folder):
         with pytest.raises(ConflictError, match="the model to start from"):
             run(changes, data=sites[:2], start_from=other, resume=True)
+
+
+def test_a_blend_keeps_that_share_of_what_the_rounds_changed(run, sites, start):
+    result = run({"method": "fedpav", "rounds": 1, "blend": 0.25}, sites[:2], start_from=start)
+    folder, name = FederationFolder(result.model.parent), "projection.1.weight"
+    first, last = (Broadcast.decode(folder.checkpoint(n)).weights[name] for n in (0, 1))
+    kept = load_model(result.model).network.state_dict()[name] - first
+    assert (last - first).norm() > 0
+    assert (kept - (last - first) / 4).norm() < 0.01 * kept.norm()
 
 
 def test_a_start_names_its_origin_its_frozen_modules_and_targets_that_it_has_seen(settings, start):

@@ -20,6 +20,7 @@ anchors:
   weight: 0.25
 calibration: {images: 2000}
 rounds: 8
+blend: 0.5
 validation: 0.2
 validate_every: 4
 own: {epochs: 3}
