@@ -75,7 +75,7 @@ class FederationConfig(TrainConfig):
     quorum: int | None = Field(None, ge=1, description="Sites that a round needs; default most")
     timeout: float = Field(3600, gt=0, description="Seconds that a site has for a round")
     frozen_statistics: bool = Field(False, description="Frozen BatchNorms keep their statistics")
-    blend: float = Field(1.0, gt=0, le=1, description="Share of the rounds' change that is kept")
+    blend: float = Field(1.0, gt=0, le=1, description="Share of training's change that is kept")
     anchors: AnchorConfig = AnchorConfig()
     styles: StyleConfig = StyleConfig()
     baselines: BaselineConfig = BaselineConfig()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor
 
-from cityguard_ray.federated.aggregation import trimmed_mean, weighted_mean
+from cityguard_ray.federated.aggregation import blended, trimmed_mean, weighted_mean
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.transport.messages import Broadcast, Message, Tensors
 from cityguard_ray.model.card import ModelCard, ScoreHistogram
@@ -58,13 +58,8 @@ class Server:
         )
 
     def blend(self, first: bytes) -> bytes:
-        """Go part of the way back to the first weights, which keeps more of what they knew."""
-        start, share = Broadcast.decode(first).weights, self.config.blend
-        weights = {
-            name: start[name].lerp(trained, share) if trained.is_floating_point() else trained
-            for name, trained in self._shared.weights.items()
-        }
-        return self._update(weights=weights)
+        start = Broadcast.decode(first).weights
+        return self._update(weights=blended(start, self._shared.weights, self.config.blend))
 
     def calibrate(self, payloads: Mapping[str, bytes]) -> bytes:
         """Centre the embeddings, and take their principal directions as release heads."""

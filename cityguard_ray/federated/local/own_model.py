@@ -8,6 +8,7 @@ from cityguard_ray.adaptation.selection import Selection, Site, select_after_tra
 from cityguard_ray.evaluation.intervals import IdentityTotals, compare
 from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import leave_one_out
+from cityguard_ray.federated.aggregation import blended
 from cityguard_ray.federated.local.inputs import SiteInputs
 from cityguard_ray.federated.local.labelled_fit import fit_to_labels
 from cityguard_ray.federated.local.pairs import SiteTracks, adapt_settings, embedded
@@ -55,6 +56,7 @@ def _fit(inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard) -> 
     network.load_state_dict(weights)
     if epochs:
         Trainer(inputs, FedPav(network, config), epochs).run(range(epochs))
+        network.load_state_dict(blended(weights, network.cpu().state_dict(), config.blend))
     general = Model(network.cpu(), card)
     model = general.for_cameras(train.distinct("camera"), train.camera_map)
     if inputs.labelled:

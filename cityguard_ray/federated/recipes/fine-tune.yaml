@@ -23,4 +23,4 @@ rounds: 8
 blend: 0.5
 validation: 0.2
 validate_every: 4
-own: {epochs: 3}
+own: {epochs: 8}
