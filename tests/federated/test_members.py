@@ -58,7 +58,7 @@ def test_a_federation_goes_on_from_a_model_and_records_it(run, sites, start, mod
 
 
 def test_a_blend_keeps_that_share_of_what_the_rounds_changed(run, sites, start):
-    result = run({"method": "fedpav", "rounds": 1, "blend": 0.25}, sites[:2], start_from=start)
+    result = run({"method": "fedpav", "rounds": 1, "blend": 0.25}, data=sites[:2], start_from=start)
     folder, name = FederationFolder(result.model.parent), "projection.1.weight"
     first, last = (Broadcast.decode(folder.checkpoint(n)).weights[name] for n in (0, 1))
     kept = load_model(result.model).network.state_dict()[name] - first
