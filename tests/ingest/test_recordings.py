@@ -179,4 +179,4 @@ def test_ray_data_adds_a_table_of_recordings(cli, gallery, filmed_city):
     command = ("gallery", "add", gallery.path, filmed_city / "recordings.csv", "--workers", 1)
     assert cli(*command)["added"] == 12
     assert cli(*command)["duplicates"] == 12
-    assert [spent(gallery, name) for name in stored(gallery)] == [20] * 12
+    assert [spent(gallery, name, name.partition("/")[0]) for name in stored(gallery)] == [20] * 12
