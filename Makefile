@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+AT_ONCE ?= 2
 # These folders start no Ray cluster, so their tests can share servers and a model.
 TOGETHER := tests/console tests/gallery
 SYSTEM_TESTS ?= $(TOGETHER) $(shell $(BIN)/pytest -m system $(TOGETHER:%=--ignore=%) --collect-only -q | grep :: | cut -d: -f1 | uniq)
@@ -16,9 +17,11 @@ test: install
 	$(BIN)/pytest -m "not system"
 
 # Ray keeps state from one cluster to the next, so each other file gets a process of its own.
+# A cluster mostly waits while it starts, so two files run at a time.
 test-system: install
-	@status=0; files="$(SYSTEM_TESTS)"; test -n "$$files" || exit 1; \
-	for file in $$files; do $(BIN)/pytest -m system $$file || status=1; done; exit $$status
+	@files="$(SYSTEM_TESTS)"; test -n "$$files" || exit 1; \
+	echo $$files | OMP_NUM_THREADS=1 xargs -n 1 -P $(AT_ONCE) sh -c \
+	'report=$$($(BIN)/pytest -m system "$$0" 2>&1); status=$$?; printf "%s\n" "$$report"; exit $$status'
 
 lint: install
 	$(BIN)/ruff check .
