@@ -31,7 +31,6 @@ VARIANTS: dict[str, dict[str, Any]] = {name: {"method": name} for name in _METHO
     "no labels": {"method": "fedpav"},
     "shuffled labels": {"method": "fedpav"},
     "shuffled labels, trimmed mean": {"method": "fedpav", "aggregation.trim": 1},
-    "CLIP towers": {"anchors.towers.kind": "clip"},
 }
 TRIED: dict[str, dict[str, Any]] = {
     "no training": {"rounds": 1, "sampler.steps": 1, "optimizer": {"lr": 1e-9, "norm_lr": 1e-9}},
