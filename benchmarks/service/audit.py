@@ -6,6 +6,7 @@ import socket
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.synchronize import Event
 from pathlib import Path
 
 from sqlalchemy import make_url
@@ -21,7 +22,10 @@ LOADS = ((1, 1), (1, 64), (2, 64), (4, 32), (4, 64))  # Replicas, and the search
 def measure(postgres: str) -> Table:
     url, rows, spawn = make_url(postgres), [], multiprocessing.get_context("spawn")
     with socket.create_server(("127.0.0.1", 0)) as port, tempfile.TemporaryDirectory() as folder:
-        (link := spawn.Process(target=_delay, args=(port, url.host, url.port), daemon=True)).start()
+        listening = spawn.Event()  # A new process may take longer to start than a client waits.
+        link = spawn.Process(target=_delay, args=(port, url.host, url.port, listening), daemon=True)
+        link.start()
+        listening.wait(120)
         distant = url.set(host="127.0.0.1", port=port.getsockname()[1]).render_as_string(False)
         config = cityguard.GalleryConfig(
             policy=cityguard.Policy(epsilon=50), fingerprint="", dim=32, store_url=distant
@@ -59,7 +63,7 @@ def _replica(path: Path, token: str, waiting: int, start: float) -> list[float]:
     return repeat(lambda: admission.admit(gallery, group), for_seconds(SECONDS))
 
 
-def _delay(port: socket.socket, host: str, target: int) -> None:
+def _delay(port: socket.socket, host: str, target: int, listening: Event) -> None:
     """Passes bytes on half a round trip after they came, in both directions."""
 
     async def carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
@@ -74,6 +78,8 @@ def _delay(port: socket.socket, host: str, target: int) -> None:
         await asyncio.gather(carry(reader, requests), carry(replies, writer))
 
     async def serve() -> None:
-        await (await asyncio.start_server(link, sock=port)).serve_forever()
+        server = await asyncio.start_server(link, sock=port)
+        listening.set()
+        await server.serve_forever()
 
     asyncio.run(serve())

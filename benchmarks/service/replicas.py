@@ -8,6 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 
 import cityguard_ray as cityguard
 from benchmarks.service.clients import Searches, Table, new_key
@@ -40,21 +41,23 @@ def measure(gallery: cityguard.Gallery, images: Sequence[bytes]) -> Table:
         _Traffic([Searches(url, new_key(gallery), [images[:1]]) for _ in range(KEYS)]) as traffic,
     ):
         traffic.clients(CLIENTS_PER_REPLICA - 2)
-        one, started = traffic.rate(), time.perf_counter()
+        (one, one_busy), started = traffic.rate(), time.perf_counter()
         while (running := replicas()) < MOST:  # Demand keeps ahead of the replicas.
             traffic.clients(min(4 * running, MOST + 1) * CLIENTS_PER_REPLICA)
             time.sleep(1)
-        up, most, started = time.perf_counter() - started, traffic.rate(), time.perf_counter()
+        up = time.perf_counter() - started
+        (most, most_busy), started = traffic.rate(), time.perf_counter()
         traffic.clients(1)
         while replicas() > 1:
             time.sleep(1)
         down = time.perf_counter() - started
     rows = [
-        ["1", f"{one:.1f}", "", ""],
-        [str(MOST), f"{most:.1f}", f"{most / one:.1f}×", f"{up:.0f}"],
-        [f"1 again, after {traffic.answered:,} searches and no failure", "", "", f"{down:.0f}"],
+        ["1", f"{one:.1f}", "", one_busy, ""],
+        [str(MOST), f"{most:.1f}", f"{most / one:.1f}×", most_busy, f"{up:.0f}"],
+        [f"1 again, after {traffic.answered:,} searches and no failure", "", "", "", f"{down:.0f}"],
     ]
-    return ["replicas (simulated encoder)", "searches/s", "over one", "seconds to get there"], rows
+    headers = ["searches/s", "over one", "CPU in use", "seconds to get there"]
+    return ["replicas (simulated encoder)", *headers], rows
 
 
 class _Traffic:
@@ -83,8 +86,9 @@ class _Traffic:
             client = self._keys[n % len(self._keys)].client
             self._running.append(self._pool.submit(client, lambda n=n: going(n)))  # type: ignore[misc]
 
-    def rate(self) -> float:
+    def rate(self) -> tuple[float, str]:
+        """Searches a second, and how busy the machine's cores are meanwhile."""
         time.sleep(SECONDS / 3)
         before = self.answered
-        time.sleep(SECONDS)
-        return (self.answered - before) / SECONDS
+        busy = psutil.cpu_percent(SECONDS)
+        return (self.answered - before) / SECONDS, f"{busy:.0f}%"
