@@ -38,11 +38,12 @@ class Admission:
 def admit(gallery: Gallery, group: Sequence[Request]) -> list[Admission | CityGuardError]:
     """Each is refused alone. The others are counted and durably logged when this returns."""
     store, refusals = gallery.store, dict[int, CityGuardError]()
-    with store.logging() as (db, sequence):
+    names = list({request.key.name for request in group if request.key})
+    with store.logging(keys.WITH_QUOTAS, names=names) as (db, rows):
+        quotas, sequence = keys.Quotas(rows), rows[0].sequence
         models = [gallery.config.models[: None if each.every_model else 1] for each in group]
         wanted = [_releases(gallery, *pair) for pair in zip(group, models, strict=True)]
         standing = releases.Standing(gallery, db, [each for own in wanted for each in own.values()])
-        quotas = keys.Quotas(db, [request.key for request in group if request.key])
         for number, request in enumerate(group):
             try:
                 standing.require_funds(list(wanted[number].values()))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from sqlalchemy import Connection, bindparam, case, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError, NotFoundError
@@ -16,6 +16,7 @@ from cityguard_ray.gallery.governance import audit, ledger
 from cityguard_ray.gallery.names import checked_text
 from cityguard_ray.gallery.store import journal
 from cityguard_ray.gallery.store.schema import keys
+from cityguard_ray.gallery.store.sql import POSITION
 from cityguard_ray.privacy.checks import require_epsilon
 
 Role = Literal["search", "ingest", "aggregate", "audit", "officer", "admin"]
@@ -25,9 +26,8 @@ _DAY = 86_400
 
 # Every request runs these, and building a statement costs more than running it.
 _BY_HASH = select(keys).where(keys.c.hash == bindparam("hash"))
-_USED_TODAY = case((keys.c.quota_day == bindparam("today"), keys.c.quota_used), else_=0)
-_USED = select(keys.c.name, _USED_TODAY).where(
-    keys.c.name.in_(bindparam("names", expanding=True)), keys.c.revoked.is_(None)
+WITH_QUOTAS = POSITION.add_columns(keys.c.name, keys.c.quota_day, keys.c.quota_used).outerjoin(
+    keys, keys.c.name.in_(bindparam("names", expanding=True)) & keys.c.revoked.is_(None)
 )
 _SET_USED = keys.update().where(keys.c.name == bindparam("key"))
 
@@ -144,8 +144,7 @@ def authenticate(gallery: Gallery, token: str) -> Key:
 def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
     with gallery.store.read() as db:
         (balance,) = ledger.balances(db, [key.account.name]).values()
-        own = select(_USED_TODAY).where(keys.c.name == key.name)
-        used = db.scalar(own, {"today": int(time.time() // _DAY)})
+        own = db.execute(select(keys).where(keys.c.name == key.name)).one()
     spent = balance.epsilon(gallery.policy.delta)
     return {
         "budget": key.budget,
@@ -153,18 +152,18 @@ def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
         "remaining": max(0.0, key.budget - spent),
         "delta": gallery.policy.delta if balance.mu_squared else 0.0,
         "quota": key.quota,
-        "queries_today": used,
+        "queries_today": _used_on(int(time.time()) // _DAY, own),
     }
 
 
 class Quotas:
-    """Today's counts of any number of keys, in two statements. Hold the audit log's lock."""
+    """Today's counts, from the rows of `WITH_QUOTAS`. Hold the audit log's lock."""
 
-    def __init__(self, db: Connection, askers: Sequence[Key]) -> None:
+    def __init__(self, rows: Sequence[Row[Any]]) -> None:
         self._today, self._elapsed = divmod(int(time.time()), _DAY)
-        names = list({key.name for key in askers})
-        rows = db.execute(_USED, {"names": names, "today": self._today}) if names else ()
-        self._used: dict[str, int] = {row[0]: row[1] for row in rows}
+        self._used: dict[str, int] = {
+            row.name: _used_on(self._today, row) for row in rows if row.name is not None
+        }
 
     def count(self, key: Key, queries: int = 1) -> None:
         """All of them, or none."""
@@ -182,6 +181,10 @@ class Quotas:
         day = {"quota_day": self._today}
         if counts := [{"key": name, "quota_used": n} | day for name, n in self._used.items()]:
             db.execute(_SET_USED, counts)
+
+
+def _used_on(day: int, row: Row[Any]) -> int:
+    return row.quota_used if row.quota_day == day else 0
 
 
 def _key(row: Any) -> Key:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Row, exc, func, inspect, select, true
+from sqlalchemy import URL, Connection, Row, Select, exc, func, inspect, select, true
 
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.gallery.store import journal, schema, secret
@@ -17,7 +17,7 @@ from cityguard_ray.gallery.store.vault import Vault
 
 T = TypeVar("T")
 DIGEST_LENGTH = 32
-_POSITION = select(
+POSITION = select(
     schema.state.c.sequence,
     schema.state.c.revision,
     schema.journal.c.length,
@@ -113,7 +113,7 @@ class Store:
         with self._failures_explained():
             with self.locked() as db:
                 written = self.journal.size()
-                length = self._position(db, written).length
+                length = self._checked(db, db.execute(POSITION).one(), written).length
                 if written < length:
                     self.journal.write(journal.last_line(db))
                 yield db
@@ -122,17 +122,21 @@ class Store:
                 self.journal.write(line)
 
     @contextmanager
-    def logging(self) -> Iterator[tuple[Connection, int]]:
-        """For audit entries and quotas alone. Also gives the latest sequence number.
+    def logging(
+        self, query: Select[Any] = POSITION, **parameters: object
+    ) -> Iterator[tuple[Connection, Sequence[Row[Any]]]]:
+        """For audit entries and quotas alone. Also gives the rows of `query`.
 
+        That is `POSITION`, joined to whatever else is needed: every round trip holds the lock.
         On PostgreSQL it runs beside a writer, until that one logs its own entry and commits.
         """
         with self._failures_explained():
             written = self.journal.size()  # First, since a line reaches the file after its commit.
             with self._transaction("audit") as db:
-                at = self._position(db, written)
+                rows = db.execute(query, parameters).all()
+                at = self._checked(db, rows[0], written)
                 db.info["audit_end"] = at.entries, at.head, at.signature
-                yield db, at.sequence
+                yield db, rows
 
     def lock_audit(self, db: Connection) -> tuple[int, str, str]:
         """The end of the audit log, which nobody else can move until this transaction ends."""
@@ -164,8 +168,7 @@ class Store:
     def close(self) -> None:
         self.engine.dispose()
 
-    def _position(self, db: Connection, written: int) -> Row[Any]:
-        at = db.execute(_POSITION).one()
+    def _checked(self, db: Connection, at: Row[Any], written: int) -> Row[Any]:
         if written > at.length:
             raise StoreUnavailableError(
                 "The store was rolled back, and must catch up with its journal. Try again."
