@@ -20,7 +20,7 @@ from cityguard_ray.gallery.store.sql import Store, chunks
 from cityguard_ray.gallery.upkeep import models
 
 MAX_NAMED = 1000
-BATCH = 500
+BATCH = 200  # Records a transaction. On SQLite a search waits for one of these.
 _LISTED = 100
 _STILL_ON_DISK = (
     "No search can return these records, but a reader such as a backup still holds their old "
