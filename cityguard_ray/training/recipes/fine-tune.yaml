@@ -2,4 +2,3 @@
 recipe: cpu
 optimizer: {lr: 0.0005, norm_lr: 0.002}
 calibration: {images: 4000}
-epochs: 6
