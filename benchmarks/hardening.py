@@ -10,7 +10,7 @@ from cityguard_ray.training.config import load_config
 ATTACKS = ("pgd:2", "pgd:4")
 
 
-def main(data: Path, model: Path, out: Path, queries: int = 100) -> None:
+def main(data: Path, model: Path, out: Path, queries: int = 200) -> None:
     study = Study(out)
     hardened = study.model("hardened", data, load_config("hardened"), start_from=model)
 

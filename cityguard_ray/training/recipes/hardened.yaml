@@ -1,8 +1,8 @@
-# With --from a model of the accurate recipe: every image is attacked, more strongly step by step.
-recipe: accurate
+# With --from a model of the fine-tune recipe: every image is attacked, more strongly step by step.
+recipe: fine-tune
 adversarial: 1
-attack: {radius: 2.5, ramp: 0.5}
+attack: {radius: 2.5, ramp: 0.3}
 augment: {erase: 0.2}
 sampler: {similar: 1}
-optimizer: {lr: 0.0001, head_lr: 0.0005, layer_decay: 1, freeze: []}
-epochs: 1
+optimizer: {freeze: []}
+epochs: 4
