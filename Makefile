@@ -14,7 +14,7 @@ console: install
 	$(BIN)/cityguard demo --keep-running
 
 test: install
-	$(BIN)/pytest -m "not system"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system" -n $(AT_ONCE) --dist loadfile --no-loadscope-reorder
 
 # Ray keeps state from one cluster to the next, so each other file gets a process of its own.
 # A cluster mostly waits while it starts, so two files run at a time.

@@ -28,6 +28,11 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file starts first, so that the others run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_on_ray.py")
+
+
 @pytest.fixture(scope="session")
 def city_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data") / "city"
