@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy.exc import MultipleResultsFound
 
 from cityguard_ray.errors import ConflictError
 from cityguard_ray.gallery import records
@@ -122,3 +123,10 @@ def test_the_log_is_filtered_by_key_action_and_time(gallery, cli, monkeypatch):
     assert (
         "'search'" in cli("gallery", "audit", gallery.path, "--action", "serch", status=2)["error"]
     )
+
+
+def test_nothing_is_logged_while_the_log_has_two_ends(gallery):
+    with gallery.store.locked() as db:
+        db.exec_driver_sql("INSERT INTO audit_end VALUES (0, 'other', 'other')")
+    with pytest.raises(MultipleResultsFound):
+        admission.note(gallery, audit.Entry("desk", "search"))

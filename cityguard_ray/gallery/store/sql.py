@@ -133,10 +133,11 @@ class Store:
         with self._failures_explained():
             written = self.journal.size()  # First, since a line reaches the file after its commit.
             with self._transaction("audit") as db:
-                rows = db.execute(query, parameters).all()
-                at = self._checked(db, rows[0], written)
+                found = db.execute(query, parameters).freeze()
+                position = found().columns(*POSITION.selected_columns.keys()).unique().one()
+                at = self._checked(db, position, written)
                 db.info["audit_end"] = at.entries, at.head, at.signature
-                yield db, rows
+                yield db, found().all()
 
     def lock_audit(self, db: Connection) -> tuple[int, str, str]:
         """The end of the audit log, which nobody else can move until this transaction ends."""
