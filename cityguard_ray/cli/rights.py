@@ -57,19 +57,31 @@ def subject(
     images: Annotated[list[Path], Argument(help="Crops of the person.", metavar="IMAGE...")],
     purpose: Purpose,
     k: Annotated[int, Option("-k", help="How many candidates.")] = 20,
+    camera: Annotated[str | None, Option(help="Where the pictures were taken.")] = None,
+    time: Annotated[str | None, Option(help="When they were taken.")] = None,
+    cameras: Annotated[list[str] | None, Option(help="Search only here. Repeatable.")] = None,
+    since: Time = None,
+    until: Time = None,
     as_json: Json = False,
 ) -> None:
     """List the records that may be of somebody who asks what is held about them."""
     from cityguard_ray.library.gallery import Gallery
 
-    reply = Gallery.open(gallery).find_subject(images, purpose, k=k)
+    reply = Gallery.open(gallery).find_subject(
+        images,
+        purpose,
+        k=k,
+        camera=camera,
+        time=time,
+        cameras=cameras or (),
+        since=since,
+        until=until,
+    )
     if as_json:
         return output.print_json(reply)
     show_matches(reply, "Candidates")
     if reply["epsilon_total"]:
-        output.say(
-            f"Those that are not ruled out have spent ε = {reply['epsilon_total']:g} in all."
-        )
+        output.say(f"Those on the shortlist have spent ε = {reply['epsilon_total']:g} in all.")
     return output.say("Give those that you confirm as --record to `gallery disclose` or `erase`.")
 
 

@@ -81,7 +81,6 @@ def search(
 ) -> None:
     """Search a running service."""
     from cityguard_ray.serving.client import Client
-    from cityguard_ray.serving.replies import rate_per_search
 
     if len(sides := box.split(",") if box else []) not in (0, 4):
         raise InputError("Write --box as four numbers of pixels: X,Y,W,H.")
@@ -99,13 +98,13 @@ def search(
             since=since,
             until=until,
             false_match_rate=false_match_rate,
-            false_alarm_rate=rate_per_search(false_alarm_rate, false_match_rate),
+            false_alarm_rate=false_alarm_rate,
         )
     output.print_json(reply) if as_json else show_matches(reply)
 
 
 def show_matches(reply: Mapping[str, Any], title: str = "", truth: set[str] | None = None) -> None:
-    words, judged = {True: "yes", False: "no", None: "unknown"}, reply["threshold"] is not None
+    judged = reply["threshold"] is not None
 
     def number(match: Mapping[str, Any]) -> str:
         if match["confidence"] is None:
@@ -113,31 +112,34 @@ def show_matches(reply: Mapping[str, Any], title: str = "", truth: set[str] | No
         # Rounded down, so that 50% is always a match and nothing is ever certain.
         return f"{min(math.floor(100 * match['confidence']), 99)}%"
 
+    def verdict(rank: int, match: Mapping[str, Any]) -> str:
+        return "match" if match["match"] else "check" if rank <= reply["shortlist"] else ""
+
     rows = (
-        [rank, m["id"], m["track"], m["camera"], m["time"], number(m), words[m["match"]]]
-        + ([] if truth is None else [words[m["track"] in truth]])
+        [rank, m["id"], m["track"], m["camera"], m["time"], number(m), verdict(rank, m)]
+        + ([] if truth is None else ["yes" if m["track"] in truth else "no"])
         for rank, m in enumerate(reply["matches"], start=1)
     )
-    headers = [
-        "",
-        "record",
-        "track",
-        "camera",
-        "time",
-        "confidence" if judged else "score",
-        "match",
-    ]
-    output.table(headers + ([] if truth is None else ["same person"]), rows, title)
+    headers = ["", "record", "track", "camera", "time", "confidence" if judged else "score", ""]
     if not reply["matches"]:
-        output.say("No track meets the filters, or the gallery is empty.")
-    elif judged and not any(m["match"] for m in reply["matches"]):
-        output.say(f"No match among {reply['searched']:,} tracks. These are only the nearest.")
-    elif judged:
-        output.say(
-            f"Searched {reply['searched']:,} tracks. Somebody who is absent gets a match in "
-            f"{100 * reply['false_alarm_rate']:.3g}% of such searches, so check the video."
-        )
+        output.say(f"{reply['summary']}: none meets the filters, or the gallery is empty.")
+    else:
+        output.say(f"{reply['summary']}.")
+        output.table(headers + ([] if truth is None else ["same person"]), rows, title)
+        output.say(f"Searched {reply['searched']:,} tracks. {_reliability(reply)}".strip())
+    for sentence in reply["advice"]:
+        output.say(sentence)
     if reply["partial"]:
         output.say("Part of the gallery did not answer, so matches may be missing. Search again.")
     for warning in reply["warnings"]:
         output.say(f"Warning: {warning}")
+
+
+def _reliability(reply: Mapping[str, Any]) -> str:
+    sentences = []
+    if reply["shortlist_status"] == "complete":
+        sentences.append("A person who is present is on such a shortlist about nine times in ten.")
+    if any(match["match"] for match in reply["matches"]):
+        share = f"{100 * reply['false_alarm_rate']:.3g}%"
+        sentences.append(f"A stranger matches in {share} of such searches, so check the video.")
+    return " ".join(sentences)

@@ -20,7 +20,7 @@ from cityguard_ray.gallery.records import count as count_records
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Answer, Query, Shard
 from cityguard_ray.gallery.upkeep import changes, integrity, sealing
-from cityguard_ray.serving.replies import RecordReply, SearchReply, SubjectReply, rate_per_search
+from cityguard_ray.serving.replies import RecordReply, SearchReply, SubjectReply
 from cityguard_ray.serving.requests import (
     Search,
     Sighting,
@@ -87,17 +87,32 @@ class Gallery(folder.Gallery):
         `false_alarm_rate` of searches, 0.05 unless `false_match_rate` sets it per comparison.
         """
         period = optional_moment(since, "since"), optional_moment(until, "until")
-        rates = false_match_rate, rate_per_search(false_alarm_rate, false_match_rate)
+        rates = false_match_rate, false_alarm_rate
         seen, stored = _sighting(images, camera, time, box), Stored(_all(tracks), _all(records))
         search = Search(seen, purpose, k, Filter(_all(cameras), *period), *rates, stored)
         return _finished(self._searchable().search(None, search, actor))
 
     def find_subject(
-        self, images: ImageInputs, purpose: str, *, k: int = 20, actor: str | None = None
+        self,
+        images: ImageInputs,
+        purpose: str,
+        *,
+        k: int = 20,
+        camera: str | None = None,
+        time: Time | None = None,
+        cameras: Names = (),
+        since: Time | None = None,
+        until: Time | None = None,
+        box: Box | None = None,
+        actor: str | None = None,
     ) -> SubjectReply:
-        """Candidates for somebody who asks what is held about them, and the ε spent on those."""
-        rate = rate_per_search(None, None)
-        search = Search(_sighting(images), purpose, k, false_alarm_rate=rate)
+        """List candidates for somebody who asks what is held about them, and the ε spent on those.
+
+        The arguments are those of `search`, and the results are always logged.
+        """
+        period = optional_moment(since, "since"), optional_moment(until, "until")
+        seen = _sighting(images, camera, time, box)
+        search = Search(seen, purpose, k, Filter(_all(cameras), *period))
         return _finished(self._searchable().find_subject(None, search, actor))
 
     def disclose(self, records: Names, purpose: str, *, actor: str | None = None) -> Disclosure:

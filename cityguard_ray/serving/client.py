@@ -53,7 +53,7 @@ class Client:
         self._http.close()
 
     def search(self, images: ImageInputs, purpose: str, **fields: Any) -> SearchReply:
-        """The verdict is per comparison, as over HTTP, unless `false_alarm_rate` is given.
+        """Find the tracks most like one person. The reply's `shortlist` says how many to check.
 
         With a stored `track` or `record`, `images` may be an empty list.
         """

@@ -15,10 +15,12 @@ from cityguard_ray.gallery.documents import Receipt
 from cityguard_ray.gallery.governance.erasure import described
 from cityguard_ray.gallery.search.memory import Hits
 from cityguard_ray.gallery.search.shard import Query, merge
-from cityguard_ray.gallery.search.verdict import NO_THRESHOLD, Rate, decide, with_prior
-from cityguard_ray.gallery.search.weights import TransitWeights
 from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.scoring.shortlist import USEFUL_LENGTH, needed_length
+from cityguard_ray.scoring.verdict import NO_THRESHOLD, decide, with_prior
+from cityguard_ray.scoring.weights import TransitWeights
+from cityguard_ray.serving import wording
 from cityguard_ray.serving.models import LoadedModel
 from cityguard_ray.serving.replies import Match, SearchReply
 from cityguard_ray.serving.requests import Search
@@ -39,7 +41,7 @@ class Matcher:
 
     def queries(self) -> list[Query]:
         weights, where = self._weights(), self.search.where
-        k = max(self.search.k, _TRANSIT_CANDIDATES) if weights else self.search.k
+        k = max(self.search.k, _TRANSIT_CANDIDATES)
         several = len(self.vectors) > 1
         return [
             Query(vector, k, where, weights, model.stored.number, several and not model.strangers)
@@ -60,6 +62,11 @@ class Matcher:
             n: s for h in hits for n, s in zip(h.records.tolist(), h.scores.tolist(), strict=True)
         }
         result = SearchReply(
+            summary="",
+            shortlist=0,
+            shortlist_needed=0,
+            shortlist_status="complete",
+            advice=[],
             matches=[],
             partial=partial,
             searched=searched,
@@ -70,34 +77,40 @@ class Matcher:
             audit=receipt,
             warnings=self._warnings(leader),
         )
-        if not (leader.strangers and (calibration := leader.stored.search_scores)):
+        if not leader.strangers:
             best = zip(rows[: self.search.k], scores.tolist(), strict=False)
             result["matches"] = [self._unjudged(row, s, cosines[row.sequence]) for row, s in best]
-            return result
+            return self._listed(result, needed_length(20 * scores, 0))
 
-        rate = self.search.rate or Rate(self.policy.false_match_rate, per_search=False)
+        rate = self.search.rate
         result["false_match_rate"] = each = rate.for_each(searched)
         result["false_alarm_rate"] = rate.for_all(searched)
-        # A gallery keeps the thresholds per comparison that it was created with.
-        table = leader.strangers if rate.per_search else calibration
-        result["threshold"] = threshold = table.threshold(each)
+        result["threshold"] = threshold = leader.strangers.threshold(each)
         if prior := self._weights():
             cameras, times = [row.camera for row in rows], [row.time for row in rows]
             weights = prior.of(cameras, np.array(times, float), merged.searched)
             returns = np.array([camera == prior.camera for camera in cameras], bool)
             scores = with_prior(leader.strangers, scores, weights, returns, searched)
         verdict = decide(leader.strangers, scores, threshold, searched)
-        probabilities = calibration.probability(scores)
         judged = {model.stored.number for model in by_model if model.strangers}
         for n in np.argsort(-scores, kind="stable")[: self.search.k]:
             match = self._unjudged(rows[n], scores[n].item(), cosines[rows[n].sequence])
             if rows[n].model in judged:
-                match["match"], match["probability"] = (
-                    verdict.matches[n].item(),
-                    probabilities[n].item(),
-                )
+                match["match"] = verdict.matches[n].item()
                 match["confidence"] = verdict.confidences[n].item()
             result["matches"].append(match)
+        rarities = np.sort(leader.strangers.rarity(scores))[::-1]
+        return self._listed(result, needed_length(rarities, int(verdict.matches.sum())))
+
+    def _listed(self, result: SearchReply, needed: int | None) -> SearchReply:
+        shown, matches = len(result["matches"]), sum(bool(m["match"]) for m in result["matches"])
+        result["shortlist"] = min(shown, matches + USEFUL_LENGTH if needed is None else needed)
+        result["shortlist_needed"] = needed
+        result["shortlist_status"] = (
+            "too_long" if needed is None else "cut" if needed > shown else "complete"
+        )
+        result["summary"] = wording.summary(matches, result["shortlist"])
+        result["advice"] = wording.advice(self.search, result["shortlist_status"], needed)
         return result
 
     def _weights(self) -> TransitWeights | None:
@@ -132,7 +145,6 @@ class Matcher:
             **described(row),
             score=score,
             similarity=similarity,
-            probability=None,
             confidence=None,
             match=None,
             link=links.link(self.policy.video_url, row.track, row.camera, row.time),

@@ -68,7 +68,7 @@ class Models:
             encoder = Encoder(model, encoder.device)
             encoder.adopt_map(gallery.config.camera_map)
         noise, strangers = gallery.policy.record_mechanism(stored.dim), None
-        if stored.search_scores:
+        if stored.record_scores:
             noises = [each for each in (noise, gallery.policy.query_mechanism(stored.dim)) if each]
             strangers = StrangerScores.fit(encoder.model.card.scores[stored.dim].different, noises)
         fidelity = noise_cosines(noise, np.random.default_rng(0)).mean()

@@ -1,19 +1,18 @@
 """What a search, an addition and the rest give: plain dicts, over HTTP and in process."""
 
-from typing import Annotated, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads no other.
 
 from cityguard_ray.gallery.documents import Link, Receipt, StoredTrack, Warnings
 from cityguard_ray.settings import about
 
-_FALSE_ALARM_RATE = 0.05
+ShortlistStatus = Literal["complete", "cut", "too_long"]
 
 
 class Match(StoredTrack):
-    score: Annotated[float, about("The similarity, on one scale for all models, with the prior")]
+    score: Annotated[float, about("The similarity, normalised by its cohorts, with the prior")]
     similarity: Annotated[float, about("Cosine of the query and the stored vector")]
-    probability: Annotated[float | None, about("Of being one person, from even prior odds")]
     confidence: Annotated[
         float | None, about("Allows for the records searched; 0.5 or more is a match")
     ]
@@ -22,6 +21,15 @@ class Match(StoredTrack):
 
 
 class _Searched(TypedDict):
+    summary: Annotated[str, about("The answer in a few words")]
+    shortlist: Annotated[
+        int, about("How many of the first are worth checking, to find somebody 9 times in 10")
+    ]
+    shortlist_needed: Annotated[
+        int | None, about("Its length whatever k is, or null if no useful length would do")
+    ]
+    shortlist_status: Annotated[ShortlistStatus, about("Whether it is whole, cut by k or too long")]
+    advice: Annotated[list[str], about("If it is not complete, why, and what would help")]
     partial: Annotated[bool, about("A shard did not answer, so matches may be missing")]
     searched: Annotated[int, about("The records that were compared with the query")]
     threshold: Annotated[float | None, about("The least score of a match")]
@@ -42,7 +50,7 @@ class Candidate(Match):
 
 class SubjectReply(_Searched):
     matches: Annotated[list[Candidate], about("The nearest records, best first, to be checked")]
-    epsilon_total: Annotated[float | None, about("Of those that match or have no verdict")]
+    epsilon_total: Annotated[float | None, about("Of those on the shortlist")]
 
 
 class RecordReply(TypedDict):
@@ -69,9 +77,3 @@ class BudgetReply(TypedDict):
     delta: Annotated[float, about("The δ of that spending, or 0 if it has none")]
     quota: Annotated[int, about("The queries that it may make each UTC day")]
     queries_today: Annotated[int, about("How many it has made")]
-
-
-def rate_per_search(false_alarm_rate: float | None, false_match_rate: float | None) -> float | None:
-    """Given neither rate, the command line and the library ask for the verdict per search."""
-    neither = false_alarm_rate is None and false_match_rate is None
-    return _FALSE_ALARM_RATE if neither else false_alarm_rate

@@ -17,9 +17,9 @@ from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.errors import InputError, TooLargeError
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search.memory import Filter
-from cityguard_ray.gallery.search.verdict import Rate
 from cityguard_ray.gallery.store.rows import sequence_of
 from cityguard_ray.ingest.contents import content_of, frame_digest
+from cityguard_ray.scoring.verdict import FALSE_ALARM_RATE, Rate
 
 MAX_FRAMES = 64
 MAX_K = 1000
@@ -103,10 +103,10 @@ class Search:
                 raise InputError(f"{name} is {rate}. Keep it from 1e-5 to 0.5.")
 
     @property
-    def rate(self) -> Rate | None:
-        if self.false_alarm_rate:
-            return Rate(self.false_alarm_rate, per_search=True)
-        return Rate(self.false_match_rate, per_search=False) if self.false_match_rate else None
+    def rate(self) -> Rate:
+        if self.false_match_rate:
+            return Rate(self.false_match_rate, per_search=False)
+        return Rate(self.false_alarm_rate or FALSE_ALARM_RATE, per_search=True)
 
 
 def require_pictures(sightings: Sequence[Sighting]) -> None:

@@ -111,9 +111,11 @@ class Service:
         )
         epsilon = partial(subjects.epsilon_of, self.gallery)
         held = [match for match in reply["matches"] if match["id"] in spent]
+        listed = [m["id"] for m in reply["matches"][: reply["shortlist"]] if m["id"] in spent]
         found = {
             "matches": [match | {"epsilon": epsilon([spent[match["id"]]])} for match in held],
-            "epsilon_total": epsilon(spent[m["id"]] for m in held if m["match"] is not False),
+            "shortlist": len(listed),
+            "epsilon_total": epsilon(spent[record] for record in listed),
         }
         return cast(SubjectReply, {**reply, **found})
 

@@ -7,10 +7,10 @@ import pytest
 
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.gallery.search.memory import Filter, ShardMemory
-from cityguard_ray.gallery.search.verdict import Rate, decide, with_prior
-from cityguard_ray.gallery.search.weights import TransitWeights
 from cityguard_ray.privacy.mechanisms import PrivUnit
 from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.scoring.verdict import Rate, decide, with_prior
+from cityguard_ray.scoring.weights import TransitWeights
 from tests.builders import unit_vectors
 
 PEOPLE, DIM = 600, 32

@@ -5,9 +5,9 @@ import pytest
 from scipy.special import betainc, expit
 
 from cityguard_ray.data.embeddings import unit
-from cityguard_ray.gallery.search.verdict import Rate
 from cityguard_ray.privacy.mechanisms import Gaussian, NoNoise, PrivUnit
 from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.scoring.verdict import Rate
 from tests.builders import unit_vectors
 
 DIM = 32

@@ -10,11 +10,11 @@ from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.search.verdict import NO_THRESHOLD
 from cityguard_ray.ingest.add import add_data
 from cityguard_ray.ingest.provision import create_gallery, open_encoder
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.model.site import Adaptation
+from cityguard_ray.scoring.verdict import NO_THRESHOLD
 from cityguard_ray.serving.service import Service
 from tests.builders import sqlite_only
 
@@ -47,14 +47,13 @@ def test_the_threshold_follows_the_records_that_were_really_searched(start, city
 
 
 @sqlite_only
-def test_a_released_caller_keeps_the_rate_per_comparison(start, city):
+def test_the_verdict_is_per_search_unless_a_rate_per_comparison_is_given(start, city):
     api, query = start(epsilon=50), city.split("query")
     seen = {"camera": query.text("camera")[0], "time": query.times[0]}
     for fields in ({}, seen, seen | {"false_match_rate": 0.2}):
         reply = api.post("search", purpose="test", k=100, **fields).json()
-        rate = fields.get("false_match_rate", 0.001)
-        assert reply["threshold"] == api.service.gallery.config.search_scores.threshold(rate)
-        assert reply["false_alarm_rate"] == pytest.approx(1 - (1 - rate) ** 40)
+        expected = 1 - 0.8**40 if "false_match_rate" in fields else 0.05
+        assert reply["false_alarm_rate"] == pytest.approx(expected)
         assert reply["warnings"] == []
         for m in reply["matches"]:
             assert m["match"] == (m["score"] >= reply["threshold"]) == (m["confidence"] >= 0.5)

@@ -9,8 +9,8 @@ import numpy as np
 
 from cityguard_ray.gallery.search.index import Index, Kind, selecting
 from cityguard_ray.gallery.search.snapshots import Arrays, Facts
-from cityguard_ray.gallery.search.weights import Tally, TransitWeights
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.scoring.weights import Tally, TransitWeights
 
 _COLUMNS = {"record": np.int64, "camera": np.int32, "time": np.float64, "live": np.bool_}
 _SCAN_UP_TO = 10_000  # So few rows are searched exactly faster than through a filtered index.

@@ -12,10 +12,10 @@ from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search import index, snapshots
 from cityguard_ray.gallery.search.memory import Filter, Hits, ShardMemory
-from cityguard_ray.gallery.search.weights import TransitWeights
 from cityguard_ray.gallery.store import rows, vectors
 from cityguard_ray.gallery.store.schema import erasures, records
 from cityguard_ray.gallery.store.sql import sequence
+from cityguard_ray.scoring.weights import TransitWeights
 
 RENEW_SECONDS = 300.0
 _RESAVE_SECONDS = 10.0

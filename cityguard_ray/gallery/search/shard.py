@@ -9,7 +9,7 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search import index, snapshots
 from cityguard_ray.gallery.search.memory import Filter, Hits
 from cityguard_ray.gallery.search.partition import Partition
-from cityguard_ray.gallery.search.weights import Tally, TransitWeights
+from cityguard_ray.scoring.weights import Tally, TransitWeights
 
 
 @dataclass(frozen=True)

@@ -99,11 +99,11 @@ class _Searching(Upload):
     cameras: list[str] = Field([], max_length=MAX_CAMERAS, description="Search only these")
     since: Annotated[str | None, about("Search from this time")] = None
     until: Annotated[str | None, about("Search up to, and without, this time")] = None
-    false_match_rate: Annotated[
-        float | None, about("Per comparison. The default is the gallery's")
-    ] = None
     false_alarm_rate: Annotated[
-        float | None, about("Instead per search: the chance that somebody absent gets any match")
+        float | None, about("The chance that somebody absent gets any match. By default 0.05")
+    ] = None
+    false_match_rate: Annotated[
+        float | None, about("Instead, the share of comparisons with strangers that match")
     ] = None
 
     def searches(self, sightings: Sequence[Sighting]) -> list[Search]:

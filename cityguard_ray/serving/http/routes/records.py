@@ -19,7 +19,7 @@ from cityguard_ray.serving.http.forms import (
 )
 from cityguard_ray.serving.http.routes.caller import key_of, service_of, stated
 from cityguard_ray.serving.http.schemas import RecordBatchReply
-from cityguard_ray.serving.replies import EraseReply, RecordReply, SubjectReply, rate_per_search
+from cityguard_ray.serving.replies import EraseReply, RecordReply, SubjectReply
 from cityguard_ray.serving.requests import Sighting, optional_moment
 
 router = APIRouter(prefix="/v1")
@@ -84,7 +84,6 @@ async def erase(request: Request) -> Any:
 async def find_subject(request: Request) -> Any:
     """A search for somebody who asks what is held about them. Its results are always logged."""
     key, form = key_of(request, "officer"), await SearchForm.of(request)
-    form.false_alarm_rate = rate_per_search(form.false_alarm_rate, form.false_match_rate)
     reply = await service_of(request).find_subject(key, form.search())
     reply["warnings"] += form.warnings()
     return reply

@@ -1,0 +1,86 @@
+"""From similarities to a verdict: which records match, at a stated rate of false matches."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from cityguard_ray.privacy.strangers import StrangerScores
+
+FALSE_ALARM_RATE = 0.05  # Per search, unless the caller gives a rate.
+NO_THRESHOLD = (
+    "The model has no threshold, so a search ranks tracks but cannot say whether any is a match. "
+    "Fit one with `cityguard adapt`, and move to it with `cityguard gallery upgrade`."
+)
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The false matches to accept: per comparison with a stranger, or per search.
+
+    Per search, it is the chance that somebody who is absent gets any match at all.
+    """
+
+    value: float
+    per_search: bool
+
+    def for_each(self, records: int) -> float:
+        """Per comparison, in a search of so many records."""
+        if not self.per_search:
+            return self.value
+        return -math.expm1(math.log1p(-self.value) / max(records, 1))
+
+    def for_all(self, records: int) -> float:
+        """Per search of so many records."""
+        return self.value if self.per_search else -math.expm1(math.log1p(-self.value) * records)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A record matches when its score reaches the threshold, and so its confidence one half."""
+
+    matches: np.ndarray
+    confidences: np.ndarray
+
+
+def with_prior(
+    strangers: StrangerScores,
+    similarities: np.ndarray,
+    weights: np.ndarray,
+    returns: np.ndarray,
+    records: int,
+) -> np.ndarray:
+    """For each, the similarity that would be as convincing by appearance alone.
+
+    `similarities` descend. `returns` marks those from the query's own camera, where any gap is
+    possible: nothing is lifted over one that is closer than the nearest stranger usually gets.
+    """
+    rarities = strangers.rarity(similarities)
+    scores = np.where(weights == 1, similarities, strangers.score(rarities + np.log(weights)))
+    standing_out = returns & (records * expit(-rarities) < 1)
+    return np.minimum(scores, np.minimum.accumulate(np.where(standing_out, scores, np.inf)))
+
+
+def decide(
+    strangers: StrangerScores, scores: np.ndarray, threshold: float, records: int
+) -> Verdict:
+    """Judge the best of so many searched `records`.
+
+    The odds of a confidence are how many times less often than the threshold the strangers of such
+    a search reach the score.
+    """
+    rarities = strangers.rarity(scores)
+    matches = scores >= threshold
+    # The chance that any stranger gets there cannot pass 1, so it tells poor scores apart no more.
+    # Below the threshold, how many strangers get there does.
+    needed = strangers.rarity(threshold)
+    above = np.log(_any_of(records, needed) / _any_of(records, rarities))
+    below = np.log(expit(-needed) / expit(-rarities))
+    confidences = np.where(matches, expit(above).clip(min=0.5), expit(below).clip(max=0.4999))
+    return Verdict(matches, confidences)
+
+
+def _any_of(records: int, rarities: np.ndarray) -> np.ndarray:
+    """The chance that at least one of so many strangers reaches a score of this rarity."""
+    return -np.expm1(-max(records, 1) * np.logaddexp(0, -rarities))
