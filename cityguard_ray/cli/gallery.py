@@ -50,7 +50,6 @@ def create(
         float | None, Option(help="ε for all noised queries and embeddings together.")
     ] = None,
     retention_days: Annotated[float | None, Option(help="Erase records older than this.")] = None,
-    false_match_rate: Annotated[float, Option(help="Per comparison; sets the threshold.")] = 1e-3,
     cameras: Cameras = None,
     log_results: Annotated[bool, Option(help=upkeep.LOG_RESULTS)] = False,
     seal: Annotated[bool, Option(help="Encrypt the records with the gallery's secret.")] = True,
@@ -69,7 +68,6 @@ def create(
         flow_budget=flow_budget,
         gallery_budget=gallery_budget,
         retention_days=retention_days,
-        false_match_rate=false_match_rate,
         shards=shards,
         index=index,
         video_url=video_url,

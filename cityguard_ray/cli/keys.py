@@ -16,7 +16,7 @@ def create(
     gallery: GalleryPath,
     name: Name,
     role: Annotated[
-        Literal["search", "ingest", "aggregate", "audit", "officer", "admin"], Option()
+        Literal["search", "ingest", "aggregate", "audit", "officer", "monitor", "admin"], Option()
     ],
     budget: Annotated[float | None, Option(help="Its ε in all (default: 100 releases).")] = None,
     quota: Annotated[int, Option(help="Searches and embeddings per UTC day.")] = 10_000,

@@ -14,9 +14,9 @@ from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.releases import vector_account
-from cityguard_ray.gallery.search.verdict import NO_THRESHOLD
 from cityguard_ray.gallery.store import cameras, schema
 from cityguard_ray.model.site import Adaptation
+from cityguard_ray.scoring.verdict import NO_THRESHOLD
 
 WEAK_EPSILON = 10.0
 _ADAPTED = (
@@ -86,7 +86,7 @@ def site_info(gallery: Gallery) -> dict[str, Any]:
         unknown_since = db.scalar(select(schema.journal.c.unknown_since))
     policy, adaptations = gallery.policy, _adaptations(gallery)
     notes = warnings(policy) + [_adaptation_warning(each) for each in adaptations]
-    if gallery.config.search_scores is None:
+    if gallery.config.record_scores is None:
         notes.append(NO_THRESHOLD)
     if len(gallery.store.vault.keys) > 1:
         notes.append("Sealing was begun and is not finished. Run `cityguard gallery seal`.")

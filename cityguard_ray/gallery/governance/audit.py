@@ -211,5 +211,7 @@ def _mentions(entry: dict[str, Any], digests: set[str], ids: set[str]) -> bool:
         return True
     detail = json.loads(entry["detail"])
     # Format 2 noted an erased track as `track_hash`, of which a digest is the start.
-    tracks = {*detail.get("tracks", ()), detail.get("track_hash", "")[:DIGEST_LENGTH]}
+    tracks = {detail.get("track_hash", "")[:DIGEST_LENGTH]}
+    if entry["action"] != "recording":  # Its `tracks` is how many there were.
+        tracks.update(detail.get("tracks", ()))
     return bool((not digests or digests & tracks) and (not ids or ids & {*detail.get("ids", ())}))

@@ -19,7 +19,7 @@ from cityguard_ray.gallery.store.schema import keys
 from cityguard_ray.gallery.store.sql import POSITION
 from cityguard_ray.privacy.checks import require_epsilon
 
-Role = Literal["search", "ingest", "aggregate", "audit", "officer", "admin"]
+Role = Literal["search", "ingest", "aggregate", "audit", "officer", "monitor", "admin"]
 DEFAULT_QUOTA = 10_000
 DEFAULT_RELEASES = 100
 _DAY = 86_400

@@ -50,7 +50,7 @@ def _require_unedited(db: Connection, config: GalleryConfig) -> None:
     """The settings are trusted from now on, so they must be those of the log's first entry."""
     created = db.scalar(text("SELECT detail FROM audit WHERE id = 1 AND action = 'create'"))
     for name, value in json.loads(created or "{}").get("policy", {}).items():
-        if name not in _COULD_CHANGE and (stated := getattr(config.policy, name)) != value:
+        if name not in _COULD_CHANGE and (stated := getattr(config.policy, name, value)) != value:
             raise DamageError(
                 f"The gallery's settings were edited: {name} is {json.dumps(stated)}, and it was "
                 f"created with {json.dumps(value)}. Put that back in gallery.json."
