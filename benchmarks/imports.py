@@ -21,7 +21,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import normalize
 
-from cityguard_ray.model.importing.sources import import_model
+from cityguard_ray.inference.importing import import_model
 
 _PEERS = ("torchreid==0.2.5", "fastreid==1.4.0", "yacs", "termcolor", "tabulate")
 _TOLERANCE = 1e-4

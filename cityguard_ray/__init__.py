@@ -28,6 +28,7 @@ _EXPORTS = {
     "gallery.store.vault": "DamageError",
     "inference.encoder": "Encoder",
     "inference.export": "export_model",
+    "inference.importing": "import_model",
     "inference.runtimes": "Exported",
     "ingest.add": "Ingested add_data add_embeddings",
     "ingest.add_recordings": "add_recordings",
@@ -36,11 +37,10 @@ _EXPORTS = {
     "ingest.tracked": "Tracked load_tracks track",
     "ingest.tracking.config": "TrackingConfig",
     "library.gallery": "Gallery create_gallery",
-    "model.backbones.backbone": "WeightsUnavailableError",
+    "model.downloads": "WeightsUnavailableError",
     "model.backbones.custom": "ModuleSource",
     "model.card": "ModelCard",
     "model.folder": "Model load_model",
-    "model.importing.sources": "import_model",
     "progress": "Progress",
     "serving.client": "Client",
     "serving.replies": "BudgetReply Candidate EmbedReply EraseReply Match RecordReply SearchReply "
@@ -119,14 +119,14 @@ if TYPE_CHECKING:
     from cityguard_ray.ingest.tracking.config import TrackingConfig as TrackingConfig
     from cityguard_ray.library.gallery import Gallery as Gallery
     from cityguard_ray.library.gallery import create_gallery as create_gallery
-    from cityguard_ray.model.backbones.backbone import (
+    from cityguard_ray.model.downloads import (
         WeightsUnavailableError as WeightsUnavailableError,
     )
     from cityguard_ray.model.backbones.custom import ModuleSource as ModuleSource
     from cityguard_ray.model.card import ModelCard as ModelCard
     from cityguard_ray.model.folder import Model as Model
     from cityguard_ray.model.folder import load_model as load_model
-    from cityguard_ray.model.importing.sources import import_model as import_model
+    from cityguard_ray.inference.importing import import_model as import_model
     from cityguard_ray.progress import Progress as Progress
     from cityguard_ray.serving.client import Client as Client
     from cityguard_ray.serving.replies import BudgetReply as BudgetReply

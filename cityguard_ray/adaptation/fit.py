@@ -29,6 +29,7 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
+from cityguard_ray.model.importing.sources import weak_start_warning
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.fit import Fitted
@@ -74,6 +75,8 @@ def fit_tracks(
     cameras = tracks.manifest.distinct("camera")
     model = parent.for_cameras(cameras, tracks.manifest.camera_map)
     epochs, history, notes = DEFAULT_EPOCHS if config.epochs is None else config.epochs, [], []
+    if warning := weak_start_warning(parent.card):
+        notes.append(warning)
     if epochs and not parent.trainable:
         notes.append("The model is only an ONNX file, so it got the linear fit alone.")
     elif epochs and len(matching.pairs) < MIN_PAIRS_TO_TRAIN:

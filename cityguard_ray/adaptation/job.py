@@ -14,6 +14,7 @@ from cityguard_ray.adaptation.summary import Summary, sample_pairs, summarise
 from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.files import atomic, read_versioned, require_free, write_json
+from cityguard_ray.inference.export import add_float32
 from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.progress import OnProgress, silent
@@ -77,7 +78,7 @@ def adapt(
     adapted = fit_site(parent, manifest, config, train, on_progress)
     summary = summarise(adapted, parent.card)
     with atomic(folder) as scratch:
-        save_model(adapted.model, scratch)
+        add_float32(replace(save_model(adapted.model, scratch), folder=scratch))
         document = summary.model_dump(mode="json")
         write_json(scratch / SUMMARY, {"format_version": FORMAT_VERSION, **document})
     if run.started:

@@ -27,18 +27,18 @@ def list_(as_json: Json = False) -> None:
     models = [
         {
             "name": name,
-            "source": public.repository,
+            "source": public.publisher,
             "megabytes": public.megabytes,
             "trained_on": public.trained_on,
             "terms": public.terms,
             "architecture": public.architecture,
-            "url": public.url,
+            "url": public.file.url,
         }
         for name, public in READY_MODELS.items()
     ]
     if as_json:
         return output.print_json({"models": models})
-    headers = ["name", "source on huggingface.co", "MB", "trained on", "terms"]
+    headers = ["name", "publisher", "MB", "trained on", "terms"]
     return output.table(headers, (list(model.values())[: len(headers)] for model in models))
 
 
@@ -67,7 +67,8 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Make a model folder from public weights, or from your own."""
-    from cityguard_ray.model.importing.sources import import_model
+    from cityguard_ray.inference.importing import import_model
+    from cityguard_ray.model.importing.sources import weak_start_warning
 
     model = import_model(
         source,
@@ -89,6 +90,8 @@ def import_(
     )
     config, origin, dim = model.card.model, model.card.origin, model.network.dim
     assert origin is not None
+    warnings = [warning] if (warning := weak_start_warning(model.card)) else []
+    output.warn(warnings)
     result = {
         "model": out,
         "dim": dim,
@@ -96,12 +99,13 @@ def import_(
         "fingerprint": model.fingerprint,
         "origin": origin.model_dump(),
         "settings": config.model_dump(),
+        "warnings": warnings,
     }
     # A checkpoint does not hold these, so its owner should see what was taken.
     taken = [f"{config.backbone.name} at {config.height}×{config.width}"]
     if config.backbone.name.startswith("resnet"):
         taken += [f"last stride {config.backbone.last_stride}"]
-    if model.trainable and not config.backbone.class_token:
+    if model.trainable and not (config.backbone.class_token or "lct" in config.backbone.name):
         taken += [f"{config.pooling} pooling"]
     lines = [
         f"Wrote {out}: {', '.join(taken)}, {dim} values.",

@@ -35,7 +35,7 @@ class Encoder:
     """Embeds with a model, a model folder, or a name from `cityguard model list`.
 
     It works on its own copy, `encoder.model`, and never changes the model that it was given.
-    On a CPU it runs the fastest runtime that `export` has checked; otherwise PyTorch.
+    On a CPU it runs the fastest checked runtime of the model's folder, or else PyTorch.
     `runtime` is auto, torch, float32 or int8, and defaults to CITYGUARD_RUNTIME. The last two run
     on the CPU, even where there is a GPU. `precision` is the backbone's in PyTorch: float32,
     bfloat16, float16, or auto for half precision on a GPU. There, it and `batch_size` default to

@@ -72,7 +72,7 @@ def _dtype(device: torch.device, precision: str | None) -> torch.dtype:
 def _batch_size(size: int | str | None, on_cpu: bool) -> int:
     if size is None:
         return _CPU_BATCH if on_cpu else _GPU_BATCH
-    if not (str(size).isdecimal() and 1 <= int(size) <= MAX_BATCH):
+    if not (str(size).isdecimal() and len(str(size)) < 10 and 1 <= int(size) <= MAX_BATCH):
         raise InputError(
             f"`batch_size=...` or CITYGUARD_GPU_BATCH_SIZE is {size!r}. "
             f"Give a whole number from 1 to {MAX_BATCH}."

@@ -1,9 +1,10 @@
 """`export`: write a model's ONNX files, and check each runtime against PyTorch."""
 
 import json
+import logging
 import timeit
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, get_args
 
@@ -33,8 +34,11 @@ MIN_MEAN_COSINE = 0.98
 MIN_COSINE = 0.9
 _CHECKED_IMAGES = 512
 _CALIBRATION_IMAGES = 64
+_DRAWN_IMAGES = 5
 _IMAGES_PER_PERSON = 16
 _RUNTIMES: tuple[RuntimeName, ...] = get_args(RuntimeName)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,9 @@ def export_model(
     model.require_trainable("be exported")
     assert model.folder is not None and model.fingerprint is not None
     files = [onnx_file(model.folder, name) for name in _RUNTIMES[1:]]
-    for file in (*files, model.folder / runtimes.RECORD):
-        require_output_file(file, overwrite)
+    require_output_file(files[1], overwrite)
+    for file in (files[0], record := model.folder / runtimes.RECORD):
+        require_output_file(file, overwrite or record.exists())  # Those of `add_float32`.
     if isinstance(data, Path | str):
         data = storage.fetch(data, data=True)
     manifest = data_of_run(model) if data is None else load_data(data)
@@ -100,6 +105,28 @@ def export_model(
     return exported
 
 
+def add_float32(model: Model) -> None:
+    """Give a model that was just stored a checked float32 runtime, which takes seconds.
+
+    A model that cannot be traced stays in PyTorch, as all do under CITYGUARD_RUNTIME=torch.
+    """
+    assert model.folder is not None and model.fingerprint is not None
+    if not model.trainable or runtimes.requested_runtime() == "torch":
+        return
+    file, fingerprint = onnx_file(model.folder, "float32"), model.fingerprint
+    model = replace(model, network=model.network.for_inference(torch.device("cpu")))
+    pixels = drawn_crops(_DRAWN_IMAGES, model.card.model.size)
+    try:
+        with atomic(file) as scratch:
+            write_float32(model.network, scratch, traced=True)
+            checks = check_runtimes(model, Sample(pixels, pixels), [scratch])
+    except Exception as error:  # As in `export_model`.
+        cause = str(error).partition("\n")[0]
+        logger.warning("The model runs in PyTorch until `cityguard export` is run: %s", cause)
+        return
+    Exported(fingerprint=fingerprint, checked_images=len(pixels), checks=checks).save(file.parent)
+
+
 def data_of_run(model: Model) -> Manifest | None:
     """Never a private model's: ranges that were measured on it would lie outside its ε."""
     run = model.folder and model.folder.parent / "run.json"
@@ -117,7 +144,7 @@ def check_runtimes(model: Model, sample: Sample, files: Sequence[Path]) -> tuple
     manifest = sample.manifest
     cameras = encoder.camera_names(manifest) if manifest else [""] * len(sample.pixels)
     checks, exact, exact_map = [], None, None
-    for name, file in zip(_RUNTIMES, (None, *files), strict=True):
+    for name, file in zip(_RUNTIMES, (None, *files), strict=False):
         encoder.onnx = OnnxRuntime(name, file) if file else None
         vectors = encoder.finish(encoder.features(sample.pixels, cameras), cameras)
         if exact is None:

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from cityguard_ray.inference.rounding import linear_layers, round_filters, round
 from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 from cityguard_ray.model.network import ReidNetwork
 
+_INPUTS, _OUTPUTS = ["pixels", "cameras"], ["embedding", "appearance"]
 _CALIBRATION_BATCH = 8
 _ROUNDING_IMAGES = 16  # All their maps are held at once.
 
@@ -38,21 +40,28 @@ class _Graph(nn.Module):
         return self.network.centred(features, cameras), appearance
 
 
-def write_float32(network: ReidNetwork, file: Path) -> None:
+def write_float32(network: ReidNetwork, file: Path, *, traced: bool = False) -> None:
+    """Export the network. Tracing is 15 times as fast for an OSNet, but handles fewer layers."""
     import_onnxruntime()  # Before the exporter can.
-    pixels = torch.zeros(2, *network.config.size, 3, dtype=torch.uint8)
-    batch = {0: torch.export.Dim("batch")}
+    example = torch.zeros(2, *network.config.size, 3, dtype=torch.uint8), torch.full((2,), -1)
+    export = partial(
+        torch.onnx.export,
+        _Graph(network).eval(),
+        example,
+        input_names=_INPUTS,
+        output_names=_OUTPUTS,
+        verbose=False,
+    )
     with _quiet():
-        program = torch.onnx.export(
-            _Graph(network).eval(),
-            (pixels, torch.full((2,), -1)),
-            input_names=["pixels", "cameras"],
-            output_names=["embedding", "appearance"],
-            dynamic_shapes=(batch, batch),
-            verbose=False,
-        )
-    assert program is not None
-    graph = program.model_proto
+        if traced:
+            axes = {name: {0: "batch"} for name in _INPUTS + _OUTPUTS}
+            export(file, dynamo=False, dynamic_axes=axes)
+            graph = onnx.load(file)
+        else:
+            batch = {0: torch.export.Dim("batch")}
+            program = export(dynamic_shapes=(batch, batch))
+            assert program is not None
+            graph = program.model_proto
     for node in graph.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.
     for tensor in graph.graph.initializer:

@@ -36,8 +36,8 @@ class ModelConfig(Settings):
     stripes: int = Field(1, ge=1, le=32, description="Horizontal bands that are pooled apart")
     pooling: Literal["mean", "mean+max", "gem"] = "mean"
     dim: int | None = Field(None, ge=8, le=8192, description="Project to this size, if given")
-    projection: Literal["norm-linear", "linear", "linear-norm-relu"] = Field(
-        "norm-linear", description="The layers that give `dim`. The last is torchreid's"
+    projection: Literal["norm-linear", "linear", "linear-norm-relu", "linear-norm-prelu"] = Field(
+        "norm-linear", description="The layers that give `dim`. The last two are for imported heads"
     )
     neck: Literal["batch-norm", "channel-mix", "none"] = Field(
         "batch-norm", description="channel-mix is for private training"
@@ -72,12 +72,14 @@ def _backbone(config: ModelConfig, download: bool, custom: ModuleSource | None) 
 def _projection(config: ModelConfig, pooled: int) -> nn.Sequential:
     if not config.dim:
         return nn.Sequential()
-    linear = nn.Linear(pooled, config.dim, bias=config.projection == "linear-norm-relu")
+    linear = nn.Linear(pooled, config.dim, bias=config.projection.startswith("linear-norm"))
     match config.projection:
         case "norm-linear":
             return nn.Sequential(nn.BatchNorm1d(pooled), linear)
         case "linear-norm-relu":
             return nn.Sequential(linear, nn.BatchNorm1d(config.dim), nn.ReLU())
+        case "linear-norm-prelu":
+            return nn.Sequential(linear, nn.BatchNorm1d(config.dim), nn.PReLU())
     return nn.Sequential(linear)
 
 

@@ -243,7 +243,7 @@ def origin_of(backbone: BackboneConfig) -> Origin | None:
         file = Path(backbone.weights).expanduser()
         return Origin(source=file.name, sha256=sha256_of(file) if file.is_file() else None)
     if public := FIRST_WEIGHTS.get(backbone.name):
-        return Origin(source=public.url, trained_on=public.trained_on, terms=public.terms)
+        return Origin(source=public.file.url, trained_on=public.trained_on, terms=public.terms)
     if backbone.timm_name:
         licence = backbone.timm_weights().license or "timm records no licence"
         return Origin(source=backbone.name, terms=f"{licence}; its data may have terms of its own")

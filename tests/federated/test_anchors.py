@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from cityguard_ray.federated.methods import anchors
 from cityguard_ray.federated.methods.towers import TowerConfig, load_towers
-from cityguard_ray.model.backbones.backbone import WeightsUnavailableError
+from cityguard_ray.model.downloads import WeightsUnavailableError
 from tests.builders import manifest_of
 from tests.federated.conftest import TINY_CLIP
 

@@ -20,7 +20,7 @@ from cityguard_ray.model.backbones.names import renamed
 from cityguard_ray.model.backbones.public import READY_MODELS
 from cityguard_ray.model.backbones.weights import read_weights
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.model.importing.sources import import_model
+from cityguard_ray.inference.importing import import_model
 from tests.model.checkpoints import fast_reid_weights, torchreid_file, torchreid_weights
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.model.backbones.config import BackboneConfig, BackboneName
-from cityguard_ray.model.backbones.weights import WeightsUnavailableError
+from cityguard_ray.model.downloads import WeightsUnavailableError
 from cityguard_ray.model.layers.camera_attention import CameraAttention, CameraAttentionConfig
 from cityguard_ray.model.layers.pooling import stripe_maxima
 from cityguard_ray.model.layers.temporal import TemporalConfig, TemporalGraph

@@ -10,7 +10,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.model.backbones.backbone import WeightsUnavailableError
+from cityguard_ray.model.downloads import WeightsUnavailableError
 from cityguard_ray.settings import Settings
 
 _BEFORE, _AFTER = "a photo of a", "person."

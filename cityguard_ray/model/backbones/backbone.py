@@ -15,12 +15,8 @@ from cityguard_ray.model.backbones.config import SPECS, BackboneConfig, Spec
 from cityguard_ray.model.backbones.names import backbone_names, renamed
 from cityguard_ray.model.backbones.osnet import OSNet
 from cityguard_ray.model.backbones.public import FIRST_WEIGHTS
-from cityguard_ray.model.backbones.weights import (
-    Weights,
-    WeightsUnavailableError,
-    load_fully,
-    read_weights,
-)
+from cityguard_ray.model.backbones.weights import Weights, graph_weights, load_fully, read_weights
+from cityguard_ray.model.downloads import WeightsUnavailableError
 
 WITHOUT_HUB = "Set model.backbone.weights to a local file, or model.backbone.pretrained=false."
 # The first two stages or blocks, under the names that each architecture gives them.
@@ -56,7 +52,8 @@ class Backbone(nn.Module):
             ) from error
         if file:
             remedy = "Set model.backbone to the architecture that it was saved from."
-            self.load(read_weights(file), f"For {config.name}, {file}", remedy)
+            weights = (graph_weights if file.suffix == ".onnx" else read_weights)(file)
+            self.load(weights, f"For {config.name}, {file}", remedy)
         self.register_buffer("mean", torch.tensor(spec.mean).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(spec.std).view(1, 3, 1, 1))
         with torch.no_grad():
@@ -143,7 +140,7 @@ def weights_file(config: BackboneConfig) -> Path | None:
     if config.ibn:
         raise WeightsUnavailableError(f"No IBN ResNet is downloaded. {WITHOUT_HUB}")
     public = FIRST_WEIGHTS.get(config.name)
-    return public.download(WITHOUT_HUB) if public else None
+    return public.file.fetch(WITHOUT_HUB) if public else None
 
 
 def _build(

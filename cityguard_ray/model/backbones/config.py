@@ -17,6 +17,7 @@ BackboneName = Literal[
     "resnet18", "resnet50", "densenet161", "swin-t", "hrnet-w48", "vit-b16", "dinov2-s", "clip-b16",
     "osnet-x0.25", "osnet-x0.5", "osnet-x0.75", "osnet-x1.0", "osnet-ibn-x1.0",
     "osnet-ain-x0.25", "osnet-ain-x0.5", "osnet-ain-x0.75", "osnet-ain-x1.0",
+    "osnet-lct-x0.5", "osnet-lct-x0.75", "osnet-lct-x1.0",
 ]  # fmt: skip
 TIMM, CUSTOM = "timm:", "custom:"  # How the names of all other backbones start.
 
@@ -57,7 +58,10 @@ SPECS: dict[str, Spec] = {
         "images and captions from the web",
         "Apache-2.0; its model card puts any deployed use out of scope, and surveillance always",
     ),
-} | {name: Spec("osnet", name, 4) for name in get_args(BackboneName) if name.startswith("osnet")}
+}
+for _name in (name for name in get_args(BackboneName) if name.startswith("osnet")):
+    _pixels = ((0.0,) * 3, (1 / 255,) * 3) if "lct" in _name else ()  # It normalises for itself.
+    SPECS[_name] = Spec("osnet", _name, 4, *_pixels)
 
 # Recipes name the modules to freeze as a ResNet has them. These do the same jobs elsewhere.
 RESNET_MODULES = frozenset({"conv1", "bn1", "layer1", "layer2"})

@@ -19,6 +19,8 @@ _RENAMES: dict[str, Renames] = {
         (r"\.conv2c\.", ".conv2.2.layers."),
         (r"\.conv2d\.", ".conv2.3.layers."),
         (r"^conv([23])\.2\.0\.", r"pool\1.0."),
+        (r"^in_first\.", "conv1.input_norm."),  # Intel's.
+        (r"^global_avgpool\.", "conv5.places."),
     ),
     # fast-reid lists a stage's non-local blocks apart from it.
     "resnet": [

@@ -1,11 +1,13 @@
-"""OSNet (Zhou et al., ICCV 2019), and its IBN and AIN kinds (Zhou et al., TPAMI 2021).
+"""OSNet (Zhou et al., ICCV 2019), its IBN and AIN kinds (TPAMI 2021), and Intel's LCT kind.
 
 Modules are named as in torchreid's OSNet-AIN. `names.py` maps its other checkpoints onto them.
 """
 
+import math
 from collections import OrderedDict
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -13,10 +15,12 @@ InstanceNorm = Literal["residual", "output"] | None
 
 _CHANNELS = (64, 256, 384, 512)
 _STREAMS = 4  # Stream t stacks t light convolutions, and so sees 2t + 1 pixels across.
-_BOTTLENECK, _GATE_REDUCTION = 4, 16
+_BOTTLENECK, _GATE_REDUCTION, _GATE_GROUPS = 4, 16, 16
+_PLACES = (16, 8)  # Of the last map, for an image of 256x128.
 # Where each of the six blocks has instance normalisation. AIN's places were found by search.
 _INSTANCE_NORMS: dict[str, tuple[InstanceNorm, ...]] = {
     "osnet": (None,) * 6,
+    "osnet-lct": (None,) * 6,
     "osnet-ibn": ("output", "output", None, None, None, None),
     "osnet-ain": ("residual", "residual", None, "residual", "residual", None),
 }
@@ -56,8 +60,46 @@ class AggregationGate(nn.Module):
         return maps * self.fc2(self.fc1(F.adaptive_avg_pool2d(maps, 1)).relu()).sigmoid()
 
 
+class ContextGate(nn.Module):
+    """Weighs a stream's channels by a linear context transform (LCT; Ruan et al., AAAI 2020)."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.gn = nn.GroupNorm(math.gcd(_GATE_GROUPS, channels), channels)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # A group may hold two close means, whose order half precision would lose.
+        means = maps.mean(dim=(2, 3), dtype=torch.float32)
+        return maps * self.gn(means).sigmoid()[:, :, None, None].to(maps.dtype)
+
+
+class PlaceWeights(nn.Module):
+    """Scales each place of each channel, so that the map's mean is a learned pooling.
+
+    Intel pools by a depthwise convolution over the whole map. In this form the result is still
+    a map, so it works at any size and with stripes.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((channels, 1, *_PLACES), 1 / math.prod(_PLACES)))
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        weight = math.prod(_PLACES) * self.weight.transpose(0, 1)
+        if maps.shape[2:] != _PLACES:
+            weight = F.interpolate(weight, maps.shape[2:], mode="bilinear")
+        return maps * weight + self.bias[:, None, None]
+
+
 class OmniScaleBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, instance_norm: InstanceNorm) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        instance_norm: InstanceNorm,
+        gate: type[AggregationGate | ContextGate] = AggregationGate,
+    ) -> None:
         super().__init__()
         narrow, self.instance_norm = outputs // _BOTTLENECK, instance_norm
         self.conv1 = _pointwise(inputs, narrow)
@@ -65,7 +107,7 @@ class OmniScaleBlock(nn.Module):
             _named(layers=nn.Sequential(*(_light(narrow) for _ in range(depth + 1))))
             for depth in range(_STREAMS)
         )
-        self.gate = AggregationGate(narrow)
+        self.gate = gate(narrow)
         self.conv3 = _pointwise(narrow, outputs, norm=instance_norm != "residual", relu=False)
         self.downsample = (
             nn.Identity() if inputs == outputs else _pointwise(inputs, outputs, relu=False)
@@ -91,7 +133,9 @@ class OSNet(nn.Module):
         super().__init__()
         channels = [round(width * count) for count in _CHANNELS]
         stem_norm = nn.BatchNorm2d if kind == "osnet" else nn.InstanceNorm2d
+        intel = kind == "osnet-lct"
         self.conv1 = _named(
+            input_norm=nn.InstanceNorm2d(3, affine=True) if intel else nn.Identity(),
             conv=nn.Conv2d(3, channels[0], 7, stride=2, padding=3, bias=False),
             bn=stem_norm(channels[0], affine=True),
             relu=nn.ReLU(),
@@ -101,9 +145,10 @@ class OSNet(nn.Module):
         for stage in range(1, last + 1):
             inputs, outputs = channels[stage - 1 : stage + 1]
             first, second = _INSTANCE_NORMS[kind][2 * stage - 2 : 2 * stage]
+            gate = ContextGate if intel else AggregationGate
             parts = {
                 f"conv{stage + 1}": nn.Sequential(
-                    OmniScaleBlock(inputs, outputs, first), OmniScaleBlock(outputs, outputs, second)
+                    OmniScaleBlock(inputs, outputs, first), OmniScaleBlock(outputs, outputs, second, gate)
                 )
             }
             if stage < 3:
@@ -111,6 +156,8 @@ class OSNet(nn.Module):
                 parts[f"pool{stage + 1}"] = transition
             else:
                 parts["conv5"] = _pointwise(outputs, outputs)
+                if intel:
+                    parts["conv5"].add_module("places", PlaceWeights(outputs))
             for name, part in parts.items():
                 self.add_module(name, part)
             self.stages.append(list(parts))

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.backbones.backbone import WITHOUT_HUB, weights_file
 from cityguard_ray.model.backbones.config import BackboneConfig
-from cityguard_ray.model.backbones.weights import WeightsUnavailableError, load_fully, read_weights
+from cityguard_ray.model.backbones.weights import load_fully, read_weights
+from cityguard_ray.model.downloads import WeightsUnavailableError
 
 
 class TimmBackbone(nn.Module):

@@ -12,6 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError, TooLargeError, some_of
+from cityguard_ray.model.backbones.onnx_backbone import parse_graph
+from cityguard_ray.model.downloads import WeightsUnavailableError
 
 MAX_BYTES = 2**31 - 1  # Also the most that one ONNX file can hold.
 Weights = dict[str, Tensor]
@@ -27,10 +29,6 @@ _NOTES = (
     "pathlib.WindowsPath",
     *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
 )
-
-
-class WeightsUnavailableError(InputError):
-    pass
 
 
 class _Ignored:
@@ -79,6 +77,14 @@ def read_weights(file: Path) -> Weights:
     if broken := [name for name, t in weights.items() if not t.isfinite().all()]:
         raise InputError(f"{file} has NaN or infinity in {some_of(broken)}. Use an earlier epoch.")
     return weights
+
+
+def graph_weights(file: Path) -> Weights:
+    """Read the tensors of an ONNX file whose export kept PyTorch's names."""
+    from onnx.numpy_helper import to_array
+
+    tensors = parse_graph(file.read_bytes(), str(file)).graph.initializer
+    return {tensor.name: torch.tensor(to_array(tensor)) for tensor in tensors}
 
 
 def load_fully(module: nn.Module, weights: Weights, source: str, remedy: str) -> Weights:

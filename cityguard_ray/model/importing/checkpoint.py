@@ -8,13 +8,14 @@ from torch import nn
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.model.backbones.config import SPECS
 from cityguard_ray.model.backbones.names import backbone_names, renamed
+from cityguard_ray.model.backbones.public import LIKE_IMAGENET
 from cityguard_ray.model.backbones.weights import Weights, load_fully, read_weights
 from cityguard_ray.model.importing.options import ImportOptions
 from cityguard_ray.model.network import ModelConfig, ReidNetwork
 
 _OPTIONS = ("architecture", "preset", "trained_on", "terms", "last_stride", "pooling")
 ARCHITECTURES = [
-    *(n for n, spec in SPECS.items() if spec.family in ("osnet", "resnet")),
+    *(n for n, spec in SPECS.items() if spec.family in ("osnet", "resnet") and "lct" not in n),
     "dinov2-s",
 ]
 # What only training reads. A lone `fc` is the classifier of an ImageNet model.
@@ -24,10 +25,12 @@ _TRAINING_ONLY = (
 )
 
 
-def from_checkpoint(file: Path, options: ImportOptions) -> ReidNetwork:
+def from_checkpoint(file: Path, options: ImportOptions) -> tuple[ReidNetwork, str | None]:
+    """Return the network, and what its classifier reveals about its training data."""
     options.refuse_all_but(_OPTIONS, f"The checkpoint {file}")
     name = _architecture(file, options.architecture)
     weights = backbone_names(read_weights(file), SPECS[name].family)
+    classes = {len(weights[n]) for n in ("classifier.weight", "fc.weight") if n in weights}
     weights = {n: t for n, t in weights.items() if not n.startswith(_TRAINING_ONLY)}
     has_heads = any(n.startswith("heads.") for n in weights)
     fast_reid = options.preset == "fast-reid" if options.preset else has_heads
@@ -42,8 +45,8 @@ def from_checkpoint(file: Path, options: ImportOptions) -> ReidNetwork:
         backbone = {}
     settings |= options.model_dump(include={"height", "width", "pooling"}, exclude_none=True)
     network = ReidNetwork(ModelConfig.checked(backbone={"name": name, **backbone}, **settings))
-    _fill(network, weights, f"As {name}, {file}")
-    return network.eval()
+    fill(network, weights, f"As {name}, {file}")
+    return network.eval(), LIKE_IMAGENET if 1000 in classes else None
 
 
 def _architecture(file: Path, given: str | None) -> str:
@@ -92,7 +95,8 @@ def _fast_reid(weights: Weights) -> tuple[dict[str, Any], dict[str, Any], Weight
     return backbone, settings, weights
 
 
-def _fill(network: ReidNetwork, weights: Weights, source: str) -> None:
+def fill(network: ReidNetwork, weights: Weights, source: str) -> None:
+    """Give the network all of these weights, or refuse."""
     remedy = "Check the architecture and the preset, or export the model to ONNX and import that."
     head = network.backbone.load(weights, source, remedy)
     for name, own in (("pixel_mean", network.backbone.mean), ("pixel_std", network.backbone.std)):

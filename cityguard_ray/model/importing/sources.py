@@ -2,67 +2,74 @@
 
 import difflib
 from pathlib import Path
-from typing import Any
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.files import require_free, sha256_of
-from cityguard_ray.model.backbones.public import READY_MODELS
+from cityguard_ray.files import sha256_of
+from cityguard_ray.model.backbones.public import DEFAULT_START, GENERAL_DATA, READY_MODELS, PublicWeights
 from cityguard_ray.model.backbones.weights import is_checkpoint, require_weights_file
 from cityguard_ray.model.card import ModelCard, Origin
-from cityguard_ray.model.folder import Model, load_model, save_model
+from cityguard_ray.model.folder import Model, load_model
 from cityguard_ray.model.importing.checkpoint import from_checkpoint
+from cityguard_ray.model.importing.intel import from_intel
 from cityguard_ray.model.importing.onnx_file import from_onnx
 from cityguard_ray.model.importing.options import ImportOptions
 from cityguard_ray.runtime import storage
 
 
-def import_model(source: Path | str, out: Path | str | None = None, **options: Any) -> Model:
-    """Convert public or own weights, and write the model folder `out` if it is given.
-
-    `options` are those of `ImportOptions`. A listed name is downloaded, and needs none.
-    """
-    how = ImportOptions.checked(**options)
-    folder = None if out is None else storage.fetch(out, writable=True).expanduser()
-    if folder:
-        require_free(folder)
-    model = _listed(str(source), how) if str(source) in READY_MODELS else _from_file(source, how)
-    return save_model(model, folder) if folder else model
+def convert(source: Path | str, how: ImportOptions) -> Model:
+    """Make a model in memory from a listed name, a checkpoint or an ONNX file."""
+    if public := READY_MODELS.get(str(source)):
+        same = how.architecture == public.architecture
+        how.refuse_all_but(("architecture",) if same else (), "A listed model")
+        flags = "" if public.file.checksum else f" as {public.architecture}"
+        remedy = f"Fetch it on another machine, and import that file{flags}."
+        return _listed(public, public.file.fetch(remedy), how)
+    file = storage.fetch(source).expanduser()
+    if not file.exists():
+        raise InputError(f"{source} is neither a file nor a listed name. {_nearest(source)}")
+    require_weights_file(file)
+    if public := next((each for each in READY_MODELS.values() if each.file.is_copy(file)), None):
+        return _listed(public, file, how)
+    network, data = from_checkpoint(file, how) if is_checkpoint(file) else (from_onnx(file, how), None)
+    origin = Origin(
+        source=file.name, sha256=sha256_of(file), trained_on=how.trained_on or data, terms=how.terms
+    )
+    return Model(network, ModelCard(model=network.config, origin=origin))
 
 
 def open_model(source: Model | Path | str) -> Model:
-    """A model as it is, a model folder or its run, or a listed name where no such folder is."""
+    """Take a model as it is, a model folder or its run, or else a listed name."""
     if isinstance(source, Model):
         return source
     if (path := storage.fetch(source).expanduser()).exists():
         return load_model(path)
     if str(source) in READY_MODELS:
-        return import_model(source)
+        return convert(source, ImportOptions())
     raise InputError(f"{source} is neither a model folder nor a listed name. {_nearest(source)}")
 
 
-def _listed(name: str, how: ImportOptions) -> Model:
-    public = READY_MODELS[name]
-    if how.architecture == public.architecture:
-        how = how.model_copy(update={"architecture": None})
-    how.refuse_all_but((), "A listed model")
-    file = public.download(
-        f"Fetch it on another machine, and import that file as {public.architecture}."
+def weak_start_warning(card: ModelCard) -> str | None:
+    """Say so if a model has only ever learned from data that does not tell people apart."""
+    if not (card.imported and card.origin and card.origin.trained_on in GENERAL_DATA):
+        return None
+    return (
+        f"This model was never trained to match people: its data was {card.origin.trained_on}. "
+        f"Without labels it stays far behind {DEFAULT_START}. Start from that, or train this one "
+        "with labels."
     )
-    network = from_checkpoint(file, how.model_copy(update={"architecture": public.architecture}))
-    origin = Origin(
-        source=public.url, sha256=sha256_of(file), trained_on=public.trained_on, terms=public.terms
-    )
-    return Model(network, ModelCard(model=network.config, origin=origin))
 
 
-def _from_file(source: Path | str, how: ImportOptions) -> Model:
-    file = storage.fetch(source).expanduser()
-    if not file.exists():
-        raise InputError(f"{source} is neither a file nor a listed name. {_nearest(source)}")
-    require_weights_file(file)
-    network = from_checkpoint(file, how) if is_checkpoint(file) else from_onnx(file, how)
+def _listed(public: PublicWeights, file: Path, how: ImportOptions) -> Model:
+    if is_checkpoint(file):
+        how = how.model_copy(update={"architecture": how.architecture or public.architecture})
+        network, _ = from_checkpoint(file, how)
+    else:
+        network = from_intel(file, public.architecture, how)
     origin = Origin(
-        source=file.name, sha256=sha256_of(file), trained_on=how.trained_on, terms=how.terms
+        source=public.file.url,
+        sha256=sha256_of(file),
+        trained_on=how.trained_on or public.trained_on,
+        terms=how.terms or public.terms,
     )
     return Model(network, ModelCard(model=network.config, origin=origin))
 
