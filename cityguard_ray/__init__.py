@@ -104,6 +104,7 @@ if TYPE_CHECKING:
     from cityguard_ray.gallery.store.vault import DamageError as DamageError
     from cityguard_ray.inference.encoder import Encoder as Encoder
     from cityguard_ray.inference.export import export_model as export_model
+    from cityguard_ray.inference.importing import import_model as import_model
     from cityguard_ray.inference.runtimes import Exported as Exported
     from cityguard_ray.ingest.add import Ingested as Ingested
     from cityguard_ray.ingest.add import add_data as add_data
@@ -119,14 +120,13 @@ if TYPE_CHECKING:
     from cityguard_ray.ingest.tracking.config import TrackingConfig as TrackingConfig
     from cityguard_ray.library.gallery import Gallery as Gallery
     from cityguard_ray.library.gallery import create_gallery as create_gallery
+    from cityguard_ray.model.backbones.custom import ModuleSource as ModuleSource
+    from cityguard_ray.model.card import ModelCard as ModelCard
     from cityguard_ray.model.downloads import (
         WeightsUnavailableError as WeightsUnavailableError,
     )
-    from cityguard_ray.model.backbones.custom import ModuleSource as ModuleSource
-    from cityguard_ray.model.card import ModelCard as ModelCard
     from cityguard_ray.model.folder import Model as Model
     from cityguard_ray.model.folder import load_model as load_model
-    from cityguard_ray.inference.importing import import_model as import_model
     from cityguard_ray.progress import Progress as Progress
     from cityguard_ray.serving.client import Client as Client
     from cityguard_ray.serving.replies import BudgetReply as BudgetReply

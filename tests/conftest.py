@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+import tempfile
 from contextlib import closing
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # No test downloads anything.
@@ -20,6 +22,7 @@ from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
 from cityguard_ray.training.run_folder import RunFolder
 from tests.builders import tiny_config
+from tests.cache import cached
 from tests.servers import Postgres
 
 pytest_plugins = ["tests.services"]
@@ -28,16 +31,25 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+def pytest_configure(config):
+    """No test, and no process that it starts, touches the user's secrets or downloads."""
+    home = tempfile.TemporaryDirectory(prefix="cityguard-test-home-")
+    config.add_cleanup(home.cleanup)
+    os.environ["XDG_CONFIG_HOME"] = f"{home.name}/config"
+    os.environ["XDG_CACHE_HOME"] = f"{home.name}/cache"
+    os.environ.pop("CITYGUARD_SECRET_FILE", None)
+
+
 def pytest_collection_modifyitems(items):
     """The longest file starts first, so that the others run beside it."""
     items.sort(key=lambda item: item.path.name != "test_on_ray.py")
 
 
 @pytest.fixture(scope="session")
-def city_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data") / "city"
-    synthesize(folder, CityConfig(people=50, cameras=4, visits=3, frames=2))
-    return folder
+def city_folder():
+    return cached(
+        "city", lambda to: synthesize(to, CityConfig(people=50, cameras=4, visits=3, frames=2))
+    )
 
 
 @pytest.fixture(scope="session")
@@ -48,13 +60,16 @@ def city(city_folder):
 @pytest.fixture(scope="session")
 def run_folder(city_folder, tmp_path_factory):
     """A small model with every part on, trained from random weights without Ray."""
-    folder = RunFolder(tmp_path_factory.mktemp("runs") / "run")
-    plan = make_plan([city_folder], tiny_config({"epochs": 20, "validate_every": 5}))
-    with folder.claim(plan, [city_folder]):
-        fitted = fit(plan, torch.device("cpu"))
-        save_model(fitted.model, folder.model)
-        folder.save_history(fitted.epochs, fitted.margins)
-    return folder.path
+
+    def train(path):
+        folder = RunFolder(path)
+        plan = make_plan([city_folder], tiny_config({"epochs": 20, "validate_every": 5}))
+        with folder.claim(plan, [city_folder]):
+            fitted = fit(plan, torch.device("cpu"))
+            save_model(fitted.model, folder.model)
+            folder.save_history(fitted.epochs, fitted.margins)
+
+    return shutil.copytree(cached("run", train), tmp_path_factory.mktemp("runs") / "run")
 
 
 @pytest.fixture(scope="session")

@@ -68,7 +68,9 @@ class Download:
         from huggingface_hub import constants
 
         name, cache = PurePosixPath(self.url).name, cache_folder()
-        if constants.HF_HUB_OFFLINE and not ((cache / name).is_file() and self.is_copy(cache / name)):
+        if constants.HF_HUB_OFFLINE and not (
+            (cache / name).is_file() and self.is_copy(cache / name)
+        ):
             raise ConnectionRefusedError("HF_HUB_OFFLINE forbids every download")
         mirror = os.environ.get("CITYGUARD_MIRROR")
         url = f"{mirror.rstrip('/')}/{name}" if mirror else self.url

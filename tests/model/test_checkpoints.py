@@ -14,13 +14,13 @@ from safetensors.torch import save_file
 from benchmarks.imports import pin, probe_images, seeded
 from cityguard_ray.errors import InputError
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.inference.importing import import_model
 from cityguard_ray.model.backbones.backbone import Backbone
 from cityguard_ray.model.backbones.config import SPECS, BackboneConfig
 from cityguard_ray.model.backbones.names import renamed
 from cityguard_ray.model.backbones.public import READY_MODELS
 from cityguard_ray.model.backbones.weights import read_weights
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.inference.importing import import_model
 from tests.model.checkpoints import fast_reid_weights, torchreid_file, torchreid_weights
 
 

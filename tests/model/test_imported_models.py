@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.model.folder import load_model
 from cityguard_ray.inference.importing import import_model
+from cityguard_ray.model.folder import load_model
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.fit import fit

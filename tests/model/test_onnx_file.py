@@ -8,8 +8,8 @@ from onnx import helper, numpy_helper
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.diagnostics import cost, saliency
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.inference.importing import import_model
+from cityguard_ray.model.folder import load_model, save_model
 from tests.model.checkpoints import FILTERS, onnx_file
 
 PIXELS = np.random.default_rng(1).integers(0, 256, (7, 32, 16, 3), np.uint8)

@@ -4,8 +4,8 @@ import torch
 from safetensors.torch import save_file
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.model.downloads import WeightsUnavailableError
 from cityguard_ray.model.card import ModelCard
+from cityguard_ray.model.downloads import WeightsUnavailableError
 from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.config import load_config

@@ -148,7 +148,8 @@ class OSNet(nn.Module):
             gate = ContextGate if intel else AggregationGate
             parts = {
                 f"conv{stage + 1}": nn.Sequential(
-                    OmniScaleBlock(inputs, outputs, first), OmniScaleBlock(outputs, outputs, second, gate)
+                    OmniScaleBlock(inputs, outputs, first),
+                    OmniScaleBlock(outputs, outputs, second, gate),
                 )
             }
             if stage < 3:

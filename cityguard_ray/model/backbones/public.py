@@ -11,7 +11,9 @@ _LVD = "LVD-142M"
 GENERAL_DATA = frozenset({IMAGENET, LIKE_IMAGENET, _LVD})  # None says who is who.
 
 _ZOO = "https://storage.openvinotoolkit.org/repositories/open_model_zoo/2023.0/models_bin/1"
-_OSNETS = "https://huggingface.co/kaiyangzhou/osnet/resolve/a5c5cc037c24235cda3b21085b93ad77c9616224"
+_OSNETS = (
+    "https://huggingface.co/kaiyangzhou/osnet/resolve/a5c5cc037c24235cda3b21085b93ad77c9616224"
+)
 _ALL_OF_MSMT17 = (
     "msmt17_combineall_256x128_amsgrad_ep150_stp60_lr0.0015_b64_fb10_"
     "softmax_labelsmooth_flip_jitter"

@@ -5,7 +5,12 @@ from pathlib import Path
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import sha256_of
-from cityguard_ray.model.backbones.public import DEFAULT_START, GENERAL_DATA, READY_MODELS, PublicWeights
+from cityguard_ray.model.backbones.public import (
+    DEFAULT_START,
+    GENERAL_DATA,
+    READY_MODELS,
+    PublicWeights,
+)
 from cityguard_ray.model.backbones.weights import is_checkpoint, require_weights_file
 from cityguard_ray.model.card import ModelCard, Origin
 from cityguard_ray.model.folder import Model, load_model
@@ -30,7 +35,9 @@ def convert(source: Path | str, how: ImportOptions) -> Model:
     require_weights_file(file)
     if public := next((each for each in READY_MODELS.values() if each.file.is_copy(file)), None):
         return _listed(public, file, how)
-    network, data = from_checkpoint(file, how) if is_checkpoint(file) else (from_onnx(file, how), None)
+    network, data = (
+        from_checkpoint(file, how) if is_checkpoint(file) else (from_onnx(file, how), None)
+    )
     origin = Origin(
         source=file.name, sha256=sha256_of(file), trained_on=how.trained_on or data, terms=how.terms
     )
