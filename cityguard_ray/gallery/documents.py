@@ -48,10 +48,11 @@ class HeldTrack(StoredTrack):
 
 
 class Access(TypedDict):
+    entry: Annotated[int, about("Its number in the audit log, where the officer finds its purpose")]
     time: Annotated[str, about("When the records were shown")]
     actor: Annotated[str, about("To whom")]
     action: Annotated[str, about("As in the audit log")]
-    purpose: Purpose
+    purpose: Annotated[str | None, about("Only this request's own, since others may name people")]
     records: Annotated[list[str], about("The ids of those that were shown")]
 
 
@@ -62,6 +63,7 @@ class Disclosure(TypedDict):
     guarantee: Annotated[str, about("What the noise promises, in words")]
     purpose: Purpose
     receipt: Annotated[Receipt, about("The audit entry of this export")]
+    warnings: Annotated[list[str], about("What the export leaves out")]
 
 
 class CameraInfo(TypedDict):

@@ -1,7 +1,7 @@
 """Answering somebody who asks what is held about them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError, NotFoundError, some_of
@@ -40,7 +40,7 @@ def epsilon_of(gallery: Gallery, spent: Iterable[Spend]) -> float | None:
 
 
 def disclose(gallery: Gallery, ids: Sequence[str], purpose: str, actor: str) -> Disclosure:
-    """All that the gallery holds on these records. It is logged before it is returned."""
+    """Gather and log all that is held on these records, and nothing about anybody else."""
     store, wanted = gallery.store, set(ids)
     checked_text(purpose, "purpose", MAX_PURPOSE)
     if not 1 <= len(wanted) <= erasure.MAX_NAMED:
@@ -53,10 +53,11 @@ def disclose(gallery: Gallery, ids: Sequence[str], purpose: str, actor: str) -> 
         raise NotFoundError(f"No record has the id {some_of(sorted(missing))}. Search again.")
     accesses = [
         Access(
+            entry=entry["id"],
             time=entry["time"],
             actor=entry["actor"],
             action=entry["action"],
-            purpose=entry["purpose"],
+            purpose=purpose if entry["purpose"] == purpose else None,
             records=[each for each in json.loads(entry["detail"])["ids"] if each in wanted],
         )
         for entry in audit.entries(store, where=audit.Where(actions=_SHOWING, records=list(wanted)))
@@ -71,7 +72,23 @@ def disclose(gallery: Gallery, ids: Sequence[str], purpose: str, actor: str) -> 
         guarantee=site_info(gallery)["guarantee"],
         purpose=purpose,
         receipt=admission.note(gallery, entry)[0],
+        warnings=list(_omissions(gallery, accesses)),
     )
+
+
+def _omissions(gallery: Gallery, accesses: Sequence[Access]) -> Iterator[str]:
+    if gallery.policy.log_results:
+        yield (
+            "Ordinary searches are listed only for the time in which the gallery logged their "
+            "results. Others may have shown these records too."
+        )
+    else:
+        yield (
+            "Ordinary searches may have shown these records without being listed, because the "
+            "gallery does not log their results."
+        )
+    if any(access["purpose"] is None for access in accesses):
+        yield "The purposes of other requests and searches are left out, as they may name others."
 
 
 def _held(gallery: Gallery, record: Record, spent: Spend) -> HeldTrack:

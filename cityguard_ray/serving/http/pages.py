@@ -1,20 +1,24 @@
-"""The routes that need no key: the console, the API's documentation, health and metrics."""
+"""The routes outside `/v1`: the console, the API's documentation, health and metrics."""
 
 import asyncio
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 import jinja2
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from cityguard_ray.gallery.governance.keys import authenticate
+from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from cityguard_ray.serving.metrics import health_metrics
 from cityguard_ray.serving.models import NotReadyError
 
 CONSOLE = Path(__file__).parents[1] / "console"
 _DOCS = Path(__file__).with_name("docs.html")
-_TOTALS_SECONDS = 3.0
+_KEY_SECONDS = _TOTALS_SECONDS = 3.0
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src blob: data:; media-src blob:; form-action 'none'; "
@@ -22,6 +26,7 @@ _PAGE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 router = APIRouter()
 
 
@@ -47,9 +52,16 @@ async def health(request: Request) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(request: Request) -> Response:
-    """Prometheus metrics of the whole service."""
-    service = request.app.state.service
+async def metrics(request: Request, bearer: Bearer) -> Response:
+    """Prometheus metrics of the whole service. They hold exact counts, so they need a key."""
+    service, token = request.app.state.service, bearer.credentials if bearer else ""
+    try:
+        async with asyncio.timeout(_KEY_SECONDS):
+            request.state.key = await asyncio.to_thread(authenticate, service.gallery, token)
+    except (StoreUnavailableError, TimeoutError):
+        # No key can be checked now. `/healthz` tells anybody this much.
+        return Response(health_metrics(False, ()), media_type=CONTENT_TYPE_LATEST)
+    request.state.key.require("monitor")
     text = health_metrics(*await service.health())
     with suppress(Exception):  # While the totals' keeper restarts, health is still worth having.
         text += await asyncio.wait_for(service.recorder.flush(render=True), _TOTALS_SECONDS)
