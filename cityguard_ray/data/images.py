@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from cityguard_ray.data.truncation import is_whole
 from cityguard_ray.errors import InputError, TooLargeError
 
 SUFFIXES = frozenset(
@@ -54,6 +55,8 @@ def open_frame(source: str | Path | bytes) -> Image.Image:
         with Image.open(stream, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
+            if not is_whole(image):
+                raise ImageError("it is truncated or damaged, and part of the picture is missing")
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except ImageError:
