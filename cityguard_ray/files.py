@@ -1,28 +1,34 @@
-"""Reading text as people save it, and writing so that nothing is lost."""
+"""Reading text as people save it, and writing so that nothing is lost or shown to others."""
 
+import errno
 import hashlib
 import json
 import os
 import re
-import secrets
-import shutil
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cityguard_ray.errors import ConflictError, InputError
-from cityguard_ray.runtime import storage
+from cityguard_ray.errors import ConflictError, InputError, TooLargeError
+from cityguard_ray.runtime import leftovers, storage
 
+MAX_TEXT_BYTES = 2_000_000_000
+MAX_JSON_BYTES = 100_000_000
+MAX_DEPTH = 32  # Of the lists and mappings in JSON and YAML.
+MAX_INTEGER = 2**64
 _CODE_FENCE = re.compile(r"\A(\s*)```\w*([\r\n].*)```\s*\Z", re.DOTALL)  # Copied from a page.
 
 
-def read_text(path: Path | str) -> str:
+def read_text(path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
     """Decode any form of Unicode, with or without a byte-order mark, or else Windows-1252.
 
     Detectors that guess from statistics misread short tables, even valid UTF-8.
     """
     try:
+        if Path(path).stat().st_size > limit:
+            raise TooLargeError(f"{path} has more than {limit:,} bytes. Is it the right file?")
         raw = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -33,14 +39,39 @@ def read_text(path: Path | str) -> str:
     raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
 
 
+def read_json(path: Path | str) -> Any:
+    """Parse a file that is small and shallow enough for any later step to handle."""
+    text = read_text(path, MAX_JSON_BYTES)
+    try:
+        level = [document := json.loads(text)]
+        for _ in range(MAX_DEPTH + 1):
+            if any(isinstance(value, int) and abs(value) >= MAX_INTEGER for value in level):
+                raise ValueError
+            level = [part for value in level for part in _parts(value)]
+        if level:
+            raise RecursionError
+        return document
+    except json.JSONDecodeError as error:
+        problem = f"it is not valid JSON at line {error.lineno}"
+    except RecursionError:
+        problem = f"it is nested more than {MAX_DEPTH} deep"
+    except ValueError:
+        problem = "it holds a whole number of more than 64 bits"
+    raise InputError(f"{path} is damaged: {problem}. Restore it from a copy.")
+
+
+def _parts(value: object) -> Iterable[object]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
 def read_versioned(path: Path | str, kind: str, version: int) -> dict[str, Any]:
     """Read the JSON file that describes a model folder, a run or a gallery."""
     if not (path := Path(path)).is_file():
         raise InputError(f"{path.parent} is not a {kind}: it has no {path.name}. Check the path.")
+    document = read_json(path)
     try:
-        document = json.loads(read_text(path))
         found = int(document["format_version"])
-    except (json.JSONDecodeError, KeyError, TypeError, ValueError):
+    except (KeyError, OverflowError, TypeError, ValueError):
         raise InputError(f"{path} is damaged. Restore the {kind} from a copy.") from None
     if found > version:
         raise InputError(
@@ -75,27 +106,45 @@ def require_output_file(path: Path | str, overwrite: bool) -> None:
 
 
 @contextmanager
-def atomic(path: Path | str, *, durable: bool = True) -> Iterator[Path]:
+def atomic(path: Path | str, *, durable: bool = True, like: Path | None = None) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` only on success.
 
-    Unless it is `durable`, a power cut may damage it: that is for what can be made again.
+    Nearly all that is written here shows people or was learnt from them, so at no moment can
+    anybody but its owner read it.
+
+    Args:
+        path: Where the result belongs.
+        durable: False is for what can be made again, and lets a power cut damage it.
+        like: A file or folder whose owner and group the result gets, so that root takes nothing
+            from a service's user. A file gives its permissions too.
     """
     path = Path(path).absolute()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{storage.PARTIAL}{secrets.token_hex(4)}-{path.name}")
-    try:
-        yield scratch
-        if durable:
-            for written in (*scratch.rglob("*"), scratch):
+    with leftovers.scratch_folder(path.parent) as folder:
+        yield (scratch := folder / path.name)
+        for written in (*scratch.rglob("*"), scratch):
+            if not written.is_symlink():
+                _set_access(written, like)
+            if durable:
                 _sync(written)
         scratch.replace(path)
-        if durable:
-            _sync(path.parent)
-        storage.publish(path)
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+    if durable:
+        _sync(path.parent)
+    storage.publish(path)
+
+
+def _set_access(path: Path, like: Path | None) -> None:
+    mode = 0o700 if path.is_dir() else 0o600
+    if like and like.exists():
+        wanted = like.stat()
+        with suppress(PermissionError):  # Only root may give a file away.
+            os.chown(path, wanted.st_uid, wanted.st_gid)
+            mode = stat.S_IMODE(wanted.st_mode) if like.is_file() and path.is_file() else mode
+    try:
+        path.chmod(mode)
+    except OSError as error:  # FAT, SMB and mounted buckets take permissions from the mount.
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
 
 
 def _sync(path: Path) -> None:
@@ -107,6 +156,6 @@ def _sync(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_json(path: Path | str, document: object) -> None:
-    with atomic(path) as scratch:
+def write_json(path: Path | str, document: object, *, like: Path | None = None) -> None:
+    with atomic(path, like=like) as scratch:
         scratch.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", "utf-8")

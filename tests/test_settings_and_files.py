@@ -110,3 +110,28 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
         require_free(str(tmp_path))
     with pytest.raises(InputError, match="not a writable folder"):
         require_free(target / "below")
+
+
+def test_nobody_else_can_read_a_result_even_while_it_is_written(tmp_path):
+    (tmp_path / "old.csv").touch(0o644)
+    before = os.umask(0)
+    try:
+        with atomic(tmp_path / "old.csv") as file, atomic(tmp_path / "folder") as folder:
+            file.write_text("people")
+            (folder / "a").mkdir(parents=True)
+            (folder / "a/b").touch()
+            beside = set(tmp_path.iterdir()) - {tmp_path / "old.csv"}
+            assert file.parent in beside and not any(p.stat().st_mode & 0o077 for p in beside)
+    finally:
+        os.umask(before)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
+    assert modes == {"old.csv": 0o600, "folder": 0o700, "a": 0o700, "b": 0o600}
+
+
+def test_a_result_can_keep_the_owner_and_permissions_of_another_file(tmp_path):
+    (file := tmp_path / "secret").touch()
+    file.chmod(0o640)
+    os.chown(file, owner := os.geteuid() or 1234, -1)
+    with atomic(file, like=file) as scratch:
+        scratch.write_text("new")
+    assert (file.stat().st_uid, file.stat().st_mode & 0o777) == (owner, 0o640)

@@ -29,6 +29,9 @@ from cityguard_ray.cli import (
     video,
 )
 from cityguard_ray.errors import CityGuardError, with_flags
+from cityguard_ray.runtime import leftovers
+
+_NO_MEMORY = "There is not enough memory for this. Free some, or split the input."
 
 app = typer.Typer(
     help="Person re-identification, from recordings or crops to a private search service.",
@@ -66,6 +69,8 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     for number in (signal.SIGINT, signal.SIGTERM):  # Both unwind, so that clusters are stopped.
         signal.signal(number, signal.default_int_handler)
+    if sys.argv[1:] and "--help" not in sys.argv:
+        leftovers.clear_temporary()
     run(sys.argv[1:])
 
 
@@ -75,8 +80,8 @@ def run(arguments: list[str]) -> None:
         with output.only_json() if "--json" in arguments else nullcontext():
             output.warn(_repeated_flags(arguments))
             app(arguments, prog_name="cityguard")
-    except (CityGuardError, OSError) as error:
-        message = with_flags(str(error))
+    except (CityGuardError, MemoryError, OSError) as error:
+        message = _NO_MEMORY if isinstance(error, MemoryError) else with_flags(str(error))
         if "--json" in arguments:
             output.print_json({"error": message})
         output.note(f"Error: {message}")

@@ -4,7 +4,6 @@ import asyncio
 import shlex
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.jobs.spec import Job
-from cityguard_ray.runtime import cluster, internals, storage
+from cityguard_ray.runtime import cluster, internals, leftovers, storage
 
 _SENT_ALONG = ("--config", "--space")
 
@@ -33,10 +32,10 @@ class JobsApi:
             "excludes": ["__pycache__"],
             "env_vars": home | dict(job.env),
         }
-        with tempfile.TemporaryDirectory() as folder:
-            command = entrypoint(job, Path(folder), sys.executable if self.private else "python")
-            if any(Path(folder).iterdir()):
-                environment["working_dir"] = folder
+        with leftovers.temporary_folder() as folder:
+            command = entrypoint(job, folder, sys.executable if self.private else "python")
+            if any(folder.iterdir()):
+                environment["working_dir"] = str(folder)
             try:
                 return self.client.submit_job(entrypoint=command, runtime_env=environment)
             except (OSError, RuntimeError) as error:

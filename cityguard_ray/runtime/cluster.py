@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 import joblib
 import psutil
 
-from cityguard_ray.errors import InputError
-from cityguard_ray.runtime import internals, storage
+from cityguard_ray.errors import CityGuardError, InputError
+from cityguard_ray.runtime import internals, leftovers, storage
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _OBJECT_STORE_BYTES = 1 << 30
@@ -120,12 +120,17 @@ def private_environment() -> Iterator[Path]:
     with ExitStack() as stack:
         # Socket paths have at most 107 bytes, of which Ray takes about 70.
         short = len(tempfile.gettempdir()) < 20
-        folder = Path(tempfile.mkdtemp(prefix="cg-", dir=None if short else "/tmp"))
-        if not os.environ.get("CITYGUARD_KEEP_RAY_LOGS"):
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        claim = leftovers.claim_temporary("cg", None if short else leftovers.SHORT_TEMPORARY)
+        folder = claim.folder
+        if os.environ.get("CITYGUARD_KEEP_RAY_LOGS"):
+            claim.release()
+        else:
+            stack.callback(claim.remove)
         # Ray asks three clouds' metadata services where it runs, unless this file is in its home.
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN, "RAY_TMPDIR": str(folder)}
+        # The daemons get another home, which ends with them. A gallery's secret must not.
+        own["XDG_CONFIG_HOME"] = os.environ.get("XDG_CONFIG_HOME") or str(Path.home() / ".config")
         tuning = {name: os.environ.get(name, value) for name, value in _LEAN.items()}
         stack.enter_context(environment(_PRIVATE | tuning | own | {_MARKER: str(folder)}))
         stack.enter_context(internals.private_settings_applied())
@@ -135,8 +140,23 @@ def private_environment() -> Iterator[Path]:
 
 @contextmanager
 def starting_daemons(folder: Path) -> Iterator[None]:
-    with environment({"HOME": str(folder)}), _signals_kept():
+    with environment({"HOME": str(folder)}), _signals_kept(), explained_start("Ray"):
         yield
+
+
+@contextmanager
+def explained_start(what: str) -> Iterator[None]:
+    """Report a start that failed or timed out, for which Ray raises even a plain `Exception`."""
+    try:
+        yield
+    except CityGuardError:
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise CityGuardError(
+            f"{what} did not start: {cause}. The machine may be too busy, or short of memory or "
+            "disk. Try again, with CITYGUARD_KEEP_RAY_LOGS=1 to keep its logs."
+        ) from error
 
 
 def start_head(folder: Path, **options: Any) -> Any:
@@ -210,7 +230,7 @@ def _joined(address: str) -> Iterator[None]:
             socket.create_connection((target.hostname, target.port or 6379), 10).close()
         with _signals_kept():
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {str(error).rstrip('.')}. Check the "
             "address and the token, or leave the address out to run on this machine."

@@ -1,7 +1,8 @@
 """URIs (pyarrow filesystems), as temporary local copies that the rest of the package can use.
 
 A copy has the same path on every node, so a manifest that names its files can travel. What
-`files.atomic` writes into a writable copy is uploaded at once. Copies end with the process.
+`files.atomic` writes into a writable copy is uploaded at once. Copies end with the process, or
+with the next command if it is killed.
 
 A copy's path spells out its URI and whether it is writable, so no process has to remember either:
 
@@ -18,22 +19,23 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from cityguard_ray.errors import InputError
+from cityguard_ray.runtime import leftovers
+from cityguard_ray.runtime.leftovers import PARTIAL
 
 CHECKPOINTS = "checkpoints"  # Large and seldom needed, so not copied with the folder above.
 COPIES = Path(tempfile.gettempdir(), f"cityguard-copies-{secrets.token_hex(8)}")
-PARTIAL = ".partial-"
 _TRANSFERS = 16
 _NAME_LENGTH = 200  # File systems allow 255 bytes, and a URI's query may be longer.
 _WITHIN_COPIES = (
     r"/(?P<origin>(?:\+[\w%.~-]+/)+)copy-[0-9a-f]{8}(?P<writable>-writable)?(?P<data>-data)?"
 )
 _COPY = re.compile(rf"(?P<copies>.*?/cityguard-copies-[0-9a-f]{{16}}){_WITHIN_COPIES}(?=/|$)")
-atexit.register(shutil.rmtree, COPIES, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,25 @@ class Location:
 
         copy = _COPY.match(str(self.path))
         assert copy is not None
-        Path(copy["copies"]).mkdir(mode=0o700, parents=True, exist_ok=True)
+        _provide(Path(copy["copies"]))
         with FileLock(f"{copy[0]}.lock"), _explained(self):
             _download(self)
         return self.path
+
+
+def _provide(copies: Path) -> None:
+    _claim(copies)
+    copies.mkdir(mode=0o700, exist_ok=True)  # The end of an earlier job may have removed it.
+
+
+@cache
+def _claim(copies: Path) -> None:
+    """Hold this node's copies until the process ends. A worker holds those of its driver."""
+    copies.parent.mkdir(parents=True, exist_ok=True)
+    leftovers.clear(copies.parent)
+    claim = leftovers.Claim(copies)
+    if copies.name == COPIES.name:
+        atexit.register(claim.remove)
 
 
 def is_uri(name: Path | str) -> bool:
@@ -96,7 +113,7 @@ def locate(name: Path | str, *, writable: bool = False, data: bool = False) -> L
     origin = quote(f"{uri.scheme}://{uri.netloc}?{uri.query}", safe="")
     folders = [f"+{origin[n : n + _NAME_LENGTH]}" for n in range(0, len(origin), _NAME_LENGTH)]
     copy = f"copy-{secrets.token_hex(4)}{'-writable' * writable}{'-data' * data}"
-    COPIES.mkdir(mode=0o700, exist_ok=True)
+    _provide(COPIES.resolve())
     path = COPIES.resolve().joinpath(*folders, copy, *parts)
     return Location(path, uri._replace(path=uri.path.rstrip("/")), writable, data)
 
@@ -197,7 +214,7 @@ def _download(location: Location) -> None:
         if file.exists() and file.stat().st_mtime_ns == info.mtime_ns:
             return
         file.parent.mkdir(parents=True, exist_ok=True)
-        scratch = file.with_name(PARTIAL + file.name)
+        scratch = file.with_name(f"{PARTIAL}of-{file.name}")
         with filesystem.open_input_file(info.path) as source, scratch.open("wb") as copy:
             shutil.copyfileobj(source, copy, 1 << 24)
         if info.mtime_ns:

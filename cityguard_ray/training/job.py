@@ -103,6 +103,8 @@ def run_on_cluster(
 
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # A worker's may be lost.
     events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+    # Ray would write the checkpoints there for anybody to read.
+    (run.path / storage.CHECKPOINTS).mkdir(mode=0o700, parents=True, exist_ok=True)
     filesystem, folder = storage.locate(run.path).filesystem()
     tries = 3 if cluster.private_folder() else _PLACEMENT_TRIES
     trainer = TorchTrainer(

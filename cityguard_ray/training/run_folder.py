@@ -1,6 +1,5 @@
 """A run's folder: `run.json`, `history.json`, `tensorboard/`, `checkpoints/` and `model/`."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cityguard_ray.errors import ConflictError, InputError, some_of
-from cityguard_ray.files import read_text, read_versioned, require_free, write_json
+from cityguard_ray.files import read_json, read_versioned, require_free, write_json
 from cityguard_ray.runtime import storage
 from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.training.config import TrainConfig
@@ -53,7 +52,7 @@ class RunFolder:
 
     def history(self) -> dict[str, Any]:
         file = self.path / "history.json"
-        return json.loads(read_text(file)) if file.is_file() else {"epochs": [], "margins": []}
+        return read_json(file) if file.is_file() else {"epochs": [], "margins": []}
 
     def save_history(self, epochs: list[dict[str, Any]], margins: Sequence[float] = ()) -> None:
         write_json(self.path / "history.json", {"epochs": epochs, "margins": list(margins)})

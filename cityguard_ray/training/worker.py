@@ -1,6 +1,5 @@
 """What each Ray Train worker runs."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +14,7 @@ from cityguard_ray.errors import CityGuardError
 from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.progress import Progress
-from cityguard_ray.runtime import cluster
+from cityguard_ray.runtime import cluster, leftovers
 from cityguard_ray.training.fit import State
 
 _STATE = "state.pt"
@@ -42,9 +41,9 @@ def work(arguments: dict[str, Any]) -> None:
             last_sent = time.monotonic()
 
     def checkpoint(write: Callable[[Path], object], history: dict[str, Any]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
+        with leftovers.temporary_folder() as folder:
             if leads:
-                write(Path(folder))
+                write(folder)
             saved = train.Checkpoint.from_directory(folder) if leads else None
             train.report({"epoch": len(history["epochs"])}, checkpoint=saved)
         if leads:

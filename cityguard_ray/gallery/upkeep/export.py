@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from cityguard_ray.data.embeddings import FORMAT_VERSION
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
-from cityguard_ray.gallery import leftovers
+from cityguard_ray.files import atomic
 from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import admission, audit
@@ -31,7 +31,7 @@ def to_parquet(gallery: Gallery, path: Path) -> int:
         # Not the model's own fingerprint, so that nothing takes these for its clean vectors.
         {"format_version": str(FORMAT_VERSION), "fingerprint": "noised-" + models[0].fingerprint},
     )
-    with leftovers.writing(path) as scratch, pq.ParquetWriter(scratch, layout) as writer:
+    with atomic(path) as scratch, pq.ParquetWriter(scratch, layout) as writer:
         for model, page in _audited_pages(gallery, models, "parquet"):
             cells = [[getattr(record, name) for record in page] for name in columns]
             vectors = pa.FixedSizeListArray.from_arrays(rows.unpack(page).ravel(), model.dim)
