@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cityguard_ray.data.manifest import Manifest, parse_record
-from cityguard_ray.data.parsing.tables import arrow_rows, column_name, open_parquet, read_parquet
+from cityguard_ray.data.parsing.parquet import open_parquet
+from cityguard_ray.data.parsing.tables import arrow_rows, column_name, read_parquet
 from cityguard_ray.data.splits import with_seeded_split
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic
@@ -94,11 +95,11 @@ def _vectors(path: Path, batches: Iterable[pa.RecordBatch], rows: int) -> np.nda
             raise InputError(
                 f"{path}: the 'embedding' column must hold lists of numbers."
             ) from None
-        if not start:
-            vectors = np.empty((rows, lengths[0]), np.float32)
-        dim = vectors.shape[1]
+        dim = vectors.shape[1] if start else lengths[0]
         refuse(lengths == 0, "is empty")
         refuse(lengths != dim, f"does not have {dim} values, as the first has")
+        if not start:
+            vectors = np.empty((rows, dim), np.float32)
         part = values.to_numpy(zero_copy_only=False).reshape(-1, dim)
         refuse(~np.isfinite(part).all(axis=1), "holds a value that is not finite")
         refuse(~part.any(axis=1), "is all zeros")

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cityguard_ray.data.manifest import NUMBER_COLUMNS, TEXT_COLUMNS, Manifest
-from cityguard_ray.data.parsing.tables import as_inert_text, is_parquet
+from cityguard_ray.data.parsing.parquet import is_parquet
+from cityguard_ray.data.parsing.tables import as_inert_text
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic, require_output_file

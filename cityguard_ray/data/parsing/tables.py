@@ -4,18 +4,18 @@ import csv
 import io
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from cityguard_ray.data.parsing import parquet
 from cityguard_ray.data.parsing.numbers import decimal_mark, parse_number
 from cityguard_ray.data.parsing.times import parse_time, spreadsheet_damage
-from cityguard_ray.errors import InputError
+from cityguard_ray.errors import InputError, TooLargeError
 from cityguard_ray.files import read_text
 
 _HEADER_SEARCH_ROWS = 20
@@ -71,13 +71,9 @@ def _as_typed(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
-
-
 def read_rows(path: Path, *key_columns: str, remedy: str = "Add one.") -> list[Row]:
     """Read a table whose header holds one of `key_columns`, or refuse it with `remedy`."""
-    if is_parquet(path):
+    if parquet.is_parquet(path):
         table = read_parquet(path)
         if not set(key_columns) & set(table.column_names):
             raise InputError(f"{path} has no {key_columns[0]!r} column. {remedy}")
@@ -129,21 +125,10 @@ def _with_sound_times(rows: list[Row]) -> list[Row]:
     return rows
 
 
-@contextmanager
-def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
-    """Reads as it is asked to, so that a column of gigabytes is never held twice."""
-    try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist. Check the path.") from None
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
-
-
 def read_parquet(path: Path, without: str | None = None) -> pa.Table:
-    with open_parquet(path) as file:
-        table = file.read([n for n in file.schema_arrow.names if column_name(n) != without])
+    with parquet.open_parquet(path) as file:
+        wanted = [name for name in file.schema_arrow.names if column_name(name) != without]
+        table = parquet.read_columns(path, file, wanted)
     names = [column_name(name) for name in table.column_names]
     _require_distinct(path, names)
     return table.rename_columns(names) if names else table
@@ -172,9 +157,14 @@ def _csv_rows(path: Path, key_columns: tuple[str, ...], remedy: str) -> Iterator
         raise InputError(f"{path} is empty. Save or export it again.")
     try:
         delimiter, header_number, header = _find_header(path, text, key_columns, remedy)
+        room = parquet.allowed_bytes(path) // parquet.CELL_BYTES
         for number, cells in _records(text, delimiter):
             if number <= header_number or not any(cell.strip() for cell in cells):
                 continue
+            if (room := room - len(header)) < 0:  # Short rows are filled up to the header's length.
+                raise TooLargeError(
+                    f"{path} has {len(header):,} columns, which few rows fill. Delete the others."
+                )
             if [column_name(cell) for cell in cells] == header:
                 continue  # Files that were joined end to end repeat their header.
             if any(cell.strip() for cell in cells[len(header) :]):
@@ -216,5 +206,5 @@ def _find_header(
 
 
 def _require_distinct(path: Path | str, header: list[str]) -> None:
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")

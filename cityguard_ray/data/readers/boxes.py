@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from cityguard_ray.data.parsing.box_columns import PERSON_NAMES
-from cityguard_ray.data.parsing.tables import is_parquet
+from cityguard_ray.data.parsing.parquet import is_parquet
 from cityguard_ray.data.readers.trackers.listing import NO_CLASS, NO_TRACK, BoxOptions, Listing
 from cityguard_ray.data.readers.trackers.mot import has_header, read_mot
 from cityguard_ray.data.readers.trackers.named import read_named
 from cityguard_ray.data.readers.trackers.per_frame import read_per_frame
-from cityguard_ray.errors import InputError, some_of
+from cityguard_ray.errors import InputError, TooLargeError, some_of
 from cityguard_ray.files import read_text
 
-__all__ = ["NO_TRACK", "BoxOptions", "Boxes", "read_boxes"]
+__all__ = ["MAX_PER_FRAME", "NO_TRACK", "BoxOptions", "Boxes", "read_boxes"]
+MAX_PER_FRAME = 1000  # Tracking compares every pair. MOT20's crowds are a quarter of this.
 _USUAL_PLACES = ("gt/gt.txt", "gt.txt", "det/det.txt", "det.txt", "labels")
 _SHARE_OUTSIDE = 0.1  # Trackers predict a few boxes past the edge, but not this many.
 
@@ -75,6 +76,7 @@ def _people(
     cells = np.column_stack([entries["frame"], entries["track"], entries["xywh"]])
     entries = entries[np.sort(np.unique(cells, axis=0, return_index=True)[1])]
     entries = entries[np.argsort(entries["frame"], kind="stable")]
+    _require_room(path, entries["frame"])
     _require_one_box_a_frame(path, entries[entries["track"] != NO_TRACK])
     return entries, tuple(notes)
 
@@ -131,6 +133,15 @@ def _person_labels(
             "people, with `person_class=...`."
         )
     return people
+
+
+def _require_room(path: Path, frames: np.ndarray) -> None:
+    frames, counts = np.unique(frames, return_counts=True)
+    if counts.max() > MAX_PER_FRAME:
+        raise TooLargeError(
+            f"{path} has {counts.max():,} boxes in frame {frames[counts.argmax()]}, and the limit "
+            f"is {MAX_PER_FRAME:,}. Check its frame column, or raise the detector's threshold."
+        )
 
 
 def _require_one_box_a_frame(path: Path, tracked: np.ndarray) -> None:

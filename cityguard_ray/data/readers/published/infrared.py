@@ -27,7 +27,7 @@ def read_sysu(root: Path, fold: int) -> Manifest | None:
     records = []
     shots: dict[tuple[int, str], list[str]] = defaultdict(list)
     for listing in ("train", "val", "test"):
-        for person in re.findall(r"\d+", read_text(root / "exp" / f"{listing}_id.txt")):
+        for person in re.findall(r"\d{1,20}", read_text(root / "exp" / f"{listing}_id.txt")):
             for camera in range(1, 7):
                 infrared = camera in (3, 6)
                 split = "train" if listing != "test" else "query" if infrared else "gallery"

@@ -26,9 +26,9 @@ class BoxOptions(Settings):
     box_format: Literal["mot", "supervision", "ultralytics", "kitti"] | None = None
     person_class: list[str] | None = None  # Names or numbers.
     sixth_column: Literal["confidence", "track"] | None = None
-    first_frame: int | None = Field(None, ge=0)
+    first_frame: int | None = Field(None, ge=0, le=2**53)
     box_source: str | None = None  # Which recording, in a folder that holds the files of several.
-    box_frame_size: str | None = Field(None, pattern=r"^[1-9]\d*[xX×][1-9]\d*$")
+    box_frame_size: str | None = Field(None, pattern=r"^[1-9]\d{0,5}[xX×][1-9]\d{0,5}$")
 
 
 @dataclass(frozen=True)

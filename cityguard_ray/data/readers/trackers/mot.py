@@ -72,7 +72,10 @@ def _entries(path: Path) -> Iterator[Entry]:
         if line.startswith("#") or not (line := line.rstrip(delimiter + " ")):
             continue
         where = f"{path}, line {number}"
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        try:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"{where} cannot be read: {error}. Correct it.") from None
         width = width or len(cells)
         if not 6 <= len(cells) <= 10:
             raise InputError(

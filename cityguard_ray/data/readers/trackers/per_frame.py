@@ -41,7 +41,7 @@ def _files_of_one_source(folder: Path, source: str | None) -> Files:
     sources: dict[str, Files] = defaultdict(list)
     for path in folder.iterdir():
         if not is_clutter(path.name) and (found := _FILE_NAME.fullmatch(path.name)):
-            sources[found[1]].append((int(found[2]), path))
+            sources[found[1]].append((whole(float(found[2]), "frame", str(path)), path))
     if not sources:
         raise InputError(
             f"{folder} holds no text files whose names end in a frame's number. Give the folder "
@@ -118,8 +118,8 @@ def _kitti(files: Files) -> Iterator[Entry]:
         cells, track = found[2].split(), NO_TRACK
         # Fifteen numbers hold an id or a confidence. DeepStream follows an id with "0.0 0 0.0".
         if len(cells) > 15 or (len(cells) == 15 and cells[1:4] == ["0.0", "0", "0.0"]):
-            if not (text := cells.pop(0)).removeprefix("-").isdecimal():
-                raise InputError(f"{where}: the id cannot be {text}. Correct it.")
+            if not re.fullmatch(r"-?\d{1,20}", text := cells.pop(0)):
+                raise InputError(f"{where}: the id cannot be {text:.30}. Correct it.")
             if text != _UNTRACKED and text[0] != "-":
                 track = int(text) % 2**63  # Its unique ids fill all 64 bits.
         values = _values(" ".join(cells), where)
