@@ -1,11 +1,13 @@
 """A site's tracks and their raw features, in memory that grows in step with their number."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from cityguard_ray.data.embedded import EmbeddedManifest, crop_of
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import decode_batches, without_failures
@@ -118,19 +120,19 @@ def thinned(manifest: Manifest, frames: int) -> Manifest:
 
 def embed_tracks(encoder: Encoder, manifest: Manifest, on_progress: OnProgress = silent) -> Tracks:
     """One pass over a numbered manifest. Unreadable rows join its `skipped`."""
-    owners, cameras = manifest.text("track").astype(np.int64), manifest.text("camera")
+    owners = manifest.text("track").astype(np.int64)
     sums = np.zeros((owners.max() + 1, encoder.network.dim), np.float32)
     sampled = np.random.default_rng(0).permutation(len(manifest)) < MAX_KEPT_FRAMES
     frames, frame_rows, done = [], [], 0
     failures: dict[int, str] = {}
-    for rows, pixels in decode_batches(manifest, encoder.size, failures):
-        features = unit(encoder.features(pixels, cameras[rows].tolist(), manifest.camera_map))
+    for rows, features in _unit_features(encoder, manifest, failures):
         np.add.at(sums, owners[rows], features)
         frames.append(features[sampled[rows]])
         frame_rows.append(rows[sampled[rows]])
         done += len(rows)
         on_progress(Progress("Embedding", done + len(failures), len(manifest)))
     readable = without_failures(manifest, failures)
+    readable = readable.plain() if isinstance(readable, EmbeddedManifest) else readable
     present, positions, sizes = np.unique(
         readable.text("track").astype(np.int64), return_inverse=True, return_counts=True
     )
@@ -139,3 +141,18 @@ def embed_tracks(encoder: Encoder, manifest: Manifest, on_progress: OnProgress =
     frame_tracks = np.searchsorted(present, owners[np.concatenate(frame_rows)])
     names = tuple(readable.distinct("camera")) or ("",)
     return Tracks(numbered(readable, positions), names, means, np.concatenate(frames), frame_tracks)
+
+
+def _unit_features(
+    encoder: Encoder, manifest: Manifest, failures: dict[int, str]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield rows with their features, which are the tracker's if it had the same model."""
+    own, every = encoder.model.fingerprint, np.arange(len(manifest))
+    if isinstance(manifest, EmbeddedManifest) and own and manifest.fingerprint == own:
+        crops = [crop_of(manifest, row) for row in every]
+        if all(crop in manifest.features for crop in crops):
+            yield every, np.stack([manifest.features[crop] for crop in crops])
+            return
+    cameras = manifest.text("camera")
+    for rows, pixels in decode_batches(manifest, encoder.size, failures):
+        yield rows, unit(encoder.features(pixels, cameras[rows].tolist(), manifest.camera_map))

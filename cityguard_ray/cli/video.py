@@ -36,9 +36,13 @@ class VideoFlags:
         Path | None, Option(help="Detections or tracks made elsewhere, for no detector.", **READS)
     ] = None
     detector: Annotated[
-        str | None, Option(help="An object-detection model of transformers, by name or folder.")
+        str | None,
+        Option(help="yolox-nano (default), an ONNX file, or a model of transformers."),
     ] = None
-    every: Annotated[int | None, Option(help="Look at every nth frame only.")] = None
+    interval: Annotated[
+        float | None, Option(help="Seconds between the frames looked at (default: 0.3).")
+    ] = None
+    every: Annotated[int | None, Option(help="That interval, in frames.")] = None
     mask: Annotated[
         list[str] | None,
         Option(help="An area to leave out: X,Y,W,H, or a picture that is black there. Repeatable."),
@@ -62,7 +66,8 @@ class VideoFlags:
 
         if self.boxes and self.detector:
             raise InputError("--boxes takes the place of --detector. Give one of them.")
-        settings = parse_overrides(self.tracking or [], detector=self.detector, every=self.every)
+        flags = {name: getattr(self, name) for name in ("detector", "interval", "every")}
+        settings = parse_overrides(self.tracking or [], **flags)
         return VideoOptions(
             self.camera,
             self.start,
@@ -100,28 +105,36 @@ def track(
     model: Annotated[
         Path | None, Option(help="A model, to split and join tracks by appearance.", **READS)
     ] = None,
+    preview: Annotated[
+        Path | None, Option(help="Also write an MP4 with the tracks drawn on the people.", **WRITES)
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Find and track the people in a recording, and write their boxes as a manifest."""
     from cityguard_ray.data.writing import require_manifest_file, write_manifest
+    from cityguard_ray.ingest.recordings import recordings_to_track
 
     if storage.is_uri(recording):
         raise InputError(f"{recording} is a URL, and only files are opened. Save it first.")
     require_manifest_file(out, overwrite)
+    recordings_to_track(recording, given := video.options(), preview, overwrite)
 
     from cityguard_ray.inference.encoder import Encoder
     from cityguard_ray.ingest import tracked
     from cityguard_ray.model.folder import load_model
 
-    given, encoder = video.options(), Encoder(load_model(model)) if model else None
+    encoder = Encoder(load_model(model)) if model else None
     with output.progress() as on_progress:
-        found = tracked.track(recording, given, encoder, on_progress=on_progress)
+        found = tracked.track(
+            recording, given, encoder, preview=preview, overwrite=overwrite, on_progress=on_progress
+        )
     write_manifest(found.manifest, out, overwrite=overwrite)
     for warning in found.warnings:
         output.note(f"Warning: {warning}")
     result = {
         "out": out,
+        "preview": preview,
         "tracks": found.tracks,
         "frames": found.frames,
         "boxes": len(found.manifest),

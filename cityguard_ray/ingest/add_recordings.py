@@ -18,7 +18,7 @@ from cityguard_ray.ingest.checkpoints import Checkpoint
 from cityguard_ray.ingest.commits import Ingested, store_tracks, stream_jobs
 from cityguard_ray.ingest.contents import content_of, filmed_digest
 from cityguard_ray.ingest.provision import require_own_model
-from cityguard_ray.ingest.recordings import Recording
+from cityguard_ray.ingest.recordings import Recording, kept_open
 from cityguard_ray.ingest.tracking.passages import Passage, Passages, manifest_rows
 from cityguard_ray.progress import OnProgress, Progress, silent
 
@@ -82,7 +82,7 @@ def add_recordings(
         require_own_model(gallery, encoder.model)
     stored, result = checkpoints.read_checkpoints(gallery), Ingested()
     known, jobs = [done for done in stored.values() if done.tracks], list[_Job]()
-    for recording in recordings:
+    for recording in kept_open(recordings):
         try:
             done, whole = checkpoints.resume(gallery, recording, stored)
             if done.finished == whole.finished:

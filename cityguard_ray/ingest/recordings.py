@@ -1,7 +1,9 @@
 """Which recordings to read, from one video and its details or from a table of them."""
 
 import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -11,10 +13,13 @@ from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.data.readers.boxes import Boxes, BoxOptions, read_boxes
 from cityguard_ray.data.video.frames import SUFFIXES, Video, VideoError, is_video_file, open_video
 from cityguard_ray.errors import InputError
+from cityguard_ray.files import require_output_file
 from cityguard_ray.gallery.links import recorded_track
 from cityguard_ray.gallery.names import checked_text
 from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.masks import is_picture, masked_area
+
+_OPEN_VIDEO_BYTES, _MAX_OPEN_BYTES = 4 << 20, 256 << 20
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,50 @@ class Recording:
             raise InputError(f"Cannot read {self.path}: {error}.") from None
         if not video.rate:
             raise InputError(f"{self.path} does not state its frames per second. Give `fps=...`.")
+        self.options.tracking.stride(video.rate, detecting=self.options.boxes is None)
         return video, masked_area(self.options.masks, video.size)
 
     def read_boxes(self, video: Video) -> Boxes | None:
         if self.options.boxes is None:
             return None
         return read_boxes(self.options.boxes, self.options.box_options, video.size)
+
+
+class _OpenRecording(Recording):
+    """Keeps what it has opened and parsed, so it must not outlive one run."""
+
+    @cached_property
+    def _opened(self) -> tuple[Video, np.ndarray]:
+        return super().open()
+
+    @cached_property
+    def _boxes(self) -> Boxes | None:
+        return super().read_boxes(self._opened[0])
+
+    def open(self) -> tuple[Video, np.ndarray]:
+        return self._opened
+
+    def read_boxes(self, video: Video) -> Boxes | None:
+        return self._boxes
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A worker of Ray opens it for itself."""
+        return Recording, (self.path, self.name, self.camera, self.start, self.options)
+
+
+def kept_open(recordings: Iterable[Recording]) -> Iterator[Recording]:
+    """Let one run check its recordings first and track them later, and open each only once.
+
+    To bound the memory, those of a long table that come late are opened twice.
+    """
+    held = 0
+    for recording in recordings:
+        if (boxes := recording.options.boxes) is not None:
+            held += sum(
+                f.stat().st_size for f in (Path(boxes), *Path(boxes).rglob("*")) if f.is_file()
+            )
+        held += _OPEN_VIDEO_BYTES
+        yield _OpenRecording(**vars(recording)) if held <= _MAX_OPEN_BYTES else recording
 
 
 def find_recordings(data: str | Path, options: VideoOptions | None = None) -> list[Recording]:
@@ -83,6 +126,23 @@ def find_recordings(data: str | Path, options: VideoOptions | None = None) -> li
     return []
 
 
+def recordings_to_track(
+    data: str | Path, options: VideoOptions | None, preview: str | Path | None, overwrite: bool
+) -> list[Recording]:
+    """Check the arguments of `track`, which takes no time, and return its recordings."""
+    if not (recordings := find_recordings(data, options)):
+        raise InputError(f"{data} is not a video, a folder of frames or a table of recordings.")
+    if preview:
+        if len(recordings) > 1 or Path(preview).suffix.lower() != ".mp4":
+            raise InputError("`preview=...` draws one recording, into a file that ends in .mp4.")
+        if Path(preview).resolve() == recordings[0].path.resolve():
+            raise InputError(
+                f"`preview=...` would replace the recording {preview}. Choose another."
+            )
+        require_output_file(preview, overwrite)
+    return recordings
+
+
 def _recording(path: Path, name: str, options: VideoOptions) -> Recording:
     if options.camera is None or options.start is None:
         raise InputError(
@@ -103,8 +163,10 @@ def _with_absolute_paths(options: VideoOptions) -> VideoOptions:
         return str(Path(path).expanduser().absolute())
 
     tracking = options.tracking
-    if Path(folder := absolute(tracking.detector)).is_dir():
-        tracking = tracking.model_copy(update={"detector": folder})
+    if Path(detector := absolute(tracking.detector)).exists():
+        tracking = tracking.model_copy(update={"detector": detector})
+    elif detector.lower().endswith(".onnx"):
+        raise InputError(f"The detector {tracking.detector} does not exist. Check the path.")
     masks = tuple(absolute(mask) if is_picture(mask) else mask for mask in options.masks)
     boxes = absolute(options.boxes) if options.boxes else None
     return replace(options, boxes=boxes, masks=masks, tracking=tracking)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +27,9 @@ def video_crops(
         try:
             video = opener(manifest.root / path)
             for frame in video.frames(sorted(waiting)):
-                image = cache(frame.image)
                 for row in waiting.pop(frame.number):
                     try:
-                        yield row, cut(image(), size, manifest.source(row)[1])
+                        yield row, cut(frame.image(), size, manifest.source(row)[1])
                     except ImageError as error:
                         yield row, ImageError(f"in frame {frame.number}, {error}")
             problem = "it is cut off before frame {}" if video.cut_off else "it has no frame {}"

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
 
@@ -31,7 +31,7 @@ class VideoFile:
         self.path, self._given_rate = path, rate
         self.cut_off, self.damaged = False, 0
         self._keys: list[tuple[int, int]] = []  # Frame numbers with their timestamps.
-        self._colours = VideoReformatter()
+        self._colours, self._greys = VideoReformatter(), VideoReformatter()
         with self._open() as container:
             stream = container.streams.video[0]
             if stream.width * stream.height > MAX_PIXELS:
@@ -84,7 +84,8 @@ class VideoFile:
                 if max(number, self.length) > MAX_FRAMES:
                     raise VideoError(f"it has more than {MAX_FRAMES:,} frames. Split it")
                 self._note_key(number, picture)
-                yield Frame(number, self._seconds(number, picture), partial(self._upright, picture))
+                views = cache(partial(self._upright, picture)), partial(self._thumbnail, picture)
+                yield Frame(number, self._seconds(number, picture), *views)
 
     def _note_key(self, number: int, picture: av.VideoFrame) -> None:
         if self._stamped and picture.key_frame and picture.pts is not None:
@@ -137,6 +138,12 @@ class VideoFile:
         pixels = self._colours.reformat(picture, *self._stored_size, "rgb24").to_ndarray()
         image = Image.fromarray(pixels)
         return image.rotate(picture.rotation, expand=True) if picture.rotation else image
+
+    def _thumbnail(self, picture: av.VideoFrame, size: tuple[int, int]) -> np.ndarray:
+        turns = round(picture.rotation / 90)
+        stored = size[::-1] if turns % 2 else size
+        grey = self._greys.reformat(picture, *stored, "gray", interpolation="AREA")
+        return np.rot90(grey.to_ndarray(), turns)
 
 
 def _usual_rate(container: InputContainer) -> float:

@@ -1,9 +1,12 @@
 """A folder of numbered frames, as MOTChallenge, CVAT and FFmpeg write them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
+
+import numpy as np
+from PIL import Image
 
 from cityguard_ray.data.images import SUFFIXES, ImageError, open_frame
 from cityguard_ray.data.video.frames import MAX_FRAMES, Frame, VideoError
@@ -33,7 +36,15 @@ class FrameFolder:
         first = min(self.files)
         for number in sorted(self.files) if wanted is None else wanted:
             if file := self.files.get(number):
-                yield Frame(number, (number - first) / (self.rate or 1), partial(open_frame, file))
+                image, seconds = (
+                    cache(partial(open_frame, file)),
+                    (number - first) / (self.rate or 1),
+                )
+                yield Frame(number, seconds, image, partial(_thumbnail, image))
+
+
+def _thumbnail(image: Callable[[], Image.Image], size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(image().convert("L").resize(size, Image.Resampling.BOX))
 
 
 def _numbered(folder: Path) -> dict[int, Path]:

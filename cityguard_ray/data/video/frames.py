@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Protocol
 
+import numpy as np
 from PIL import Image
 
 from cityguard_ray.data.images import ImageError
@@ -21,12 +22,14 @@ class VideoError(ImageError):
 class Frame:
     """`number` counts from 1 and `seconds` from the first frame.
 
-    `image()` is upright RGB. It is made on demand, since most frames are only passed over.
+    `image()` is upright RGB, and `thumbnail((width, height))` its grey levels at that size. Both
+    are made on demand, since most frames are only passed over.
     """
 
     number: int
     seconds: float
     image: Callable[[], Image.Image]
+    thumbnail: Callable[[tuple[int, int]], np.ndarray]
 
 
 class Video(Protocol):

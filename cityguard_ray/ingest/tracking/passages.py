@@ -1,8 +1,8 @@
 """One reading of a recording, from its frames to its passages."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
@@ -14,8 +14,10 @@ from cityguard_ray.data.video.frames import Frame
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.links import recorded_track
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.ingest.detection.detector import load_detector
+from cityguard_ray.ingest.detection.scanner import Scanner
 from cityguard_ray.ingest.recordings import Recording
-from cityguard_ray.ingest.tracking.detector import load_detector
+from cityguard_ray.ingest.tracking.config import MAX_INTERVAL
 from cityguard_ray.ingest.tracking.masks import unmasked
 from cityguard_ray.ingest.tracking.motion import MotionTracker
 from cityguard_ray.ingest.tracking.sampling import Sampler
@@ -69,24 +71,27 @@ class Passages:
         self.frames, self.seconds = 0, -inf  # So far.
         self.video, self.mask = recording.open()
         self.given = given = recording.read_boxes(self.video)
-        config = recording.options.tracking
-        last_frames, stride = {}, config.every
+        self.config = config = recording.options.tracking
+        self._rate = self.video.rate or 1
+        self._stride = stride = config.stride(self._rate, detecting=given is None)
+        last_frames = {}
         if given is None:
-            self._detector = load_detector(config.detector)
+            detector = load_detector(config.detector)
+            self._scanner = Scanner(detector, self.mask, config.confidence / 2)
         else:
             last_frames = dict(zip(given.track.tolist(), given.frame.tolist(), strict=True))
             last_frames.pop(NO_TRACK, None)
             strides = np.diff(np.unique(given.frame))  # Its detector may have skipped frames.
             stride = max(stride, int(np.median(strides)) if len(strides) else 1)
-        step = stride / (self.video.rate or 1)
+        self._step = step = stride / self._rate
         # Without appearance to join them by, tracklets had better wait for their people.
         lost = max(config.lost_seconds * (1 if encoder else 3), 2.5 * step)
         self._motion = None if last_frames else MotionTracker(config, step, lost)
-        interval = config.sample_seconds
-        sampler = Sampler(encoder, recording.camera, interval, step) if encoder else None
+        how = (recording.camera, config.sample_seconds, step, given is None)
+        sampler = Sampler(encoder, *how) if encoder else None
         self._tracker = Tracker(config, self.video.size, lost, sampler, last_frames)
         self._clock: list[tuple[int, float]] = []
-        self._found = False
+        self._counts: Counter[str] = Counter()  # Of what got past each stage.
 
     def __iter__(self) -> Iterator[Passage]:
         try:
@@ -99,15 +104,20 @@ class Passages:
     def warnings(self) -> list[str]:
         """What the user should know, once the recording has been read."""
         video, given, found = self.video, self.given, []
-        if not self._found:
-            found.append("Nobody was tracked in it.")
+        if not self._counts["tracks"]:
+            found.append(f"Nobody was tracked in it: {self._why_nobody()}.")
+        if self._motion and self._step > MAX_INTERVAL + 0.01:
+            found.append(
+                f"Its {'frames' if given is None else 'boxes'} are {self._step:.1f} s apart, so "
+                "most people who walk are missed. Tracking needs one a second or more."
+            )
         if video.cut_off:
             found.append(f"It is cut off, or still being written, after frame {self.frames}.")
         if video.damaged:
             found.append(f"{video.damaged} of its frames could not be decoded.")
         if not self._motion and (short := self._tracker.too_short):
-            least = self.recording.options.tracking.min_frames
-            found.append(f"Left out {short} track(s) of fewer than min_frames={least} frames.")
+            least = self.config.min_seconds
+            found.append(f"Left out {short} track(s) shorter than min_seconds={least:g}.")
         if given is not None:
             found += given.notes
             if not video.cut_off and given.frame[-1] > self.frames:
@@ -117,47 +127,82 @@ class Passages:
                 )
         return [f"{self.recording.name}: {sentence}" for sentence in found]
 
+    def _why_nobody(self) -> str:
+        config, counts = self.config, self._counts
+        if not counts["found"]:
+            return "the detector found no person" if self.given is None else "no frame has a box"
+        if not counts["large"]:
+            return f"every box was a sliver, or lower than min_height={config.min_height:g} pixels"
+        if not counts["unmasked"]:
+            return "every box lay in a mask"
+        if not counts["confident"]:
+            return f"no box reached confidence={config.confidence:g}"
+        return (
+            f"nobody was followed for min_seconds={config.min_seconds:g}, with one look in "
+            f"{self._step:.2g} s at its {self.seconds:.1f} s"
+        )
+
     def _read(self) -> Iterator[Passage]:
-        due, settled = 1, 0.0
-        for frame in self.video.frames():
-            now = max(frame.seconds, self.seconds + 1e-3)  # A recorder's clock can stall.
-            self.frames, self.seconds = frame.number, now
-            if frame.number < due:
-                continue
-            self._clock.append((frame.number, now))
-            self._tracker.end_tracklets(frame.number, now)
-            if self._look(Frame(frame.number, now, cache(frame.image))):
-                due = frame.number + self.recording.options.tracking.every
-            if now - settled >= _SETTLE_SECONDS:
-                yield from self._settle(settled := now)
+        settled = 0.0
+        for frame, *boxes in self._boxes(self._due_frames()):
+            self._tracker.end_tracklets(frame.number, frame.seconds)
+            self._follow(frame, *boxes)
+            if frame.seconds - settled >= _SETTLE_SECONDS:
+                yield from self._settle(settled := frame.seconds)
             total = max(self.video.length, frame.number + 1)
             self.on_progress(Progress(f"Tracking {self.recording.name}", frame.number, total))
         self._tracker.end_tracklets(inf, inf)
         yield from self._settle(inf)
         self.on_progress(Progress(f"Tracking {self.recording.name}", self.frames, self.frames))
 
-    def _look(self, frame: Frame) -> bool:
-        """False if the given boxes have nothing for this frame."""
-        config = self.recording.options.tracking
+    def _due_frames(self) -> Iterator[Frame]:
+        """Choose frames by their time, since a recorder's rate varies."""
+        due, wait = -inf, (self._stride - 0.5) / self._rate if self._stride > 1 else 0
+        for frame in self.video.frames():
+            now = max(frame.seconds, self.seconds + 1e-3)  # A recorder's clock can stall.
+            self.frames, self.seconds = frame.number, now
+            self._clock.append((frame.number, now))
+            if now >= due:
+                if self.given is None or len(self.given.frame[self._rows(frame)]):
+                    due = now + wait
+                yield replace(frame, seconds=now)
+
+    def _rows(self, frame: Frame) -> slice:
+        assert self.given is not None
+        return slice(*np.searchsorted(self.given.frame, [frame.number, frame.number + 1]))
+
+    def _boxes(
+        self, frames: Iterator[Frame]
+    ) -> Iterator[tuple[Frame, np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield each frame with its boxes, their confidences and their given tracks."""
         if (given := self.given) is None:
-            xywh, confidence = self._detector(frame.image(), config.confidence / 2)
-            numbers = np.full(len(xywh), NO_TRACK)
+            for frame, (corners, scores) in self._scanner.scan(frames):
+                xywh = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+                yield frame, xywh, scores, np.full(len(xywh), NO_TRACK)
         else:
-            rows = slice(*np.searchsorted(given.frame, [frame.number, frame.number + 1]))
-            xywh, confidence, numbers = given.xywh[rows], given.confidence[rows], given.track[rows]
+            for frame in frames:
+                rows = self._rows(frame)
+                yield frame, given.xywh[rows], given.confidence[rows], given.track[rows]
+
+    def _follow(
+        self, frame: Frame, xywh: np.ndarray, confidence: np.ndarray, numbers: np.ndarray
+    ) -> None:
         if not len(xywh):
-            return given is None
-        boxes = np.empty(len(xywh), BOX)
+            return
+        boxes, config = np.empty(len(xywh), BOX), self.config
         boxes["frame"], boxes["seconds"] = frame.number, frame.seconds
         boxes["xywh"] = xywh = self._clipped(xywh)
         boxes["visible"] = visible_shares(xywh)
-        kept = (xywh[:, 3] >= config.min_height) & (xywh[:, 2] >= (_SLIVER * xywh[:, 3]).clip(2))
-        kept &= unmasked(xywh, self.mask)
+        large = (xywh[:, 3] >= config.min_height) & (xywh[:, 2] >= (_SLIVER * xywh[:, 3]).clip(2))
+        kept = large & unmasked(xywh, self.mask)
+        self._counts.update(found=len(xywh), large=large.sum(), unmasked=kept.sum())
+        self._counts["confident"] += (
+            confidence[kept] >= config.confidence
+        ).sum() or not self._motion
         boxes, numbers = boxes[kept], numbers[kept]
         if self._motion:
             numbers = self._motion(xywh[kept], confidence[kept], frame.seconds)
         self._tracker.see(boxes[numbers != NO_TRACK], numbers[numbers != NO_TRACK], frame.image)
-        return True
 
     def _settle(self, now: float) -> Iterator[Passage]:
         clock = np.array(self._clock)
@@ -167,10 +212,9 @@ class Passages:
                 boxes = filled(boxes, clock)
                 boxes["xywh"] = self._clipped(boxes["xywh"])
                 boxes = boxes[unmasked(boxes["xywh"], self.mask)]
-            if len(boxes):
-                self._found = True
-                start, confirmed = track.boxes["frame"][[0, self._tracker.config.min_boxes - 1]]
-                yield Passage(int(start), int(confirmed), boxes, track.best())
+            if len(boxes) and (confirmed := track.frame_after(self.config.min_seconds)):
+                self._counts["tracks"] += 1
+                yield Passage(int(track.boxes["frame"][0]), confirmed, boxes, track.best())
         self._clock = [tick for tick in self._clock if tick[1] >= self._tracker.settled]
 
     def _clipped(self, xywh: np.ndarray) -> np.ndarray:

@@ -35,11 +35,15 @@ class Growing:
 class Sampler:
     """Samples a tracklet every `interval` seconds, and sooner wherever it may have been swapped:
     at both ends, among neighbours, and after it was lost. `step` is the time between frames.
+
+    With `skip_still`, a box that has not moved at all shows what it showed, and is not embedded.
     """
 
-    def __init__(self, encoder: Encoder, camera: str, interval: float, step: float) -> None:
+    def __init__(
+        self, encoder: Encoder, camera: str, interval: float, step: float, skip_still: bool
+    ) -> None:
         self.encoder, self.camera, self.interval, self.step = encoder, camera, interval, step
-        self.likeness = Likeness()
+        self.likeness, self.skip_still = Likeness(), skip_still
         self._queue: list[tuple[Growing, np.ndarray, list[Growing]]] = []
 
     def see(self, present: list[Growing], image: Callable[[], Image.Image]) -> None:
@@ -72,6 +76,8 @@ class Sampler:
         if growing.samples:
             since = box["seconds"] - growing.samples[-1]["seconds"]
             if not since or since < share * self.interval - self.step / 2:
+                return
+            if self.skip_still and np.array_equal(box["xywh"], growing.samples[-1]["xywh"]):
                 return
         assert growing.image is not None
         growing.samples.append(box)

@@ -11,7 +11,7 @@ from cityguard_ray.ingest.tracking.sampling import Growing, Sampler
 from cityguard_ray.ingest.tracking.tracklets import Tracklet
 
 MAX_TRACK_SECONDS = 1800  # Then a new track starts, so that a statue cannot hold up the rest.
-_FEWEST_BOXES = 3  # Fewer say too little about their person to be joined.
+_SHORTEST_PIECE = 0.2  # Seconds. A shorter one says too little about its person to be joined.
 
 
 class Tracker:
@@ -66,7 +66,7 @@ class Tracker:
         ready = [track for track in self._finished if track.start < self.settled]
         self._finished = [track for track in self._finished if track.start >= self.settled]
         for track in sorted(ready, key=lambda track: (track.start, *track.boxes["xywh"][0])):
-            if len(track.boxes) >= self.config.min_boxes:
+            if track.frame_after(self.config.min_seconds):
                 yield track
             else:
                 self.too_short += 1
@@ -79,7 +79,7 @@ class Tracker:
         pieces = (
             piece for each in tracklets for piece in appearance.split(each, likeness, threshold)
         )
-        return [piece for piece in pieces if len(piece.boxes) >= _FEWEST_BOXES]
+        return [piece for piece in pieces if piece.frame_after(_SHORTEST_PIECE)]
 
     def _join(self, ended: list[Tracklet], now: float) -> None:
         """Open tracklets take part, to show which groups are still growing."""

@@ -13,6 +13,7 @@ from cityguard_ray.data.manifest import Manifest
 BOX = np.dtype([("frame", "i8"), ("seconds", "f8"), ("xywh", "f8", 4), ("visible", "f8")])
 _PLACE_SECONDS, _SIZE_SECONDS, _SMOOTHING_SECONDS = 1.5, 4.0, 0.4
 _SHARE = re.compile(r"[01]([.,][0-9]+)?")
+_JITTER = 0.01  # Seconds, in a frame's timestamp.
 _BEST_FRAMES = 16
 _GOOD_ENOUGH = 0.7  # Of the quality of a track's best frame.
 
@@ -32,6 +33,11 @@ class Tracklet:
     @property
     def end(self) -> float:
         return float(self.boxes["seconds"][-1])
+
+    def frame_after(self, seconds: float) -> int | None:
+        """Return the first frame by which it has lasted this long, or None if it never does."""
+        frames = self.boxes["frame"][self.boxes["seconds"] >= self.start + seconds - _JITTER]
+        return int(frames[0]) if len(frames) else None
 
     def best(self) -> Self:
         """Only the best frames. With features, they are chosen among those that have one."""
@@ -69,7 +75,7 @@ def visible_shares(xywh: np.ndarray) -> np.ndarray:
 def filled(boxes: np.ndarray, clock: np.ndarray) -> np.ndarray:
     """A smoothed box in every frame of `clock` from the first box to the last.
 
-    `clock` has a row of (frame, seconds) for each frame that was looked at. A box that is
+    `clock` has a row of (frame, seconds) for each frame of the recording. A box that is
     filled in is not `visible`.
     """
     clock = clock[(boxes["frame"][0] <= clock[:, 0]) & (clock[:, 0] <= boxes["frame"][-1])]
@@ -77,12 +83,13 @@ def filled(boxes: np.ndarray, clock: np.ndarray) -> np.ndarray:
     whole["frame"], whole["seconds"], whole["visible"] = clock[:, 0], clock[:, 1], 0
     whole["visible"][np.searchsorted(whole["frame"], boxes["frame"])] = boxes["visible"]
     step = np.median(np.diff(clock[:, 1])) if len(clock) > 1 else 1.0
+    look = np.median(np.diff(boxes["seconds"])) if len(boxes) > 1 else step
     size = boxes["xywh"][:, 2:]
     # Medians, because a box that takes in a neighbour or loses the legs is an outlier.
     centre = median_filter(
-        boxes["xywh"][:, :2] + size / 2, _window(_PLACE_SECONDS / step), mode="nearest"
+        boxes["xywh"][:, :2] + size / 2, _window(_PLACE_SECONDS / look), mode="nearest"
     )
-    size = median_filter(size, _window(_SIZE_SECONDS / step))
+    size = median_filter(size, _window(_SIZE_SECONDS / look))
     sides = np.hstack([centre - size / 2, size]).T
     xywh = np.stack([np.interp(clock[:, 0], boxes["frame"], side) for side in sides], axis=1)
     # Mirrored through the end points, so that a walker's first and last boxes stay in place.
