@@ -10,9 +10,9 @@ from cityguard_ray.data.augment import AugmentConfig
 from cityguard_ray.model.precision import Precision
 from cityguard_ray.runtime.capacity import Device
 from cityguard_ray.settings import Settings
-from cityguard_ray.training.config import recipe_layers
+from cityguard_ray.training.recipe_files import recipe_folder, recipe_layers
 
-RECIPES = Path(__file__).with_name("recipes")
+RECIPES = recipe_folder("adaptation")
 
 
 class SelfTrainingConfig(Settings):

@@ -67,6 +67,9 @@ def fit_tracks(
     train: Callable[[SelfTrainingPlan], Fitted],
     on_progress: OnProgress = silent,
 ) -> Adapted:
+    notes = [warning] if (warning := weak_start_warning(parent.card)) else []
+    for note in notes:  # Also now, since self-training is long.
+        on_progress(Progress(f"Warning: {note}"))
     on_progress(Progress(f"Pairing {len(tracks):,} tracks"))
     matching = match_site(tracks, config.whitening)
     own = own_transform(parent, tracks)
@@ -74,9 +77,7 @@ def fit_tracks(
     chosen = select_linear(start, config.whitening)
     cameras = tracks.manifest.distinct("camera")
     model = parent.for_cameras(cameras, tracks.manifest.camera_map)
-    epochs, history, notes = DEFAULT_EPOCHS if config.epochs is None else config.epochs, [], []
-    if warning := weak_start_warning(parent.card):
-        notes.append(warning)
+    epochs, history = DEFAULT_EPOCHS if config.epochs is None else config.epochs, []
     if epochs and not parent.trainable:
         notes.append("The model is only an ONNX file, so it got the linear fit alone.")
     elif epochs and len(matching.pairs) < MIN_PAIRS_TO_TRAIN:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cityguard_ray.cli import output
+from cityguard_ray.cli import long_jobs, output
 from cityguard_ray.cli.options import (
+    READS_MODEL,
     WRITES,
     Address,
     Cameras,
@@ -21,7 +22,7 @@ from cityguard_ray.cli.options import (
     Seed,
 )
 from cityguard_ray.cli.video import DataOrVideo, VideoFlags, with_video_flags
-from cityguard_ray.files import require_output_file
+from cityguard_ray.files import require_free, require_output_file
 
 if TYPE_CHECKING:
     from cityguard_ray.adaptation.summary import Summary
@@ -30,9 +31,12 @@ if TYPE_CHECKING:
 @with_video_flags
 def adapt(
     data: DataOrVideo,
-    model: ModelPath,
     out: Annotated[Path, Option(help="The new model folder.", **WRITES)],
     video: VideoFlags,
+    model: Annotated[
+        Path | None,
+        Option(help="A model folder or a listed name (default: intel-0287).", **READS_MODEL),
+    ] = None,
     epochs: Annotated[
         int | None, Option(help="Of self-training (default: 8). 0 is the linear fit alone.")
     ] = None,
@@ -55,23 +59,33 @@ def adapt(
     as_json: Json = False,
 ) -> None:
     """Fit a model to a site's tracks, without identity labels."""
+    from cityguard_ray.ingest.recordings import find_recordings
+
+    long_jobs.check_arguments("adaptation", recipe, config, overrides)
+    if not resume:
+        require_free(out)
+    if show_pairs:
+        require_output_file(show_pairs, overwrite)
+    find_recordings(data, options := video.options())
+
     from cityguard_ray.adaptation import job
     from cityguard_ray.adaptation.config import load_adapt_config
     from cityguard_ray.inference.encoder import Encoder
+    from cityguard_ray.inference.importing import start_folder
     from cityguard_ray.ingest.tracked import load_tracks
+    from cityguard_ray.model.backbones.public import DEFAULT_START
     from cityguard_ray.reports.adaptation import write_adaptation_report, write_pairs_sheet
     from cityguard_ray.settings import parse_overrides
 
     changes = parse_overrides(overrides or [], epochs=epochs, workers=workers, seed=seed)
     settings = load_adapt_config(recipe, config, changes)
-    if show_pairs:
-        require_output_file(show_pairs, overwrite)
+    start = start_folder(model or DEFAULT_START)
     with output.progress() as on_progress:
         job.output_folders(out, resume)  # Refuse before the tracking, which may be long.
         manifest = load_tracks(
             data,
-            video.options(),
-            Encoder(model, settings.encoder_device),
+            options,
+            Encoder(start, settings.encoder_device),
             cameras=cameras,
             levels=levels,
             fold=settings.fold,
@@ -79,7 +93,7 @@ def adapt(
         )
         result = job.adapt(
             manifest,
-            model,
+            start,
             out,
             settings,
             split=split,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cityguard_ray.cli import output
+from cityguard_ray.cli import long_jobs, output
 from cityguard_ray.cli.options import WRITES, Address, Config, Json, Overrides, Seed, StartFrom
 from cityguard_ray.errors import InputError
 
@@ -50,12 +50,16 @@ def federate(
     as_json: Json = False,
 ) -> None:
     """Train one model over sites that do not share their images."""
+    long_jobs.check_arguments("federated", recipe, config, overrides)
+    long_jobs.require_new(out / "federation.json", resume)
+
     from cityguard_ray.federated import job
     from cityguard_ray.federated.config import load_federation_config
     from cityguard_ray.federated.run_folder import stored_config
     from cityguard_ray.settings import parse_overrides, read_yaml
 
     changes = parse_overrides(overrides or [], method=method, protocol=protocol, seed=seed)
+    start_from = long_jobs.start_of(start_from, recipe, out / "federation.json")
     if start_from and (given := [name for name in changes if name.split(".")[0] == "model"]):
         raise InputError(f"The model of `start_from=...` has its own {given[0]}. Leave that out.")
     if resume and not (recipe or config) and (stored := stored_config(out)):

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,14 +14,22 @@ class Outputs(list[str]):
     """As a context's `obj`: fetch nothing, and note where the command would write."""
 
 
-def _taking_uris(**how: bool) -> dict[str, Any]:
-    """Keywords for a path parameter. The command gets a URI as the path of its local copy."""
+def _taking_uris(check: Callable[[Path], None] | None, **how: bool) -> dict[str, Any]:
+    """Return the keywords of a path parameter. The command gets a URI's local copy.
+
+    `check` runs before the command, and so before it has spent seconds on importing torch.
+    """
 
     def fetched(context: Context, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [fetched(context, each) for each in value]
-        if value is None or not isinstance(context.obj, Outputs):
-            return None if value is None else storage.fetch(value, **how)
+        if value is None:
+            return None
+        if not isinstance(context.obj, Outputs):
+            local = storage.fetch(value, **how)
+            if check:
+                check(local)
+            return local
         if how.get("writable"):
             context.obj.append(value)
         return value
@@ -41,7 +50,20 @@ def _local(context: Context, text: str) -> Path:
     return Path(text)
 
 
-READS, READS_DATA, WRITES = _taking_uris(), _taking_uris(data=True), _taking_uris(writable=True)
+def _exists(given: Path) -> None:
+    if not given.expanduser().exists():
+        raise InputError(f"{given} does not exist. Check the path.")
+
+
+def _is_model(given: Path) -> None:
+    from cityguard_ray.model.backbones.public import READY_MODELS, unknown_name
+
+    if not (given.expanduser().exists() or str(given) in READY_MODELS):
+        raise unknown_name(given, "model folder")
+
+
+READS, READS_DATA = _taking_uris(_exists), _taking_uris(_exists, data=True)
+READS_MODEL, WRITES = _taking_uris(_is_model), _taking_uris(None, writable=True)
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
@@ -51,12 +73,12 @@ Data = Annotated[
 DataSets = Annotated[
     list[Path], Argument(help="One or more data sets.", metavar="DATA...", **READS_DATA)
 ]
-StartFrom = Annotated[Path | None, Option("--from", help="A model to adapt.", **READS)]
+StartFrom = Annotated[Path | None, Option("--from", help="A model to start from, or a listed name.", **READS_MODEL)]
 GalleryPath = Annotated[
     Path, Argument(help="The gallery's folder.", metavar="GALLERY", parser=path, callback=_local)
 ]
 ModelPath = Annotated[
-    Path, Option("--model", help="A model folder, or the run that holds one.", **READS)
+    Path, Option("--model", help="A model folder, or the run that holds one.", **READS_MODEL)
 ]
 Cameras = Annotated[
     Path | None, Option(help="The camera map, if not cameras.csv beside the data.", **READS)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from cityguard_ray.cli import output
+from cityguard_ray.cli import long_jobs, output
 from cityguard_ray.cli.options import (
     WRITES,
     Address,
@@ -50,6 +50,9 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Search settings on held-out training people, and trace accuracy against ε."""
+    long_jobs.check_arguments("training", recipe, config, overrides)
+    long_jobs.require_new(out / "sweep.json", resume)
+
     from cityguard_ray.model.folder import load_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.sweeps import job
@@ -58,6 +61,7 @@ def sweep(
     from cityguard_ray.training.config import load_config
     from cityguard_ray.training.run_folder import config_of_model
 
+    start_from = long_jobs.start_of(start_from, recipe, out / "sweep.json")
     folder = SweepFolder(out)
     record = folder.read() if resume and folder.started else None
     search = parse_overrides([], trials=trials, parallel=parallel, early_stopping=early_stopping)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cityguard_ray.cli import output
+from cityguard_ray.cli import long_jobs, output
 from cityguard_ray.cli.options import (
     WRITES,
     Address,
@@ -40,6 +40,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a matcher on labelled crops."""
+    long_jobs.check_arguments("training", recipe, config, overrides)
+    long_jobs.require_new(out / "run.json", resume)
+
     from cityguard_ray.inference import runtimes
     from cityguard_ray.inference.export import export_model
     from cityguard_ray.model.folder import load_model
@@ -61,7 +64,7 @@ def train(
             settings,
             cameras=cameras,
             levels=levels,
-            start_from=start_from,
+            start_from=long_jobs.start_of(start_from, recipe, out / "run.json"),
             resume=resume,
             address=address,
             on_progress=on_progress,

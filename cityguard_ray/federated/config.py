@@ -12,9 +12,10 @@ from cityguard_ray.federated.methods.anchors import AnchorConfig
 from cityguard_ray.federated.methods.styles import StyleConfig
 from cityguard_ray.federated.site import CameraConfig, CapConfig
 from cityguard_ray.settings import Settings
-from cityguard_ray.training.config import TrainConfig, recipe_layers
+from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.recipe_files import recipe_folder, recipe_layers
 
-RECIPES = Path(__file__).with_name("recipes")
+RECIPES = recipe_folder("federated")
 
 MethodName = Literal[
     "co-evo",

@@ -17,9 +17,9 @@ from cityguard_ray.model.card import ModelCard
 from cityguard_ray.runtime import storage
 from cityguard_ray.training.run_folder import (
     changed_settings,
-    require_new_or_resumed,
     require_unchanged,
 )
+from cityguard_ray.training.resuming import require_new_or_resumed
 
 FORMAT_VERSION = 2  # Version 1 has no parent and no first card.
 SITES = "sites"

@@ -10,7 +10,6 @@ from platformdirs import user_cache_path
 from cityguard_ray.errors import InputError
 
 _HUB = "https://huggingface.co"
-_TIMEOUT_SECONDS = 60
 
 
 class WeightsUnavailableError(InputError):
@@ -44,13 +43,21 @@ class Download:
 
     def fetch(self, remedy: str) -> Path:
         """Return the cached file, after downloading it if need be."""
+        from huggingface_hub import constants
+
         try:
-            return self._from_hub() if self.url.startswith(_HUB) else self._from_publisher()
+            if self.url.startswith(_HUB):
+                return self._from_hub()
+            cached = cache_folder() / PurePosixPath(self.url).name
+            if cached.is_file() and self.is_copy(cached):
+                return cached
+            if not constants.HF_HUB_OFFLINE:
+                return self._from_publisher(cached)
+            cause = "HF_HUB_OFFLINE is set"
         except Exception as error:  # Clients fail with errors of many unrelated types.
-            cause = "its checksum is wrong" if "does not match" in str(error) else None
-            raise WeightsUnavailableError(
-                f"Cannot download {self.url} ({cause or type(error).__name__}). {remedy}"
-            ) from error
+            wrong = "does not match" in str(error)
+            cause = "its checksum is wrong" if wrong else type(error).__name__
+        raise WeightsUnavailableError(f"Cannot download {self.url} ({cause}). {remedy}")
 
     def _from_hub(self) -> Path:
         """The hub's own client shares its cache and its settings with timm and transformers."""
@@ -63,16 +70,9 @@ class Download:
             raise ValueError(f"{file} does not match its checksum")
         return file
 
-    def _from_publisher(self) -> Path:
+    def _from_publisher(self, target: Path) -> Path:
         import pooch
-        from huggingface_hub import constants
 
-        name, cache = PurePosixPath(self.url).name, cache_folder()
-        if constants.HF_HUB_OFFLINE and not (
-            (cache / name).is_file() and self.is_copy(cache / name)
-        ):
-            raise ConnectionRefusedError("HF_HUB_OFFLINE forbids every download")
         mirror = os.environ.get("CITYGUARD_MIRROR")
-        url = f"{mirror.rstrip('/')}/{name}" if mirror else self.url
-        downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
-        return Path(pooch.retrieve(url, self.checksum, name, cache, downloader=downloader))
+        url = f"{mirror.rstrip('/')}/{target.name}" if mirror else self.url
+        return Path(pooch.retrieve(url, self.checksum, target.name, target.parent))

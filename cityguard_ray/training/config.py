@@ -8,18 +8,18 @@ from pydantic import Field
 
 from cityguard_ray.data.augment import AugmentConfig
 from cityguard_ray.data.sampler import SamplerConfig
-from cityguard_ray.errors import InputError
 from cityguard_ray.model.network import ModelConfig
 from cityguard_ray.model.precision import Precision
 from cityguard_ray.runtime.capacity import Device
-from cityguard_ray.settings import Settings, read_yaml
+from cityguard_ray.settings import Settings
 from cityguard_ray.training.calibration import CalibrationConfig
 from cityguard_ray.training.hardening import AttackConfig
 from cityguard_ray.training.objective import LossConfig
 from cityguard_ray.training.optimizer import OptimizerConfig
 from cityguard_ray.training.private import PrivateConfig
+from cityguard_ray.training.recipe_files import recipe_folder, recipe_layers
 
-RECIPES = Path(__file__).with_name("recipes")
+RECIPES = recipe_folder("training")
 
 
 class TrainConfig(Settings):
@@ -46,10 +46,6 @@ class TrainConfig(Settings):
     max_failures: int = Field(2, ge=0, description="Lost workers to recover from")
 
 
-def recipe_names(folder: Path = RECIPES) -> list[str]:
-    return sorted(path.stem for path in folder.glob("*.yaml"))
-
-
 def load_config(
     recipe: str | None = None,
     file: Path | str | None = None,
@@ -57,20 +53,3 @@ def load_config(
 ) -> TrainConfig:
     """A recipe, then a file, then overrides."""
     return TrainConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})
-
-
-def recipe_layers(
-    folder: Path, recipe: str | None, file: Path | str | None
-) -> list[dict[str, Any]]:
-    """One of the folder's recipes, then a file. Either may name its base with `recipe: NAME`."""
-    layer = read_yaml(file) if file else {}
-    layer["recipe"] = recipe or layer.get("recipe", "cpu")
-    return _layers(folder, layer)
-
-
-def _layers(folder: Path, layer: dict[str, Any]) -> list[dict[str, Any]]:
-    if (base := layer.pop("recipe", None)) is None:
-        return [layer]
-    if base not in (names := recipe_names(folder)):
-        raise InputError(f"Unknown recipe {base!r}. Choose one of {', '.join(names)}.")
-    return [*_layers(folder, read_yaml(folder / f"{base}.yaml")), layer]

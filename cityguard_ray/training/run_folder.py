@@ -9,12 +9,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cityguard_ray.errors import ConflictError, InputError, some_of
-from cityguard_ray.files import read_json, read_versioned, require_free, write_json
+from cityguard_ray.files import read_json, read_versioned, write_json
 from cityguard_ray.runtime import storage
 from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.history import Epoch, write_curves
 from cityguard_ray.training.plan import Plan
+from cityguard_ray.training.resuming import require_new_or_resumed
 
 FORMAT_VERSION = 1
 _MAY_CHANGE = (
@@ -111,12 +112,6 @@ def require_unchanged(folder: Path, changed: Sequence[str]) -> None:
             f"{folder} cannot be resumed, since {some_of(changed)} changed. "
             "Repeat it as it began, with `resume=True`, or choose another `out=...`."
         )
-
-
-def require_new_or_resumed(folder: Path, started: bool, resume: bool) -> None:
-    if not (resume and started):
-        remedy = "Pass `resume=True` to continue it, or choose" if started else "Choose"
-        require_free(folder, f"{remedy} another `out=...`.")
 
 
 @contextmanager

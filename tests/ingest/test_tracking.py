@@ -13,7 +13,12 @@ from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 from cityguard_ray.ingest.tracked import load_tracks, track
 from cityguard_ray.ingest.tracking import tracker
 from cityguard_ray.ingest.tracking.config import TrackingConfig
-from cityguard_ray.ingest.tracking.detector import Detector
+from cityguard_ray.adaptation.reading import site_tracks
+from cityguard_ray.data.video.files import VideoFile
+from cityguard_ray.gallery.config import Policy
+from cityguard_ray.ingest import recordings
+from cityguard_ray.ingest.add_recordings import add_recordings
+from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.ingest.tracking.passages import Passages
 from cityguard_ray.ingest.tracking.tracklets import best_frames
 from tests.videos import walk, write_video, write_walks
@@ -77,7 +82,7 @@ def test_given_tracks_stay_as_they_are_unless_short_or_masked(tmp_path, colours)
     video = write_walks(tmp_path / "a.avi", walks | {BLUE: walk(5, 30, 200, 0)}, 70, numbered=True)
     found = track(video, options(video), colours)
     assert [len(rows) for rows in found.manifest.tracks()] == [26, 26]
-    assert found.warnings == ["a.avi: Left out 1 track(s) of fewer than min_frames=10 frames."]
+    assert found.warnings == ["a.avi: Left out 1 track(s) shorter than min_seconds=0.9."]
     picture = np.full((96, 256), 255, np.uint8)
     picture[:, 190:] = 0
     Image.fromarray(picture).save(tmp_path / "mask.png")
@@ -85,11 +90,22 @@ def test_given_tracks_stay_as_they_are_unless_short_or_masked(tmp_path, colours)
         assert spans(video, masks=(mask,)) == [(1, 70)]
 
 
-def test_skipped_frames_keep_their_numbers_and_times(tmp_path):
+@pytest.mark.parametrize("skipping", [{"every": 4}, {"interval": 0.4}])
+def test_the_frames_between_looks_are_filled_in(tmp_path, skipping):
     video = write_walks(tmp_path / "a.avi", {RED: walk(1, 40, 30, 3)}, 40)
-    found = track(video, options(video, every=4)).manifest
-    assert found.frames.tolist() == list(range(5, 41, 4))
-    assert np.diff(found.times) == pytest.approx(0.4, abs=1e-5)
+    found = track(video, options(video, **skipping)).manifest
+    assert found.frames.tolist() == list(range(5, 38))
+    assert found.frames[found.text("visible") != "0.00"].tolist() == list(range(5, 41, 4))
+    assert np.diff(found.times) == pytest.approx(0.1, abs=1e-5)
+    assert found.table["x"].to_numpy() == pytest.approx(27 + 3 * found.frames, abs=0.5)
+
+
+def test_looks_follow_the_clock_when_the_rate_changes(tmp_path):
+    stamps = [*range(0, 1400, 40), *range(1400, 2600, 200)]  # 25 frames a second, and then 5.
+    video = write_video(tmp_path / "a.mkv", milliseconds=stamps)
+    video.with_suffix(".txt").write_text("".join(f"{n},-1,9,9,20,50,0.9\n" for n in range(1, 42)))
+    found = track(video, options(video, interval=0.2)).manifest
+    assert np.diff(found.times[found.text("visible") != "0.00"]) == pytest.approx([0.2] * 11)
 
 
 def test_passages_come_out_while_the_recording_is_read(tmp_path, colours, monkeypatch):
@@ -111,28 +127,47 @@ def test_the_best_frames_are_whole_uncovered_and_few(filmed_city):
     assert sorted(best.camera_map.cameras) == ["cam01", "cam02"]
 
 
-def test_a_detector_in_a_folder_gives_its_people_in_pixels(tmp_path):
-    import torch
-    import transformers
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"min_height": 80}, "lower than min_height=80"),
+        ({"masks": ("0,0,99,96",)}, "every box lay in a mask"),
+        ({"confidence": 0.95}, "no box reached confidence=0.95"),
+        ({"every": 3}, "followed for min_seconds=0.9, with one look in 0.3 s at its 1.1 s"),
+    ],
+)
+def test_tracking_nobody_has_a_cause(tmp_path, settings, cause):
+    video = write_walks(tmp_path / "a.avi", {RED: walk(1, 12, 30, 2)}, 12)
+    assert spans(video) == [(2, 12)]
+    assert cause in track(video, options(video, **settings)).warnings[0]
 
-    config = transformers.YolosConfig(
-        hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8,
-        image_size=[32, 32], num_detection_tokens=1, id2label={0: "car", 1: "Person"},
-    )  # fmt: skip
-    model = transformers.YolosForObjectDetection(config)
-    heads = {model.class_labels_classifier: [0, 9, 0], model.bbox_predictor: [0, 0, -1.0986, 0]}
-    for head, bias in heads.items():
-        head.layers[-1].weight.data.zero_()
-        head.layers[-1].bias.data = torch.tensor(bias, dtype=torch.float)
-    model.save_pretrained(tmp_path / "net")
-    size = {"shortest_edge": 32, "longest_edge": 64}
-    transformers.YolosImageProcessor(size=size).save_pretrained(tmp_path / "net")
-    given = VideoOptions("gate", 0, tracking=TrackingConfig(detector=str(tmp_path / "net")))
-    found = track(write_video(tmp_path / "a.mp4", 12), given)
-    assert (found.tracks, found.frames) == (1, 12)
-    assert found.manifest.source(3)[1] == pytest.approx((36, 16, 24, 32), abs=0.1)
-    with pytest.raises(InputError, match="Cannot load the detector"):
-        Detector(tmp_path)
+
+def test_boxes_too_far_apart_to_follow_are_named(tmp_path):
+    unseen = {(RED, n) for n in range(80) if n % 20}
+    video = write_walks(tmp_path / "a.avi", {RED: walk(1, 80, 30, 2)}, 80, unseen=unseen)
+    assert "Its boxes are 2.0 s apart" in "".join(track(video, options(video)).warnings)
+
+
+def test_adapting_to_recordings_opens_parses_and_decodes_each_once(
+    filmed_city, model_folder, encoder, tmp_path, monkeypatch
+):
+    calls = Counter()
+    for owner, name in ((VideoFile, "__init__"), (VideoFile, "frames"), (recordings, "read_boxes")):
+        monkeypatch.setattr(owner, name, counted(getattr(owner, name), calls))
+    manifest = load_tracks(filmed_city / "recordings.csv", encoder=encoder)
+    reused = site_tracks(encoder, manifest, frames=4)
+    assert calls == {"__init__": 2, "frames": 2, "read_boxes": 2}
+    decoded = site_tracks(encoder, manifest.plain(), frames=4)
+    assert calls["frames"] == 4 and type(reused.manifest) is type(decoded.manifest)
+    assert np.allclose(reused.means, decoded.means, atol=2e-3)
+    calls.clear()
+    gallery = create_gallery(tmp_path / "g", model_folder, Policy(mechanism="none"))
+    assert add_recordings(gallery, encoder, find_recordings(filmed_city / "recordings.csv")).added
+    assert (calls["__init__"], calls["read_boxes"]) == (2, 2)
+
+
+def counted(function, calls):
+    return lambda *given: calls.update([function.__name__]) or function(*given)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +179,10 @@ def test_a_detector_in_a_folder_gives_its_people_in_pixels(tmp_path):
         ("--camera a --start 0 --mask 900,900,5,5", "covers none"),
         ("--camera a --start 0 --tracking jion=1", "Did you mean 'join'"),
         ("--camera a --start 0 --fps 0", "fps cannot be 0"),
+        ("--camera a --start 0 --every 40", "one frame in 4.0 s, and most people would be missed"),
+        ("--camera a --start 0 --every 2 --interval 1", "--every and --interval say the same"),
+        ("--camera a --start 0 --detector lost.onnx", "The detector lost.onnx does not exist"),
+        ("--camera a --start 0", "Fetch it on another machine, and give that file as --detector"),
     ],
 )
 def test_mistakes_are_named(cli, tmp_path, flags, message):

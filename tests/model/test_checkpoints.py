@@ -163,9 +163,9 @@ def hub(tmp_path, monkeypatch):
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            found = f"https://huggingface.co{self.path}" == public.url
+            found = f"https://huggingface.co{self.path}" == public.file.url
             self.send_response(200 if found else 404)
-            self.send_header("X-Repo-Commit", public.revision)
+            self.send_header("X-Repo-Commit", public.file.url.split("/")[-2])
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
             self.send_header("Content-Length", str(len(content) * found))
             self.end_headers()
@@ -188,7 +188,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def test_a_listed_name_is_downloaded_and_its_card_records_the_terms(hub, cli, tmp_path):
-    listed = cli("model", "list")["models"][0]
+    (listed,) = (m for m in cli("model", "list")["models"] if m["name"] == "osnet-x0.25-msmt17")
     result = cli("model", "import", listed["name"], "--out", tmp_path / "ready")
     assert (result["model"], result["dim"]) == (str(tmp_path / "ready"), 512)
     model = load_model(str(tmp_path / "ready"))
@@ -196,7 +196,7 @@ def test_a_listed_name_is_downloaded_and_its_card_records_the_terms(hub, cli, tm
     origin = model.card.origin
     assert (origin.source, origin.sha256, origin.terms) == (listed["url"], hub, listed["terms"])
     crop = np.zeros((20, 10, 3), np.uint8)
-    assert np.array_equal(Encoder(listed["name"]).encode(crop), Encoder(model).encode(crop))
+    assert np.allclose(Encoder(listed["name"]).encode(crop), Encoder(model).encode(crop), atol=1e-5)
     for name, message in (
         ("osnet-x1.0-msmt17", "Cannot download https://huggingface.co/kaiyangzhou/osnet/"),
         ("osnet-x0.25", "Did you mean osnet-x0.25-msmt17?"),

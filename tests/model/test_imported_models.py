@@ -4,8 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
 
+from cityguard_ray.errors import CityGuardError
+from cityguard_ray.inference import export
+from cityguard_ray.inference.runtimes import read_exported
+from cityguard_ray.model.importing.sources import weak_start_warning
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.importing import import_model
 from cityguard_ray.model.folder import load_model
@@ -66,3 +71,25 @@ def test_the_default_recipe_trains_an_osnet_and_the_card_keeps_its_past(osnet, c
     assert moved == {"conv3", "pool3", "conv4", "conv5"}
     assert model.card.origin == parent.card.origin and model.card.origin.terms == "MIT"
     assert model.card.earlier_adaptations == (site,) and not model.card.imported
+
+
+def test_an_imported_model_has_a_checked_runtime_that_export_may_replace(osnet, tmp_path, monkeypatch):
+    checks = read_exported(load_model(osnet)).checks
+    assert [(check.runtime, check.refusal) for check in checks] == [("torch", None), ("float32", None)]
+    assert Encoder(osnet, "cpu", "float32").runtime == "float32" and checks[1].min_cosine > 0.9999
+    monkeypatch.setattr(export, "write_float32", lambda *_, **__: 1 / 0)
+    with pytest.raises(CityGuardError, match="cannot be exported"):  # And not "already exists".
+        export.export_model(osnet)
+    import_model(torchreid_file(tmp_path), tmp_path / "model", architecture="osnet-x0.25")
+    assert Encoder(tmp_path / "model").runtime == "torch"
+
+
+def test_a_start_that_never_matched_people_is_warned_of(cli, osnet, city_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("CITYGUARD_RUNTIME", "torch")
+    assert weak_start_warning(load_model(osnet).card) is None
+    torch.save(timm.create_model("resnet18").state_dict(), file := tmp_path / "imagenet.pth")
+    flags = ["--architecture", "resnet18", "--height", 32, "--width", 16, "--out", tmp_path / "m"]
+    (warning,) = cli("model", "import", file, *flags)["warnings"]
+    assert "never trained to match people" in warning
+    adapting = ["--model", tmp_path / "m", "--recipe", "demo", "--out", tmp_path / "site"]
+    assert warning in cli("adapt", city_folder, *adapting)["notes"]

@@ -1,7 +1,9 @@
 """Public weights: where each file is, what it was trained on, and on what terms."""
 
+import difflib
 from dataclasses import dataclass
 
+from cityguard_ray.errors import InputError
 from cityguard_ray.model.downloads import Download
 
 DEFAULT_START = "intel-0287"
@@ -99,3 +101,10 @@ FIRST_WEIGHTS = {
         *(_osnet(f"osnet-ain-{w}", "imagenet.pyth") for w in ("x0.25", "x0.5", "x0.75")),
     )
 }
+
+
+def unknown_name(source: object, kind: str) -> InputError:
+    """Return the error for a source that is neither a path of this kind nor a listed name."""
+    near = difflib.get_close_matches(str(source), READY_MODELS, n=1)
+    remedy = f"Did you mean {near[0]}?" if near else "Check the path, or see `cityguard model list`."
+    return InputError(f"{source} is neither a {kind} nor a listed name. {remedy}")

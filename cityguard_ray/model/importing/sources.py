@@ -1,15 +1,14 @@
 """A model from a listed name, a checkpoint or an ONNX file."""
 
-import difflib
 from pathlib import Path
 
-from cityguard_ray.errors import InputError
 from cityguard_ray.files import sha256_of
 from cityguard_ray.model.backbones.public import (
     DEFAULT_START,
     GENERAL_DATA,
     READY_MODELS,
     PublicWeights,
+    unknown_name,
 )
 from cityguard_ray.model.backbones.weights import is_checkpoint, require_weights_file
 from cityguard_ray.model.card import ModelCard, Origin
@@ -31,7 +30,7 @@ def convert(source: Path | str, how: ImportOptions) -> Model:
         return _listed(public, public.file.fetch(remedy), how)
     file = storage.fetch(source).expanduser()
     if not file.exists():
-        raise InputError(f"{source} is neither a file nor a listed name. {_nearest(source)}")
+        raise unknown_name(source, "file")
     require_weights_file(file)
     if public := next((each for each in READY_MODELS.values() if each.file.is_copy(file)), None):
         return _listed(public, file, how)
@@ -52,7 +51,7 @@ def open_model(source: Model | Path | str) -> Model:
         return load_model(path)
     if str(source) in READY_MODELS:
         return convert(source, ImportOptions())
-    raise InputError(f"{source} is neither a model folder nor a listed name. {_nearest(source)}")
+    raise unknown_name(source, "model folder")
 
 
 def weak_start_warning(card: ModelCard) -> str | None:
@@ -79,8 +78,3 @@ def _listed(public: PublicWeights, file: Path, how: ImportOptions) -> Model:
         terms=how.terms or public.terms,
     )
     return Model(network, ModelCard(model=network.config, origin=origin))
-
-
-def _nearest(source: Path | str) -> str:
-    near = difflib.get_close_matches(str(source), READY_MODELS, n=1)
-    return f"Did you mean {near[0]}?" if near else "Check the path, or see `cityguard model list`."
