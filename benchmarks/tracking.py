@@ -65,7 +65,9 @@ class Footage:
         noisy = (scene + rng.normal(0, _NOISE, (*_LARGE[:2], 1)) for _ in range(_STILL_LOOP))
         frames = (pixels.clip(0, 255).astype(np.uint8) for pixels in noisy)
         loop = _encoded(self.scratch / "loop.mp4", frames, _STILL_RATE)
-        return _repeated(loop, self.scratch / "still.mp4", _STILL_SECONDS * _STILL_RATE // _STILL_LOOP)
+        return _repeated(
+            loop, self.scratch / "still.mp4", _STILL_SECONDS * _STILL_RATE // _STILL_LOOP
+        )
 
     @cached_property
     def long(self) -> Path:
@@ -75,7 +77,9 @@ class Footage:
         return (np.asarray(frame.image()) for frame in open_video(self.pets).frames())
 
 
-def main(data: Path, model: Path, detector: str = DEFAULT_DETECTOR, part: list[str] = PARTS) -> None:
+def main(
+    data: Path, model: Path, detector: str = DEFAULT_DETECTOR, part: list[str] = PARTS
+) -> None:
     options = VideoOptions("1", 0, tracking=TrackingConfig(detector=detector))
     with tempfile.TemporaryDirectory() as scratch, environment({"XDG_CONFIG_HOME": scratch}):
         footage = Footage(data, Path(scratch))

@@ -5,10 +5,11 @@ import pytest
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.files import atomic, read_text, require_free
 from cityguard_ray.settings import flatten, parse_overrides, read_yaml
-from cityguard_ray.training.config import RECIPES, load_config, recipe_names
+from cityguard_ray.training.config import RECIPES, load_config
+from cityguard_ray.training.recipe_files import recipe_names
 
 
-@pytest.mark.parametrize("name", recipe_names())
+@pytest.mark.parametrize("name", recipe_names(RECIPES))
 def test_every_recipe_loads_as_it_is_written(name):
     written = dict(flatten(read_yaml(RECIPES / f"{name}.yaml")))
     written.pop("recipe", None)

@@ -127,7 +127,8 @@ def _keep_running(console: str, example: dict[str, Any], browser: bool) -> None:
 
 
 def _with_available_weights(config: "TrainConfig") -> "TrainConfig":
-    from cityguard_ray.model.backbones.backbone import Backbone, WeightsUnavailableError
+    from cityguard_ray.model.backbones.backbone import Backbone
+    from cityguard_ray.model.downloads import WeightsUnavailableError
 
     try:
         Backbone(config.model.backbone, config.model.size, config.model.backbone.pretrained)

@@ -7,6 +7,8 @@ from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import output
 from cityguard_ray.cli.options import WRITES, Json
+from cityguard_ray.files import require_free
+from cityguard_ray.runtime import storage
 
 app = Typer(help="List public models, and import one.", no_args_is_help=True)
 
@@ -67,6 +69,11 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Make a model folder from public weights, or from your own."""
+    from cityguard_ray.model.backbones.public import require_path_or_name
+
+    require_path_or_name(storage.fetch(source), "file")
+    require_free(out)
+
     from cityguard_ray.inference.importing import import_model
     from cityguard_ray.model.importing.sources import weak_start_warning
 

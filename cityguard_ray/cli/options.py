@@ -56,10 +56,9 @@ def _exists(given: Path) -> None:
 
 
 def _is_model(given: Path) -> None:
-    from cityguard_ray.model.backbones.public import READY_MODELS, unknown_name
+    from cityguard_ray.model.backbones.public import require_path_or_name
 
-    if not (given.expanduser().exists() or str(given) in READY_MODELS):
-        raise unknown_name(given, "model folder")
+    require_path_or_name(given, "model folder")
 
 
 READS, READS_DATA = _taking_uris(_exists), _taking_uris(_exists, data=True)
@@ -73,7 +72,9 @@ Data = Annotated[
 DataSets = Annotated[
     list[Path], Argument(help="One or more data sets.", metavar="DATA...", **READS_DATA)
 ]
-StartFrom = Annotated[Path | None, Option("--from", help="A model to start from, or a listed name.", **READS_MODEL)]
+StartFrom = Annotated[
+    Path | None, Option("--from", help="A model to start from, or a listed name.", **READS_MODEL)
+]
 GalleryPath = Annotated[
     Path, Argument(help="The gallery's folder.", metavar="GALLERY", parser=path, callback=_local)
 ]

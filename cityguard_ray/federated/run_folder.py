@@ -15,11 +15,11 @@ from cityguard_ray.federated.transport.messages import Broadcast, Tensors
 from cityguard_ray.files import atomic, read_versioned, write_json
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.runtime import storage
+from cityguard_ray.training.resuming import require_new_or_resumed
 from cityguard_ray.training.run_folder import (
     changed_settings,
     require_unchanged,
 )
-from cityguard_ray.training.resuming import require_new_or_resumed
 
 FORMAT_VERSION = 2  # Version 1 has no parent and no first card.
 SITES = "sites"

@@ -1,6 +1,5 @@
 """`export`: write a model's ONNX files, and check each runtime against PyTorch."""
 
-import json
 import logging
 import timeit
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from cityguard_ray.data.pixels import decode_batches, without_failures
 from cityguard_ray.data.splits import validation_order
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.files import atomic, read_text, require_output_file, sha256_of
+from cityguard_ray.files import atomic, read_json, require_output_file, sha256_of
 from cityguard_ray.inference import runtimes
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.onnx_graph import write_float32, write_int8
@@ -132,7 +131,7 @@ def data_of_run(model: Model) -> Manifest | None:
     run = model.folder and model.folder.parent / "run.json"
     if model.card.privacy or not (run and run.is_file()):
         return None
-    description = json.loads(read_text(run))
+    description = read_json(run)
     for data in description["data"]:
         if storage.is_uri(data) or Path(data).exists():
             return load_data(storage.fetch(data, data=True), levels=description.get("levels"))

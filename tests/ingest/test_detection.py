@@ -64,7 +64,9 @@ def test_each_layout_gets_its_own_pixels_and_gives_its_people(name, tmp_path):
     gain, is_yolox = np.zeros_like(rows), name.startswith("yolox")
     gain[row, column] = 1 / 255 if is_yolox else 1
     rows, gain = (each.T if name == "yolov8" else each for each in (rows, gain))
-    detector = load_detector(yolo_file(tmp_path / "a.onnx", rows, gain, **{} if is_yolox else NAMES))
+    detector = load_detector(
+        yolo_file(tmp_path / "a.onnx", rows, gain, **{} if is_yolox else NAMES)
+    )
     (found,) = detector([Image.new("RGB", (256, 128), (204, 0, 255))], 0.5)
     assert detector.layout == name
     assert found.corners == pytest.approx(np.array([[80, 40, 112, 104]]), abs=1e-3)
@@ -101,7 +103,9 @@ def test_bare_video_is_tracked_in_every_frame_and_drawn(cli, tmp_path):
     assert colour[0] < 10 and colour[1] > 60  # The scene is grey, and the box's left side is not.
     assert tracked[50, 85].max() < 100 < tracked[50, 60].min()
     for target, cause in ((preview, "already exists"), (tmp_path / "b.avi", "ends in .mp4")):
-        refused = cli("track", video, *flags[:-1], tmp_path / "b.csv", "--preview", target, status=2)
+        refused = cli(
+            "track", video, *flags[:-1], tmp_path / "b.csv", "--preview", target, status=2
+        )
         assert cause in refused["error"]
     refused = cli("track", video, *flags, "--preview", video, "--overwrite", status=2)
     assert "would replace the recording" in refused["error"]

@@ -5,20 +5,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cityguard_ray.adaptation.reading import site_tracks
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.pixels import drop_unreadable
+from cityguard_ray.data.video.files import VideoFile
 from cityguard_ray.errors import InputError
+from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.links import link, require_template
+from cityguard_ray.ingest import recordings
+from cityguard_ray.ingest.add_recordings import add_recordings
+from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 from cityguard_ray.ingest.tracked import load_tracks, track
 from cityguard_ray.ingest.tracking import tracker
 from cityguard_ray.ingest.tracking.config import TrackingConfig
-from cityguard_ray.adaptation.reading import site_tracks
-from cityguard_ray.data.video.files import VideoFile
-from cityguard_ray.gallery.config import Policy
-from cityguard_ray.ingest import recordings
-from cityguard_ray.ingest.add_recordings import add_recordings
-from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.ingest.tracking.passages import Passages
 from cityguard_ray.ingest.tracking.tracklets import best_frames
 from tests.videos import walk, write_video, write_walks

@@ -9,11 +9,11 @@ import torch
 
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.inference import export
-from cityguard_ray.inference.runtimes import read_exported
-from cityguard_ray.model.importing.sources import weak_start_warning
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.importing import import_model
+from cityguard_ray.inference.runtimes import read_exported
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.model.importing.sources import weak_start_warning
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.fit import fit
@@ -73,9 +73,14 @@ def test_the_default_recipe_trains_an_osnet_and_the_card_keeps_its_past(osnet, c
     assert model.card.earlier_adaptations == (site,) and not model.card.imported
 
 
-def test_an_imported_model_has_a_checked_runtime_that_export_may_replace(osnet, tmp_path, monkeypatch):
+def test_an_imported_model_has_a_checked_runtime_that_export_may_replace(
+    osnet, tmp_path, monkeypatch
+):
     checks = read_exported(load_model(osnet)).checks
-    assert [(check.runtime, check.refusal) for check in checks] == [("torch", None), ("float32", None)]
+    assert [(check.runtime, check.refusal) for check in checks] == [
+        ("torch", None),
+        ("float32", None),
+    ]
     assert Encoder(osnet, "cpu", "float32").runtime == "float32" and checks[1].min_cosine > 0.9999
     monkeypatch.setattr(export, "write_float32", lambda *_, **__: 1 / 0)
     with pytest.raises(CityGuardError, match="cannot be exported"):  # And not "already exists".
@@ -84,7 +89,9 @@ def test_an_imported_model_has_a_checked_runtime_that_export_may_replace(osnet, 
     assert Encoder(tmp_path / "model").runtime == "torch"
 
 
-def test_a_start_that_never_matched_people_is_warned_of(cli, osnet, city_folder, tmp_path, monkeypatch):
+def test_a_start_that_never_matched_people_is_warned_of(
+    cli, osnet, city_folder, tmp_path, monkeypatch
+):
     monkeypatch.setenv("CITYGUARD_RUNTIME", "torch")
     assert weak_start_warning(load_model(osnet).card) is None
     torch.save(timm.create_model("resnet18").state_dict(), file := tmp_path / "imagenet.pth")

@@ -46,7 +46,9 @@ def mirror(tmp_path, monkeypatch):
 
 
 def test_a_download_is_checked_kept_and_never_made_offline(mirror, tmp_path, monkeypatch):
-    download = Download("https://publisher.invalid/v1/a.onnx", f"sha384:{hashlib.sha384(b'a').hexdigest()}")
+    download = Download(
+        "https://publisher.invalid/v1/a.onnx", f"sha384:{hashlib.sha384(b'a').hexdigest()}"
+    )
     (mirror / "a.onnx").write_bytes(b"b")
     with pytest.raises(InputError, match=r"a.onnx \(its checksum is wrong\). Fetch it"):
         download.fetch("Fetch it.")
@@ -91,7 +93,8 @@ def test_intels_file_is_known_by_its_checksum_and_equals_the_mended_graph(tmp_pa
 @needs_the_file
 def test_the_default_start_is_downloaded_runs_fast_and_trains(mirror, city_folder, tmp_path):
     (mirror / FILE.name).symlink_to(FILE)
-    assert start_of(None, "cpu", record := tmp_path / "run.json") is None
+    record = tmp_path / "run.json"
+    assert start_of(None, "cpu", record) is None
     encoder = Encoder(folder := start_of(None, "fine-tune", record), "cpu")
     assert encoder.model.card.origin.source == READY_MODELS["intel-0287"].file.url
     crops = list(drawn_crops(3, encoder.size))

@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import dataclass
+from pathlib import Path
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.downloads import Download
@@ -103,8 +104,12 @@ FIRST_WEIGHTS = {
 }
 
 
-def unknown_name(source: object, kind: str) -> InputError:
-    """Return the error for a source that is neither a path of this kind nor a listed name."""
+def require_path_or_name(source: Path, kind: str) -> None:
+    """Refuse a source that is neither a path of this kind nor a listed name."""
+    if source.expanduser().exists() or str(source) in READY_MODELS:
+        return
     near = difflib.get_close_matches(str(source), READY_MODELS, n=1)
-    remedy = f"Did you mean {near[0]}?" if near else "Check the path, or see `cityguard model list`."
-    return InputError(f"{source} is neither a {kind} nor a listed name. {remedy}")
+    remedy = (
+        f"Did you mean {near[0]}?" if near else "Check the path, or see `cityguard model list`."
+    )
+    raise InputError(f"{source} is neither a {kind} nor a listed name. {remedy}")

@@ -8,7 +8,7 @@ from cityguard_ray.model.backbones.public import (
     GENERAL_DATA,
     READY_MODELS,
     PublicWeights,
-    unknown_name,
+    require_path_or_name,
 )
 from cityguard_ray.model.backbones.weights import is_checkpoint, require_weights_file
 from cityguard_ray.model.card import ModelCard, Origin
@@ -29,8 +29,7 @@ def convert(source: Path | str, how: ImportOptions) -> Model:
         remedy = f"Fetch it on another machine, and import that file{flags}."
         return _listed(public, public.file.fetch(remedy), how)
     file = storage.fetch(source).expanduser()
-    if not file.exists():
-        raise unknown_name(source, "file")
+    require_path_or_name(file, "file")
     require_weights_file(file)
     if public := next((each for each in READY_MODELS.values() if each.file.is_copy(file)), None):
         return _listed(public, file, how)
@@ -47,11 +46,8 @@ def open_model(source: Model | Path | str) -> Model:
     """Take a model as it is, a model folder or its run, or else a listed name."""
     if isinstance(source, Model):
         return source
-    if (path := storage.fetch(source).expanduser()).exists():
-        return load_model(path)
-    if str(source) in READY_MODELS:
-        return convert(source, ImportOptions())
-    raise unknown_name(source, "model folder")
+    require_path_or_name(path := storage.fetch(source).expanduser(), "model folder")
+    return load_model(path) if path.exists() else convert(source, ImportOptions())
 
 
 def weak_start_warning(card: ModelCard) -> str | None:
