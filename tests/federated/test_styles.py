@@ -34,6 +34,12 @@ def test_a_template_is_the_mean_of_its_cameras_images():
     np.testing.assert_array_equal(found, [np.arange(6, 12), np.arange(6, 12)])
 
 
+def test_no_template_is_shared_of_a_camera_that_saw_few_people():
+    cameras, people = np.repeat([0, 1], 10), np.array([0, 1, 2, 3, 3] * 2 + [0, 1, 2, 3, 4] * 2)
+    found = styles.shared_templates(np.repeat(cameras[:, None], 6, axis=1), cameras, people)
+    np.testing.assert_array_equal(found, np.ones((1, 6)))
+
+
 @given(st.integers(0, 2**32 - 1), st.integers(1, 6), st.floats(0.01, 1))
 def test_one_person_moves_the_private_totals_by_at_most_the_sensitivity(seed, cameras, clip):
     rng = np.random.default_rng(seed)

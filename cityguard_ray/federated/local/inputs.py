@@ -116,8 +116,13 @@ class SiteInputs:
     def templates(self) -> torch.Tensor | None:
         config, train = self.config, self.data.train
         if config.styles.epsilon is None:
-            found = styles.camera_templates(self._styles, self.train_rows.codes("camera"))
-            return torch.tensor(found, dtype=torch.float32)
+            cameras = self.train_rows.codes("camera")
+            if config.styles.bank == "local":
+                found = styles.camera_templates(self._styles, cameras)
+            else:
+                people = train.codes("identity") if self.labelled else train.track_codes()
+                found = styles.shared_templates(self._styles, cameras, people)
+            return torch.tensor(found, dtype=torch.float32) if len(found) else None
         if not self.labelled:
             return None  # Without identities, one person's share of a template has no bound.
 

@@ -18,6 +18,7 @@ from cityguard_ray.settings import Settings
 
 NEUTRAL = np.array([0.4] * 3 + [0.2] * 3)  # Public: it depends on no site's data.
 _LOWEST, _HIGHEST = np.repeat([0.0, 0.02], 3), np.repeat([1.0, 0.5], 3)
+LEAST_PEOPLE = 5  # The template of a camera that saw fewer would show what they wore.
 _RANDOM_STYLES = 256
 _LEAST_COUNT = 4  # Standard deviations of its noise. Smaller counts shrink a template to NEUTRAL.
 
@@ -53,6 +54,12 @@ def restyle(images: Tensor, styles: Tensor) -> Tensor:
 def camera_templates(styles: np.ndarray, cameras: np.ndarray) -> np.ndarray:
     """Eq. 5: the images' (n, 6) styles to one row for each camera."""
     return np.stack([styles[cameras == camera].mean(axis=0) for camera in np.unique(cameras)])
+
+
+def shared_templates(styles: np.ndarray, cameras: np.ndarray, people: np.ndarray) -> np.ndarray:
+    """Return the templates that may leave a site without noise: those of enough people."""
+    seen = np.array([len(set(people[cameras == camera])) for camera in np.unique(cameras)])
+    return camera_templates(styles, cameras)[seen >= LEAST_PEOPLE]
 
 
 def random_templates(seed: int) -> np.ndarray:
