@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Option, Typer
 
-from cityguard_ray.cli import output
-from cityguard_ray.cli.options import Data, Json, ModelPath, Overrides, Overwrite, Recipe
+from cityguard_ray.cli import long_jobs, output
+from cityguard_ray.cli.options import Data, Json, ModelPath, Overrides, Overwrite, Recipe, StartFrom
 
 app = Typer(help="Choose an ε, and test what it gives.", no_args_is_help=True)
 
@@ -101,6 +101,7 @@ def audit(
     shadows: Annotated[int, Option(min=0, help="Shadow models; 0 skips that attack.")] = 2,
     people: Annotated[int, Option(min=8, help="At most this many are drawn from DATA.")] = 200,
     recipe: Recipe = None,
+    start_from: StartFrom = None,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
@@ -110,13 +111,14 @@ def audit(
     from cityguard_ray.evaluation.membership import membership_attack
     from cityguard_ray.evaluation.privacy_curve import audit_release
     from cityguard_ray.inference.encoder import Encoder
+    from cityguard_ray.model.folder import find_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training.config import load_config
     from cityguard_ray.training.run_folder import config_of_model
     from cityguard_ray.training.shadows import ShadowRecipe
 
     encoder, manifest = Encoder(model), load_data(data)
-    config = None
+    shadow_recipe = None
     if shadows and encoder.model.card.imported and not recipe:
         output.note(
             "Membership inference is skipped: it trains shadow models by the model's recipe, and "
@@ -125,14 +127,16 @@ def audit(
     elif shadows:
         config = load_config(recipe) if recipe else config_of_model(model)
         config = config.updated(parse_overrides(overrides or []))
+        start = long_jobs.start_of(start_from, recipe, find_model(model).parent / "run.json")
+        shadow_recipe = ShadowRecipe(config, encoder.model, start)
     linkage = audit_release(encoder, manifest, mechanism, epsilon, delta, dim)
     if linkage["violated"]:
         raise CityGuardError(
             f"The mechanism is broken: its ε is at least {linkage['lower_bound']:.2f}."
         )
     with output.progress() as on_progress:
-        membership = config and membership_attack(
-            manifest, ShadowRecipe(config, encoder.model), shadows, people, on_progress
+        membership = shadow_recipe and membership_attack(
+            manifest, shadow_recipe, shadows, people, on_progress
         )
     lines = [
         "Linkage: with {confidence:.0%} confidence ε is at least {lower_bound:.2f}, against the "
