@@ -18,6 +18,8 @@ MAX_TEXT_BYTES = 2_000_000_000
 MAX_JSON_BYTES = 100_000_000
 MAX_DEPTH = 32  # Of the lists and mappings in JSON and YAML.
 MAX_INTEGER = 2**64
+# Windows-1252 has accents among Latin letters. Whole words outside ASCII are another code page's.
+_OTHER_SCRIPT = re.compile(rb"[\xa1-\xff]{4}")
 _CODE_FENCE = re.compile(r"\A(\s*)```\w*([\r\n].*)```\s*\Z", re.DOTALL)  # Copied from a page.
 
 
@@ -33,6 +35,8 @@ def read_text(path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     for encoding in (json.detect_encoding(raw), "cp1252"):
+        if encoding == "cp1252" and _OTHER_SCRIPT.search(raw):
+            break
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := raw.decode(encoding)):
                 return _CODE_FENCE.sub(r"\1\2", text.rstrip("\x1a"))
