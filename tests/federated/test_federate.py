@@ -64,10 +64,16 @@ def test_nothing_of_a_sites_own_leaves_it(run, sites, tamper, tmp_path):
         f"weights/{name}": t.shape
         for name, t in load_model(result.model).network.state_dict().items()
     }
-    shapes |= {"projection": (24, 32), "templates": (4, 6), "mean": (32,), "moment": (32, 32)}
+    shapes |= {"projection": (24, 32), "mean": (32,), "moment": (32, 32)}
     shapes |= {"histograms/8": (2, 400), "histograms/32": (2, 400)}
-    for _, payload in sent:
-        assert all(t.shape == shapes[name] for name, t in Message.decode(payload).tensors().items())
+    templates = {}
+    for site, payload in sent:
+        tensors = Message.decode(payload).tensors()
+        if "templates" in tensors:
+            templates[site] = tensors.pop("templates").shape
+        assert all(tensor.shape == shapes[name] for name, tensor in tensors.items())
+    # Of four cameras each, the smaller sites have some that saw too few people.
+    assert templates == {"north": (4, 6), "south": (1, 6), "east": (1, 6)}
     with pytest.raises(ValueError, match="anchors"):
         Message(step="train", anchors=state["extension.anchors"])
 
