@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import statistics
 import sys
 import threading
 import time
@@ -139,7 +140,7 @@ def _with_available_weights(config: "TrainConfig") -> "TrainConfig":
 
 
 def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> dict[str, Any]:
-    """Search in the other cameras, by appearance and then with times too."""
+    """Search the other cameras: with one picture alone, by appearance, and with times too."""
     from PIL import Image
 
     from cityguard_ray.data.parsing.times import format_time, parse_time
@@ -150,35 +151,46 @@ def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> 
         there = truth.take(truth.text("camera") == match["camera"])
         return there.text("identity")[abs(there.times - parse_time(match["time"])).argmin()]
 
+    def listed(reply: Mapping[str, Any]) -> set[str]:
+        return set(map(person_in, reply["matches"][: reply["shortlist"]]))
+
     queries = truth.split("query")
     crops = ImageCache(queries, (128, 64), 1 << 30)
-    hits: dict[str, list[bool]] = {"rank1": [], "rank1_with_times": []}
+    outcomes: list[dict[str, bool]] = []
+    lengths: list[int] = []
     for rows in queries.tracks():
         person, camera = queries.text("identity")[rows[0]], queries.text("camera")[rows[0]]
         others = [name for name in truth.distinct("camera") if name != camera]
-        for name, seen_at in zip(hits, (None, queries.times[rows[0]]), strict=True):
-            images = list(crops[rows])
-            reply = client.search(
-                images,
-                "demo",
-                k=5,
-                camera=camera,
-                time=seen_at,
-                cameras=others,
-                false_alarm_rate=0.05,
-            )
-            hits[name].append(person_in(reply["matches"][0]) == person)
-    Image.fromarray(images[0]).save(picture)
-    true_tracks = [match["track"] for match in reply["matches"] if person_in(match) == person]
-    example = {"image": picture, "camera": camera, "reply": reply, "true_tracks": true_tracks}
+        images = list(crops[rows])
+        image = images[len(images) // 2]
+        alone, elsewhere = (client.search(image, "demo", cameras=only) for only in (None, others))
+        plain, timed = (
+            client.search(images, "demo", camera=camera, time=seen_at, cameras=others)
+            for seen_at in (None, queries.times[rows[0]])
+        )
+        lengths.append(alone["shortlist"])
+        outcomes.append(
+            {
+                "shortlisted": person in listed(alone),
+                "shortlisted_elsewhere": person in listed(elsewhere),
+                "rank1": person_in(plain["matches"][0]) == person,
+                "rank1_with_times": person_in(timed["matches"][0]) == person,
+            }
+        )
+    Image.fromarray(image).save(picture)
+    true_tracks = [match["track"] for match in alone["matches"] if person_in(match) == person]
+    example = {"image": picture, "camera": camera, "reply": alone, "true_tracks": true_tracks}
     example["time"] = format_time(queries.times[rows[0]])
-    rates = {name: sum(found) / len(found) for name, found in hits.items()}
-    return rates | {"queries": len(queries.tracks()), "example": example}
+    rates = {name: statistics.fmean(each[name] for each in outcomes) for name in outcomes[0]}
+    median = statistics.median(lengths)
+    return rates | {"shortlist_median": median, "queries": len(outcomes), "example": example}
 
 
 def _show(result: dict[str, Any]) -> None:
     example, folder = result["example"], shlex.quote(str(result["folder"]))
-    show_matches(example["reply"], "The last search", set(example["true_tracks"]))
+    show_matches(
+        example["reply"], "The last search, with one picture alone", set(example["true_tracks"])
+    )
     output.table(
         ["search", "Rank-1"],
         [
@@ -191,6 +203,11 @@ def _show(result: dict[str, Any]) -> None:
             ["and with the query's time", f"{result['rank1_with_times']:.1%}"],
         ],
         f"Synthetic: {result['queries']} queries, {result['records']} tracks",
+    )
+    output.say(
+        "With one picture and a purpose alone, the person was on the shortlist in "
+        "{shortlisted:.0%} of searches, and its median length was {shortlist_median:g}. In the "
+        "other cameras only, they were on it in {shortlisted_elsewhere:.0%}.".format(**result)
     )
     command = shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "cityguard" else "cityguard"
     output.say(

@@ -93,6 +93,17 @@ def evaluate(
         Path | None, Option(help="Score this Parquet file instead.", **READS)
     ] = None,
     rerank: Annotated[bool, Option("--rerank", help="k-reciprocal re-ranking.")] = False,
+    open_set: Annotated[
+        bool, Option("--open-set", help="Also search a noised gallery, for absent people too.")
+    ] = False,
+    epsilon: Annotated[
+        float | None, Option(help="Of the open set's records (default: 50).")
+    ] = None,
+    mechanism: Annotated[
+        Literal["privunit", "gaussian", "none"] | None,
+        Option(help="Their noise (default: privunit)."),
+    ] = None,
+    dim: Annotated[int | None, Option(help="Their size (default: as a gallery chooses).")] = None,
     tracks: Tracks = False,
     transit: Annotated[bool, Option(help="Use the transit prior where there are times.")] = True,
     zero_shot: ZeroShot = False,
@@ -110,15 +121,16 @@ def evaluate(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Score a model, or embeddings, with Rank-k, mAP and mINP."""
-    if (data or model or conditions) if embeddings else not (data and model):
-        raise InputError("Give DATA and --model, or else --embeddings. --under needs a model.")
+    """Score a model, or embeddings, with Rank-k, mAP and mINP, or by the service's verdict."""
+    if (data or model or conditions or dim) if embeddings else not (data and model):
+        raise InputError("Give DATA and --model, or --embeddings without --under and --dim.")
     if out:
         require_output_file(out, overwrite)
     from cityguard_ray.evaluation.job import evaluate_embeddings, evaluate_model
     from cityguard_ray.inference.encoder import Encoder
 
     options: dict[str, Any] = {"tracks": tracks, "rerank": rerank, "group_by": group_by or ()}
+    options |= {"open_set": open_set, "epsilon": epsilon, "mechanism": mechanism}
     if embeddings:
         result = evaluate_embeddings(embeddings, **options)
     elif data and model:
@@ -127,6 +139,7 @@ def evaluate(
                 data,
                 Encoder(model, device, precision=precision, batch_size=batch_size),
                 **options,
+                dim=dim,
                 transit=transit,
                 zero_shot=zero_shot,
                 conditions=conditions or (),
@@ -189,6 +202,7 @@ def report(
     tracks: Tracks = False,
     group_by: GroupBy = None,
     conditions: Conditions = None,
+    epsilon: Annotated[float, Option(help="Of the records in the open-set searches.")] = 50.0,
     show_people: Annotated[
         bool, Option("--show-people", help="Add ranked examples and saliency maps.")
     ] = False,
@@ -198,7 +212,7 @@ def report(
 ) -> None:
     """Write one self-contained page that says whether a model is fit to deploy."""
     require_output_file(out, overwrite)
-    from cityguard_ray.evaluation.assessment import Options
+    from cityguard_ray.evaluation.assessment import Noise, Options
     from cityguard_ray.reports.page import Subject, write_report
     from cityguard_ray.sweeps.folder import SweepFolder
     from cityguard_ray.sweeps.results import summarise
@@ -207,7 +221,8 @@ def report(
     searches = {storage.named(str(folder.path)): summarise(folder.read()) for folder in sweeps}
     subjects = [Subject.read(path, data) for path in runs if SweepFolder(path) not in sweeps]
     groups = tuple(dict.fromkeys(["camera", *(group_by or ())]))
-    options = Options(tracks=tracks, group_by=groups, conditions=tuple(conditions or ()))
+    noise = Noise.checked(True, None, epsilon, None)
+    options = Options(tracks, group_by=groups, conditions=tuple(conditions or ()), open_set=noise)
     with output.progress() as on_progress:
         write_report(subjects, out, options, cameras, show_people, on_progress, searches)
     output.finish({"report": out}, as_json, f"Wrote {out}.")
@@ -217,7 +232,11 @@ def _show(summary: dict[str, Any]) -> None:
     def row(name: str, scores: dict[str, float]) -> list[str]:
         return [name, *(f"{scores[metric]:.1%}" for metric in METRICS)]
 
-    rows = [row("with the transit prior" if summary["transit"] else "all queries", summary)]
+    if "open_set" in summary:
+        _show_open_set(summary["open_set"])
+    rows = [
+        row("as served, with the transit prior" if summary["transit"] else "all queries", summary)
+    ]
     rows.append(
         ["95% interval", *("{:.1%}–{:.1%}".format(*summary["intervals"][m]) for m in METRICS)]
     )
@@ -241,3 +260,18 @@ def _show(summary: dict[str, Any]) -> None:
             if found["dpd"] is None
             else "DPD {dpd:.3f}, DEOdds {deodds:.3f}, ES-AUC {es_auc:.3f}".format(**found),
         )
+
+
+def _show_open_set(found: dict[str, Any]) -> None:
+    columns = ("false_alarm_rate", "matched", "matched_as_stated", "false_alarms_as_stated")
+    noise = "no noise" if found["epsilon"] is None else "ε = {epsilon:g}".format(**found)
+    output.table(
+        ["false alarms", "matched", "matched if that rate is asked for", "false alarms then"],
+        (["" if p[c] is None else f"{p[c]:.1%}" for c in columns] for p in found["curve"]),
+        f"{found['searches']:,} searches of {found['records']:,} tracks, with {noise} in "
+        f"{found['dim']} dimensions{', and the transit prior' if found['transit'] else ''}",
+    )
+    output.say(
+        "A present person is first in {rank1:.1%} of searches, and on the shortlist in "
+        "{shortlist_coverage:.1%}. Its median length is {shortlist_median:g}.".format(**found)
+    )

@@ -1,16 +1,19 @@
 """`cityguard model`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import output
-from cityguard_ray.cli.options import WRITES, Json
+from cityguard_ray.cli.options import READS, WRITES, Json
 from cityguard_ray.files import require_free
 from cityguard_ray.runtime import storage
 
-app = Typer(help="List public models, and import one.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from cityguard_ray.evaluation.expected import ExpectedErrors
+
+app = Typer(help="List public models, import one, and read a model's card.", no_args_is_help=True)
 
 
 def _checkpoint(text: str) -> Any:
@@ -123,3 +126,49 @@ def import_(
         f"cityguard adapt TRACKS --model {out} --out SITE",
     ]
     output.finish(result, as_json, "\n".join(lines))
+
+
+@app.command()
+def card(
+    model: Annotated[Path, Argument(help="A model folder, or a run.", **READS)],
+    epsilon: Annotated[float, Option(help="Of the gallery that the errors are for.")] = 50.0,
+    as_json: Json = False,
+) -> None:
+    """Say where a model comes from, and what share of misses and false alarms to expect."""
+    from cityguard_ray.evaluation.expected import expected_errors
+    from cityguard_ray.model.folder import load_model
+    from cityguard_ray.privacy.checks import require_epsilon
+
+    require_epsilon(epsilon)
+    loaded = load_model(model)
+    held, errors = loaded.card, expected_errors(loaded, epsilon)
+    if as_json:
+        facts = held.model_dump(mode="json", exclude={"scores"})
+        return output.print_json(
+            {"fingerprint": loaded.fingerprint, **facts, "expected_errors": errors}
+        )
+    rows = {
+        "fingerprint": loaded.fingerprint,
+        "backbone": held.model.backbone.name,
+        "began as": held.origin and held.origin.source,
+        "terms": held.origin and held.origin.terms,
+        "trained on": ", ".join(source.name for source in held.sources),
+        "adapted to": ", ".join(each.site for each in held.adaptations),
+        "cameras": len(held.cameras),
+    }
+    output.say("\n".join(f"{name}: {value}" for name, value in rows.items() if value))
+    if not errors:
+        output.say("It has no threshold, and so no expected errors. `cityguard adapt` fits one.")
+    return show_expected_errors(errors)
+
+
+def show_expected_errors(errors: list["ExpectedErrors"]) -> None:
+    from cityguard_ray.evaluation.expected import CAVEAT
+
+    if errors:
+        rows = (
+            [f"{e['records']:,}", f"{e['false_alarms']:.0%}", f"{e['misses']:.0%}"] for e in errors
+        )
+        title = f"Expected at ε = {errors[0]['epsilon']:g}"
+        output.table(["tracks searched", "false alarms", "misses"], rows, title)
+        output.say(CAVEAT)

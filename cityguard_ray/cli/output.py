@@ -12,6 +12,7 @@ from cityguard_ray.progress import OnProgress, Progress
 from cityguard_ray.runtime import storage
 
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "mAP": "mAP", "mINP": "mINP"}
+AIMS = METRICS | {"matched": "matched"}  # What a sweep or a privacy curve can aim at.
 _SECONDS_BETWEEN_LINES = 20
 _SKIPS_SHOWN = 10
 _json_stream: ContextVar[TextIO | None] = ContextVar("json_stream", default=None)

@@ -37,6 +37,10 @@ def curve(
         float | None, Option(min=0, max=1, help="The Rank-1 wanted, from 0 to 1.")
     ] = None,
     mean_ap: Annotated[float | None, Option("--map", min=0, max=1, help="The mAP wanted.")] = None,
+    matched: Annotated[
+        float | None,
+        Option(min=0, max=1, help="The share of present people to match, at 5% false alarms."),
+    ] = None,
     tracks: Annotated[bool, Option("--tracks", help="Release one vector per track.")] = False,
     draws: Annotated[int, Option(min=1, help="Of the noise, for each point.")] = 3,
     plot: Annotated[Path | None, Option("--out", help="A .png, .svg or .pdf plot.")] = None,
@@ -54,7 +58,8 @@ def curve(
         plots.require_plot_file(plot, overwrite)
     encoder = Encoder(model)
     manifest = load_test_data(data, encoder.model.card)
-    wanted = {name: v for name, v in (("rank1", rank1), ("mAP", mean_ap)) if v is not None}
+    goals = {"rank1": rank1, "mAP": mean_ap, "matched": matched}
+    wanted = {name: value for name, value in goals.items() if value is not None}
     with output.progress() as on_progress:
         embeddings = encoder.embed(
             manifest,
@@ -69,18 +74,24 @@ def curve(
         plots.save(plots.privacy_curve(result), plot)
     if as_json:
         return output.print_json(result)
-    dims = encoder.model.dims
+    dims, metric = encoder.model.dims, "rank1" if matched is None else "matched"
     for mechanism in privacy_curve.MECHANISMS:
         found = {
             (p["epsilon"], p["dim"]): p for p in result["points"] if p["mechanism"] == mechanism
         }
         rows = (
-            [f"{e:g}", *("{rank1:.1%}".format(**found[e, d]) for d in dims), f"{ceiling:.1%}"]
+            [f"{e:g}", *(f"{found[e, d][metric]:.1%}" for d in dims), f"{ceiling:.1%}"]
             for e, ceiling in zip(epsilons, result["ceiling"], strict=True)
         )
-        output.table(["ε", *(f"d={d}" for d in dims), "ceiling"], rows, f"Rank-1, {mechanism}")
-    output.say("Without noise: Rank-1 {rank1:.1%}, mAP {mAP:.1%}.".format(**result["clean"]))
-    goal = " and ".join(f"{output.METRICS[name]} {v:.1%}" for name, v in result["wanted"].items())
+        headers = ["ε", *(f"d={d}" for d in dims), "Rank-1's ceiling"]
+        output.table(headers, rows, f"{output.AIMS[metric]}, {mechanism}")
+    clean = (
+        f"{output.AIMS[name]} {result['clean'][name]:.1%}"
+        for name in goals
+        if name in result["clean"]
+    )
+    output.say(f"Without noise: {', '.join(clean)}.")
+    goal = " and ".join(f"{output.AIMS[name]} {v:.1%}" for name, v in result["wanted"].items())
     if best := result["recommended"]:
         flags = "--mechanism {mechanism} --epsilon {epsilon:g} --dim {dim}".format(**best)
         return output.say(f"For {goal}, create the gallery with {flags}.")

@@ -100,6 +100,7 @@ def disclose(
 
     require_output_file(out, overwrite)
     write_json(out, held := Gallery.open(gallery).disclose(record, purpose))
+    output.warn(held["warnings"])
     result = {"out": out, "records": len(held["records"]), "epsilon_total": held["epsilon_total"]}
     spent = f", which have spent ε = {held['epsilon_total']:g}" if held["epsilon_total"] else ""
     sentence = f"Wrote {result['records']} record(s) to {out}{spent}."

@@ -35,6 +35,7 @@ def sweep(
         ),
     ] = None,
     trials: Annotated[int | None, Option(help="How many settings Optuna tries.")] = None,
+    metric: Annotated[str | None, Option(help="mAP (default), rank1, mINP or matched.")] = None,
     early_stopping: Annotated[bool | None, Option(help="ASHA. Default: with Optuna.")] = None,
     parallel: Annotated[int | None, Option(help="Trials at once (default: up to 4).")] = None,
     workers: Annotated[int | None, Option(help="Data-parallel workers of each trial.")] = None,
@@ -64,7 +65,9 @@ def sweep(
     start_from = long_jobs.start_of(start_from, recipe, out / "sweep.json")
     folder = SweepFolder(out)
     record = folder.read() if resume and folder.started else None
-    search = parse_overrides([], trials=trials, parallel=parallel, early_stopping=early_stopping)
+    search = parse_overrides(
+        [], trials=trials, metric=metric, parallel=parallel, early_stopping=early_stopping
+    )
     search |= {"vary": parse_overrides(vary)} if vary else {}
     if space:
         chosen = load_space(storage.fetch(space) if storage.is_uri(space) else space, search)
@@ -100,7 +103,7 @@ def sweep(
 
 def _show(summary: dict[str, Any]) -> None:
     metric, best = summary["metric"], summary["best"]
-    label, names = output.METRICS[metric], list(best["settings"])
+    label, names = output.AIMS[metric], list(best["settings"])
 
     def score(row: dict[str, Any]) -> str:
         return f"{row[metric]:.1%}" if metric in row else ""

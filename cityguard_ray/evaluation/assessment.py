@@ -1,9 +1,10 @@
 """Everything that `evaluate` can say about a model on a data set."""
 
-import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, get_args
+
+import numpy as np
 
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.load import load_data
@@ -14,14 +15,46 @@ from cityguard_ray.evaluation import retrieval
 from cityguard_ray.evaluation.diagnostics import compactness, cost
 from cityguard_ray.evaluation.disparities import disparities
 from cityguard_ray.evaluation.intervals import IdentityTotals
+from cityguard_ray.evaluation.open_set import EPSILON, OpenSet
 from cityguard_ray.evaluation.robustness import require_conditions, under_conditions
-from cityguard_ray.files import read_text
+from cityguard_ray.files import read_json
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard
-from cityguard_ray.privacy.scores import ScoreCalibration
+from cityguard_ray.model.folder import Model
+from cityguard_ray.privacy.checks import require_epsilon
+from cityguard_ray.privacy.mechanisms import MechanismName, NoNoise
 from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.scoring.tables import ScoreTables
 
 FORMAT_VERSION = 1
+_DRAWS = 2
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How a simulated gallery stores its records. By default `dim` is what a real one takes."""
+
+    mechanism: MechanismName = "privunit"
+    epsilon: float | None = EPSILON
+    dim: int | None = None
+
+    @classmethod
+    def checked(
+        cls, open_set: bool, mechanism: MechanismName | None, epsilon: float | None, dim: int | None
+    ) -> Self | None:
+        """Return None unless an open set is asked for."""
+        if not open_set:
+            if (mechanism, epsilon, dim) != (None, None, None):
+                raise InputError("An ε, a mechanism or a dimension needs `open_set=True`. Add it.")
+            return None
+        if mechanism == "none":
+            if epsilon is not None:
+                raise InputError("The mechanism 'none' adds no noise, so leave out the ε.")
+            return cls(mechanism, None, dim)
+        if mechanism not in (None, *get_args(MechanismName)):
+            raise InputError(f"Unknown mechanism {mechanism!r}. Use privunit, gaussian or none.")
+        require_epsilon(epsilon := EPSILON if epsilon is None else epsilon)
+        return cls(mechanism or "privunit", epsilon, dim)
 
 
 @dataclass(frozen=True)
@@ -33,6 +66,7 @@ class Options:
     group_by: tuple[str, ...] = ()
     conditions: tuple[str, ...] = ()
     max_attacked: int = 1000
+    open_set: Noise | None = None
 
 
 def load_test_data(
@@ -52,11 +86,11 @@ def load_test_data(
 def read_totals(path: Path) -> IdentityTotals:
     """From a file that `evaluate --out` wrote."""
     try:
-        document = json.loads(read_text(path))
+        document = read_json(path)
         if document["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a later release. Upgrade CityGuard.")
         return IdentityTotals(**document["by_identity"])
-    except (json.JSONDecodeError, KeyError, TypeError):
+    except (KeyError, TypeError):
         raise InputError(f"{path} is not an evaluation. Write one with `evaluate --out`.") from None
 
 
@@ -75,6 +109,8 @@ def assess_model(
     require_conditions(list(options.conditions), encoder.model)
     for column in options.group_by:
         manifest.text(column)
+    if options.open_set and options.open_set.dim:
+        encoder.model.project(np.empty((0, encoder.network.dim)), options.open_set.dim)
     zero_shot = options.zero_shot or is_foreign(manifest, card)
     tracks = options.tracks or manifest.protocol.by_track
     if tracks and options.conditions:
@@ -82,7 +118,7 @@ def assess_model(
     embeddings = encoder.embed(
         manifest, tracks=tracks, zero_shot=zero_shot, on_progress=on_progress
     )
-    summary = assess_embeddings(embeddings, replace(options, zero_shot=zero_shot), card)
+    summary = assess_embeddings(embeddings, replace(options, zero_shot=zero_shot), encoder.model)
     summary |= cost(encoder) | {
         "zero_shot": zero_shot,
         "tracks": tracks,
@@ -105,19 +141,25 @@ def assess_model(
 
 
 def assess_embeddings(
-    embeddings: Embeddings, options: Options, card: ModelCard | None = None
+    embeddings: Embeddings, options: Options, model: Model | None = None
 ) -> dict[str, Any]:
     similarity: retrieval.Similarity = retrieval.reranked if options.rerank else retrieval.cosine
     evaluation = retrieval.evaluate(embeddings, similarity)
     appearance = None
-    histogram = card.scores.get(embeddings.vectors.shape[1]) if card else None
     timed = embeddings.manifest.table["time"].null_count < len(embeddings.manifest)
-    if card and card.transit and histogram and timed and options.transit and not options.zero_shot:
+    transit, dim = timed and options.transit and not options.zero_shot, embeddings.vectors.shape[1]
+    tables = model and transit and ScoreTables.of(model.card, dim, NoNoise(dim))
+    if model and tables and model.card.transit:
         appearance = evaluation.summary()
-        slope = ScoreCalibration.simulate(histogram.same, histogram.different).slope
-        similarity = retrieval.with_transit(similarity, card.transit, slope)
+        similarity = retrieval.as_served(similarity, tables, model.card.transit)
         evaluation = retrieval.evaluate(embeddings, similarity)
+    searches = assess_searches(embeddings, options, model)
+    if options.open_set and not searches:
+        raise InputError(
+            "Nobody has two tracks to search between. Give labelled people who are seen twice."
+        )
     return evaluation.summary() | {
+        **searches,
         "rerank": options.rerank,
         "transit": appearance is not None,
         "appearance_only": appearance,
@@ -126,3 +168,14 @@ def assess_embeddings(
         "skipped": [asdict(entry) for entry in embeddings.manifest.skipped],
         "cmc": evaluation.scores.cmc(),
     }
+
+
+def assess_searches(
+    embeddings: Embeddings, options: Options, model: Model | None
+) -> dict[str, Any]:
+    """Return the summary's `open_set`, if it is asked for and somebody has two tracks."""
+    if not (options.open_set and (searches := OpenSet.of(embeddings))):
+        return {}
+    transit = options.transit and not options.zero_shot
+    scores = searches.scores(model, **asdict(options.open_set), draws=_DRAWS, transit=transit)
+    return {"open_set": asdict(scores)}

@@ -11,10 +11,12 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation import assessment
 from cityguard_ray.evaluation.disparities import Disparities
 from cityguard_ray.evaluation.intervals import IdentityTotals
+from cityguard_ray.evaluation.open_set import OpenSetScores
 from cityguard_ray.evaluation.retrieval import scored_rows
 from cityguard_ray.files import require_output_file, write_json
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
+from cityguard_ray.privacy.mechanisms import MechanismName
 from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.runtime import storage
 
@@ -49,7 +51,7 @@ class RetrievalScores(Scores):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationResult(RetrievalScores):
-    """The fields of `cityguard evaluate --json`. Those with a default need a model."""
+    """The fields of `cityguard evaluate --json`. Those with a default need a model or a flag."""
 
     rerank: bool
     transit: bool  # Whether the scores include the transit prior.
@@ -64,6 +66,7 @@ class EvaluationResult(RetrievalScores):
     tracks: bool | None = None
     runtime: str | None = None
     conditions: dict[str, Scores] | None = None
+    open_set: OpenSetScores | None = None
 
     @classmethod
     def of(cls, summary: dict[str, Any]) -> Self:
@@ -72,6 +75,7 @@ class EvaluationResult(RetrievalScores):
             "appearance_only": alone and RetrievalScores.of(alone),
             "skipped": [Skipped(**entry) for entry in summary["skipped"]],
             "conditions": conditions and {name: Scores(**s) for name, s in conditions.items()},
+            "open_set": summary.get("open_set") and OpenSetScores.of(summary["open_set"]),
         }
         return super().of(summary | typed)
 
@@ -99,6 +103,10 @@ def evaluate_model(
     max_attacked: int = 1000,
     cameras: Path | str | None = None,
     levels: str | None = None,
+    open_set: bool = False,
+    epsilon: float | None = None,
+    mechanism: MechanismName | None = None,
+    dim: int | None = None,
     on_progress: OnProgress = silent,
 ) -> EvaluationResult:
     """Embed the data's queries and gallery, and score them under its protocol.
@@ -106,7 +114,10 @@ def evaluate_model(
     `tracks` pools each track's frames, `transit` uses the model's prior where there are times, and
     `zero_shot` takes no camera for one that the model knows. `group_by` names columns to compare.
     `conditions` names attacks and corruptions, each scored on up to `max_attacked` queries.
+    `open_set` also searches a simulated gallery for people who are present and who are absent. It
+    is noised by `mechanism` (PrivUnit) at `epsilon` (50), in the `dim` that a gallery would take.
     """
+    noise = assessment.Noise.checked(open_set, mechanism, epsilon, dim)
     if max_attacked < 1:
         raise InputError(f"`max_attacked=...` is {max_attacked}. Give 1 or more.")
     encoder = model if isinstance(model, Encoder) else Encoder(model)
@@ -117,7 +128,14 @@ def evaluate_model(
     elif cameras:
         raise InputError("A manifest has its own camera map. Give `cameras=...` to `load_data`.")
     options = assessment.Options(
-        tracks, rerank, transit, zero_shot, _names(group_by), _names(conditions), max_attacked
+        tracks,
+        rerank,
+        transit,
+        zero_shot,
+        _names(group_by),
+        _names(conditions),
+        max_attacked,
+        noise,
     )
     summary, _ = assessment.assess_model(encoder, scored_rows(data), options, on_progress)
     return EvaluationResult.of(summary)
@@ -129,11 +147,18 @@ def evaluate_embeddings(
     tracks: bool = False,
     rerank: bool = False,
     group_by: Sequence[str] = (),
+    open_set: bool = False,
+    epsilon: float | None = None,
+    mechanism: MechanismName | None = None,
 ) -> EvaluationResult:
-    """Score embeddings, or a Parquet file of them, by cosine. A track is the mean of its rows."""
+    """Score embeddings, or a Parquet file of them, by cosine. A track is the mean of its rows.
+
+    The arguments are those of `evaluate_model`. An `open_set` has no stated rates without a model.
+    """
+    noise = assessment.Noise.checked(open_set, mechanism, epsilon, None)
     if not isinstance(embeddings, Embeddings):
         embeddings = read_embeddings(storage.fetch(embeddings))
-    options = assessment.Options(rerank=rerank, group_by=_names(group_by))
+    options = assessment.Options(rerank=rerank, group_by=_names(group_by), open_set=noise)
     scored = embeddings.mean_of_tracks() if tracks else embeddings
     return EvaluationResult.of(assessment.assess_embeddings(scored, options))
 

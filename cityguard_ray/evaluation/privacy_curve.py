@@ -11,6 +11,7 @@ from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.metrics import Judge, QueryScores, cosine_rows, score_queries
+from cityguard_ray.evaluation.open_set import OpenSet
 from cityguard_ray.evaluation.retrieval import require_matches, trial_sets
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
@@ -23,11 +24,16 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 MECHANISMS: tuple[MechanismName, ...] = ("privunit", "gaussian")
 EPSILONS = (2, 5, 10, 20, 50, 100, 200, 500, 1000)
 KEPT_SHARE = 0.9
+SEARCHES = 400  # For each point of a curve.
 
 
 class Simulator:
-    def __init__(self, model: Model, embeddings: Embeddings, draws: int = 3) -> None:
-        self.model, self.draws = model, draws
+    """With `searches`, it also measures the share that is matched, which takes far longer."""
+
+    def __init__(
+        self, model: Model, embeddings: Embeddings, draws: int = 3, searches: OpenSet | None = None
+    ) -> None:
+        self.model, self.draws, self.searches = model, draws, searches
         _, self.query, self.gallery = next(trial_sets(embeddings))
         self.judge = Judge(self.query.manifest, self.gallery.manifest)
 
@@ -43,10 +49,16 @@ class Simulator:
 
         return QueryScores.joined(list(draws()))
 
+    def means(self, mechanism: MechanismName, epsilon: float | None, dim: int) -> dict[str, float]:
+        means = require_matches(self.scores(mechanism, epsilon, dim)).means()
+        if self.searches:
+            means["matched"] = self.searches.scores(self.model, mechanism, epsilon, dim).matched
+        return means
+
     def meets(
         self, mechanism: MechanismName, epsilon: float, dim: int, wanted: Mapping[str, float]
     ) -> bool:
-        return _meets(self.scores(mechanism, epsilon, dim).means(), wanted)
+        return _meets(self.means(mechanism, epsilon, dim), wanted)
 
 
 def checked_grid(epsilons: Sequence[float] | None) -> list[float]:
@@ -64,13 +76,16 @@ def measure(
     on_progress: OnProgress = silent,
 ) -> dict[str, Any]:
     """The table, and the smallest ε that gives `wanted`: by default 90% of the clean Rank-1."""
-    simulator = Simulator(model, embeddings, draws)
-    clean = require_matches(simulator.scores("none", None, model.network.dim)).means()
+    searches = OpenSet.of(embeddings, SEARCHES) if "matched" in (wanted or ()) else None
+    if searches is not None and not searches:
+        raise InputError("Nobody has two tracks, so nobody can be matched. Ask for a Rank-1.")
+    simulator = Simulator(model, embeddings, draws, searches)
+    clean = simulator.means("none", None, model.network.dim)
     wanted = wanted or {"rank1": KEPT_SHARE * clean["rank1"]}
     points: list[dict[str, Any]] = []
     settings = list(product(MECHANISMS, epsilons, model.dims))
     for mechanism, epsilon, dim in settings:
-        means = simulator.scores(mechanism, epsilon, dim).means()
+        means = simulator.means(mechanism, epsilon, dim)
         points.append({"mechanism": mechanism, "epsilon": epsilon, "dim": dim} | means)
         on_progress(Progress("Simulating noise", len(points), len(settings)))
     smallest = {

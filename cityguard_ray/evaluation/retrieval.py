@@ -13,7 +13,9 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.intervals import IdentityTotals
 from cityguard_ray.evaluation.metrics import JUNK, Judge, QueryScores, cosine_rows, score_queries
 from cityguard_ray.evaluation.rerank import reranked_rows
+from cityguard_ray.evaluation.simulated_gallery import SimulatedGallery
 from cityguard_ray.model.transit import TransitPrior
+from cityguard_ray.scoring.tables import ScoreTables
 
 Similarity = Callable[[Embeddings, Embeddings], Iterator[np.ndarray]]
 
@@ -52,14 +54,27 @@ def reranked(query: Embeddings, gallery: Embeddings) -> Iterator[np.ndarray]:
     return reranked_rows(query.vectors, gallery.vectors)
 
 
-def with_transit(similarity: Similarity, prior: TransitPrior, slope: float) -> Similarity:
-    """Add the prior's log odds, in the units of a score whose calibration has this slope."""
+def as_served(similarity: Similarity, tables: ScoreTables, prior: TransitPrior) -> Similarity:
+    """Score as the service does, with the transit prior. Records far down keep their order."""
 
     def rescored(query: Embeddings, gallery: Embeddings) -> Iterator[np.ndarray]:
-        cameras, times = gallery.manifest.text("camera"), gallery.manifest.times
-        sightings = zip(query.manifest.text("camera"), query.manifest.times, strict=True)
-        for row, (camera, time) in zip(similarity(query, gallery), sightings, strict=True):
-            yield row + prior.log_odds(camera, time, cameras, times) / slope
+        asked, stored = query.manifest, gallery.manifest
+        served = SimulatedGallery(
+            gallery.vectors, stored.text("camera"), stored.times, tables, prior
+        )
+        sightings = zip(query.vectors, asked.text("camera"), asked.times, strict=True)
+        judge = Judge(asked, stored)
+        for number, row in enumerate(similarity(query, gallery)):
+            vector, camera, time = next(sightings)
+            matches, strangers = judge(number)
+            ignored = np.setdiff1d(np.flatnonzero(~strangers), matches)
+            cosines = row
+            if similarity is not cosine:  # Its order takes the values that the tables know.
+                cosines[np.argsort(row)] = np.sort(gallery.vectors @ vector)
+            ranking = served.search(vector, cosines, camera, time, ignored)
+            scores = cosines.astype(float) - 3
+            scores[ranking.records] = ranking.scores - 1e-12 * np.arange(len(ranking.records))
+            yield scores
 
     return rescored
 

@@ -10,12 +10,12 @@ from cityguard_ray.gallery.links import require_template
 from cityguard_ray.privacy.accounting import DEFAULT_DELTA
 from cityguard_ray.privacy.checks import require_delta, require_epsilon
 from cityguard_ray.privacy.mechanisms import Mechanism, MechanismName, make_mechanism
-from cityguard_ray.privacy.scores import ScoreCalibration
+from cityguard_ray.privacy.scores import ScoreCalibration, without
 from cityguard_ray.settings import Settings
 
 IndexSetting = Literal["auto", "exact", "hnsw", "ivf-pq"]
 CHANGEABLE = ("shards", "index", "video_url", "retention_days", "log_results", "camera_map")
-_OF_A_MODEL = ("fingerprint", "dim", "search_scores", "record_scores")
+_OF_A_MODEL = ("fingerprint", "dim", "record_scores")
 _mechanism = cache(make_mechanism)
 
 
@@ -30,7 +30,6 @@ class Policy(Settings):
     flow_budget: float = 10.0
     gallery_budget: float | None = None  # For all noised queries and embeddings together.
     retention_days: float | None = Field(None, gt=0)
-    false_match_rate: float = Field(1e-3, ge=1e-5, le=0.5)
     shards: int = Field(2, ge=1, le=256)
     index: IndexSetting = "auto"
     video_url: str | None = Field(None, max_length=2000)
@@ -77,8 +76,12 @@ class GalleryModel(Settings):
     number: int
     fingerprint: str
     dim: int
-    search_scores: ScoreCalibration | None = None  # A query against a record.
-    record_scores: ScoreCalibration | None = None  # A record against a record.
+    record_scores: ScoreCalibration | None = None  # None: the model has no threshold.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, given: Any) -> Any:
+        return without(given, "search_scores")
 
     @property
     def folder(self) -> str:
@@ -94,10 +97,17 @@ class GalleryConfig(Settings):
     dim: int
     store_url: str | None = None  # By default SQLite, inside the gallery's folder.
     camera_map: CameraMap | None = None
-    search_scores: ScoreCalibration | None = None
     record_scores: ScoreCalibration | None = None
     model_number: int = 0
     earlier_models: tuple[GalleryModel, ...] = ()  # Each is kept while it has records.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, given: Any) -> Any:
+        """Before format 4, a gallery kept a default rate per comparison, and thresholds for it."""
+        if isinstance(given, dict) and "policy" in given:
+            given = given | {"policy": without(given["policy"], "false_match_rate")}
+        return without(given, "search_scores")
 
     @property
     def models(self) -> tuple[GalleryModel, ...]:

@@ -11,8 +11,8 @@ from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.upkeep import models
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model, find_model, load_model
-from cityguard_ray.privacy.mechanisms import Mechanism
 from cityguard_ray.privacy.scores import ScoreCalibration
+from cityguard_ray.scoring.tables import best_dim
 
 
 def create_gallery(
@@ -43,17 +43,6 @@ def upgrade_gallery(
     models.upgrade(gallery, fitted, find_model(model_folder), actor)
 
 
-def best_dim(model: Model, policy: Policy) -> int:
-    """The size at which most held-out true pairs still pass, under this policy's noise."""
-    if policy.epsilon is None:
-        return model.network.dim
-    found = {dim: _search_scores(model, policy, dim) for dim in model.dims}
-    if recalls := {dim: scores.recall for dim, scores in found.items() if scores}:
-        return max(recalls, key=recalls.__getitem__)
-    epsilon = policy.epsilon
-    return min(model.dims, key=lambda dim: max(dim / epsilon, epsilon / dim))
-
-
 def open_encoder(gallery: Gallery, model_folder: Path | str | None = None) -> Encoder:
     """Of the model that new records take."""
     gallery.store.refresh()
@@ -77,22 +66,17 @@ def require_own_model(gallery: Gallery, model: Model) -> None:
 def _fitted(model: Model, policy: Policy, dim: int | None) -> GalleryModel:
     if dim is not None and dim not in model.dims:
         raise InputError(f"The model has no dimension {dim}. Choose one of {model.dims}.")
-    dim = dim or best_dim(model, policy)
+    dim = dim or best_dim(model, policy.epsilon, policy.record_mechanism, policy.query_mechanism)
     return GalleryModel(
         number=0,
         fingerprint=str(model.fingerprint),
         dim=dim,
-        search_scores=_search_scores(model, policy, dim),
-        record_scores=_scores(model, dim, *[policy.record_mechanism(dim)] * 2),
+        record_scores=_record_scores(model, policy, dim),
     )
 
 
-def _search_scores(model: Model, policy: Policy, dim: int) -> ScoreCalibration | None:
-    return _scores(model, dim, policy.record_mechanism(dim), policy.query_mechanism(dim))
-
-
-def _scores(model: Model, dim: int, *noises: Mechanism | None) -> ScoreCalibration | None:
+def _record_scores(model: Model, policy: Policy, dim: int) -> ScoreCalibration | None:
     histogram = model.card.scores.get(dim)
     if not (histogram and any(histogram.same) and any(histogram.different)):
         return None
-    return ScoreCalibration.simulate(histogram.same, histogram.different, [n for n in noises if n])
+    return ScoreCalibration.fit(histogram.different, [policy.record_mechanism(dim)] * 2)

@@ -6,11 +6,22 @@ a fitted tail, and the noise is applied to their distribution by integration, no
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betainc, log_ndtr, logit, ndtr, ndtri
+from scipy.special import (
+    betainc,
+    betaincinv,
+    expit,
+    log_expit,
+    log_ndtr,
+    logit,
+    ndtr,
+    ndtri,
+    ndtri_exp,
+)
 
 from cityguard_ray.privacy.mechanisms import Mechanism
 
@@ -46,12 +57,26 @@ class StrangerScores:
     @classmethod
     def normal(cls, sample: np.ndarray, dim: int) -> Self:
         """From a sample of mostly strangers' scores. A small one leans on random directions."""
-        size, middle = len(sample), float(np.median(sample))
+        size, sample = len(sample), sample if len(sample) else np.zeros(1)
+        middle = float(np.median(sample))
         spread = 1.4826 * np.median(np.abs(sample - middle))  # σ, whatever the few true matches.
         variance = (size * spread**2 + _PRIOR_PAIRS / dim) / (size + _PRIOR_PAIRS)
         deviations = np.linspace(-30, 30, 241)
         scores = middle * size / (size + 1) + np.sqrt(variance) * deviations
         return cls(scores, log_ndtr(deviations) - log_ndtr(-deviations))
+
+    def thinned(self, share: float) -> Self:
+        """Move this share of the way to random directions that have the same middle and width."""
+        low, middle, high = np.arctanh(self.score(logit([0.1, 0.5, 0.9])).clip(-0.999, 0.999))
+        shape = max((np.tanh((high - low) / 2) / ndtri(0.9)) ** -2 - 1, 1) / 2
+        random = 1 - 2 * betaincinv(shape, shape, expit(-self.rarities).clip(*_RATES))
+        random = (random + np.tanh(middle)) / (1 + random * np.tanh(middle))
+        return type(self)(self.scores + share * (random - self.scores), self.rarities)
+
+    def deviates(self, scores: ArrayLike) -> np.ndarray:
+        """Return the values of a standard normal variable that are as rare as these scores."""
+        rarities = self.rarity(scores)
+        return -np.sign(rarities) * ndtri_exp(log_expit(-np.abs(rarities)))
 
     def rarity(self, scores: ArrayLike) -> np.ndarray:
         return np.interp(np.asarray(scores), self.scores, self.rarities)
@@ -64,16 +89,32 @@ class StrangerScores:
         return float(self.score(-logit(false_match_rate)))
 
 
-def noise_cosines(mechanism: Mechanism, rng: np.random.Generator) -> np.ndarray:
+def noised_histogram(
+    counts: Sequence[int], noises: Sequence[Mechanism]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return scores and the share of pairs at each, from counts of clean cosines in equal bins."""
+    above = _counted_above(np.asarray(counts, float)) / sum(counts)
+    for mechanism in noises:
+        above = _with_noise(above, mechanism)
+    return (_EDGES[1:] + _EDGES[:-1]) / 2, -np.diff(above)
+
+
+@lru_cache(32)
+def noise_cosines(mechanism: Mechanism) -> np.ndarray:
     """A sample of cosines between a vector and its release."""
     pole = np.zeros((2000, mechanism.dim))
     pole[:, 0] = 1
-    return mechanism.release(pole, rng)[:, 0].astype(float)
+    return mechanism.release(pole, np.random.default_rng(0))[:, 0].astype(float)
 
 
-def sideways_shape(dim: int) -> float:
+def _sideways_shape(dim: int) -> float:
     """The cosine of two directions at right angles to a third is 2·Beta(shape, shape) - 1."""
     return max(dim - 2, 1e-3) / 2
+
+
+def _counted_above(counts: np.ndarray) -> np.ndarray:
+    own_edges = np.linspace(-1, 1, len(counts) + 1)
+    return np.interp(_EDGES, own_edges, np.r_[counts[::-1].cumsum()[::-1], 0])
 
 
 def _with_tail(counts: np.ndarray) -> np.ndarray:
@@ -82,8 +123,7 @@ def _with_tail(counts: np.ndarray) -> np.ndarray:
     Between random directions of any dimension, √(-log(1 - cosine²)) has a nearly normal tail. The
     same holds here about the median, with the slope that the highest pairs show.
     """
-    pairs, own_edges = counts.sum(), np.linspace(-1, 1, len(counts) + 1)
-    seen = np.interp(_EDGES, own_edges, np.r_[counts[::-1].cumsum()[::-1], 0])
+    pairs, seen = counts.sum(), _counted_above(counts)
     end = min(_TAIL_PAIRS / pairs, 0.05)
     shares = np.array([0.5, min(100 * end, 0.3), end])
     median, low, high = np.interp(-shares * pairs, -seen, _EDGES)
@@ -105,8 +145,8 @@ def _with_noise(above: np.ndarray, mechanism: Mechanism) -> np.ndarray:
     mass, clean = mass[mass > 0], clean[mass > 0]
     nodes = np.linspace(-3, 3, 25)
     weights = np.exp(-(nodes**2) / 2)
-    alongs = np.quantile(noise_cosines(mechanism, np.random.default_rng(0)), ndtr(nodes))
-    across, shape = np.linspace(-1, 1, 2001), sideways_shape(mechanism.dim)
+    alongs = np.quantile(noise_cosines(mechanism), ndtr(nodes))
+    across, shape = np.linspace(-1, 1, 2001), _sideways_shape(mechanism.dim)
     log_above = np.log(np.maximum(betainc(shape, shape, (1 - across) / 2), 1e-100))
     noised = np.zeros_like(above)
     for along, weight in zip(alongs, weights / weights.sum(), strict=True):

@@ -11,6 +11,7 @@ from cityguard_ray.adaptation.summary import Summary
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.data.pixels import ImageCache
+from cityguard_ray.evaluation.expected import CAVEAT, expected_errors
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.reports.html import embedded, picture_url, write_page
 from cityguard_ray.reports.plots import new_figure, styled
@@ -32,8 +33,16 @@ def write_adaptation_report(model: Path) -> Path:
         figures["Pairs for each two cameras"] = _pairs(summary)
     if summary.epochs:
         figures["Self-training"] = _training(summary)
-    site = load_model(model).card.adaptations[-1]
-    write_page("adaptation.html", page, summary=summary, site=site, figures=embedded(figures))
+    adapted = load_model(model)
+    write_page(
+        "adaptation.html",
+        page,
+        summary=summary,
+        site=adapted.card.adaptations[-1],
+        errors=expected_errors(adapted),
+        caveat=CAVEAT.replace("`", ""),
+        figures=embedded(figures),
+    )
     return page
 
 

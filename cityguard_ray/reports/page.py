@@ -1,7 +1,7 @@
 """Gathering a report's contents, and writing its page."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,12 @@ import numpy as np
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import InputError
-from cityguard_ray.evaluation.assessment import Options, assess_model, load_test_data
+from cityguard_ray.evaluation.assessment import (
+    Options,
+    assess_model,
+    assess_searches,
+    load_test_data,
+)
 from cityguard_ray.evaluation.diagnostics import mean_attention
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard
@@ -85,6 +90,8 @@ def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
         f"{1 - alone['rank1']:.0%} of queries whose person is among {summary['gallery']:,} gallery "
         "items. Noise and larger galleries make that worse, so a person must check every match."
     ]
+    if found := summary.get("open_set"):
+        notes.insert(0, _open_set_finding(found))
     if (people := len(summary["by_identity"]["identities"])) < _FEW_PEOPLE:
         notes.append(f"Only {people} people were scored, so the intervals are wide.")
     if not summary["camera_filter"]:
@@ -123,6 +130,19 @@ def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
     return notes
 
 
+def _open_set_finding(found: dict[str, Any]) -> str:
+    sentence = (
+        "Among {records:,} tracks at ε = {epsilon:g}, a person who is present is on the shortlist "
+        "in {shortlist_coverage:.0%} of searches, and its median length is {shortlist_median:g}."
+    )
+    if found["matched_as_stated"] is not None:
+        sentence += (
+            " They match in {matched_as_stated:.0%}, and somebody who is absent gets a match in "
+            "{false_alarms_as_stated:.1%}, where {false_alarm_rate:.0%} is stated."
+        )
+    return sentence.format(**found)
+
+
 def _section(
     subject: Subject,
     options: Options,
@@ -133,8 +153,14 @@ def _section(
     encoder = Encoder(load_model(subject.model))
     card = encoder.model.card
     manifest = load_test_data(subject.data, card, cameras)
-    summary, embeddings = assess_model(encoder, manifest, options, on_progress)
+    summary, embeddings = assess_model(
+        encoder, manifest, replace(options, open_set=None), on_progress
+    )
+    options = replace(options, zero_shot=summary["zero_shot"])
+    summary |= assess_searches(embeddings, options, encoder.model)
     figures = subject.rounds.figures() if subject.rounds else {}
+    if found := summary.get("open_set"):
+        figures = {f"Searches at ε = {found['epsilon']:g}": plots.open_set(found)} | figures
     if subject.epochs:
         figures["Training"] = plots.training(subject.epochs)
     if len(embeddings.vectors) >= 5:

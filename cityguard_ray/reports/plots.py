@@ -64,6 +64,29 @@ def cmc(curves: Mapping[str, Sequence[float]]) -> Figure:
 
 
 @styled
+def open_set(found: Mapping[str, Any]) -> Figure:
+    figure, (axes,) = new_figure(1)
+    points = found["curve"]
+    rates = [point["false_alarm_rate"] for point in points]
+    axes.plot(rates, [point["matched"] for point in points], ".-", label="matched")
+    if found["matched_as_stated"] is not None:
+        stated = max(found["false_alarms_as_stated"], rates[0] / 2), found["matched_as_stated"]
+        axes.plot(
+            *stated, "o", color="C3", label=f"when {found['false_alarm_rate']:.0%} is asked for"
+        )
+    axes.axhline(
+        found["shortlist_coverage"], color="black", ls="--", lw=1, label="on the shortlist"
+    )
+    axes.set(xscale="log", xlabel="false alarms per search", ylabel="people who are present")
+    axes.set_xticks(rates, [f"{rate:.0%}" for rate in rates])
+    axes.minorticks_off()
+    axes.set_ylim(0, 1.02)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=3, columnspacing=1)
+    return figure
+
+
+@styled
 def training(epochs: Sequence[Mapping[str, Any]]) -> Figure:
     figure, (losses, scores) = new_figure(2)
     for name in epochs[0]["losses"]:
@@ -149,23 +172,25 @@ def embedding_map(embeddings: Embeddings) -> Figure:
 @styled
 def privacy_curve(result: Mapping[str, Any]) -> Figure:
     figure, panels = new_figure(2, sharey=True)
+    metric = "matched" if "matched" in result["clean"] else "rank1"
     dims = sorted({point["dim"] for point in result["points"]})
     colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.95, len(dims)))
     for axes, mechanism in zip(panels, result["smallest"], strict=True):
         for dim, colour in zip(dims, colours, strict=True):
             ranks = [
-                p["rank1"]
+                p[metric]
                 for p in result["points"]
                 if (p["mechanism"], p["dim"]) == (mechanism, dim)
             ]
             axes.plot(result["epsilons"], ranks, ".-", color=colour, label=f"d = {dim}")
-        axes.plot(result["epsilons"], result["ceiling"], ":", color="C3", label="ceiling")
-        axes.axhline(result["clean"]["rank1"], color="black", ls="--", lw=1, label="no noise")
+        if metric == "rank1":
+            axes.plot(result["epsilons"], result["ceiling"], ":", color="C3", label="ceiling")
+        axes.axhline(result["clean"][metric], color="black", ls="--", lw=1, label="no noise")
         axes.set(xscale="log", xlabel="ε per record", title=mechanism, ylim=(0, 1.02))
         axes.set_xticks(result["epsilons"])
         axes.xaxis.set_major_formatter(ScalarFormatter())
         axes.minorticks_off()
-    panels[0].set_ylabel("Rank-1")
+    panels[0].set_ylabel("Rank-1" if metric == "rank1" else "matched, at 5% false alarms")
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     return figure

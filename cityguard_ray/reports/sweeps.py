@@ -55,7 +55,7 @@ def _curves(summary: Summary) -> Figure:
         axes.plot(epochs, trial["scores"], ".-", color=colour, zorder=layer, lw=1, label=kind)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="epoch")
-    return _finished(figure, f"held-out {summary['metric']}")
+    return _finished(figure, f"held-out {summary['epoch_metric']}")
 
 
 @styled
@@ -73,7 +73,12 @@ def _effect(summary: Summary, name: str) -> Figure:
     ended = [(v, t[metric]) for v, t in zip(values, trials, strict=True) if metric in t]
     if ended:
         axes.scatter(*zip(*ended, strict=True), color="C0", label="at the end")
-    if len(ended) < len(trials) and (shared := min(trial["epochs"] for trial in trials)):
+    comparable = metric == summary["epoch_metric"]
+    if (
+        comparable
+        and len(ended) < len(trials)
+        and (shared := min(trial["epochs"] for trial in trials))
+    ):
         early = [trial["scores"][shared - 1] for trial in trials]
         axes.scatter(values, early, color="grey", marker="x", label=f"after epoch {shared}")
     axes.set(xlabel=name)

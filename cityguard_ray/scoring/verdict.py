@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from cityguard_ray.privacy.strangers import StrangerScores
 
+_HAIR = 1e-6
 FALSE_ALARM_RATE = 0.05  # Per search, unless the caller gives a rate.
 NO_THRESHOLD = (
     "The model has no threshold, so a search ranks tracks but cannot say whether any is a match. "
@@ -36,6 +37,9 @@ class Rate:
         return self.value if self.per_search else -math.expm1(math.log1p(-self.value) * records)
 
 
+PER_SEARCH = Rate(FALSE_ALARM_RATE, per_search=True)
+
+
 @dataclass(frozen=True)
 class Verdict:
     """A record matches when its score reaches the threshold, and so its confidence one half."""
@@ -59,7 +63,10 @@ def with_prior(
     rarities = strangers.rarity(similarities)
     scores = np.where(weights == 1, similarities, strangers.score(rarities + np.log(weights)))
     standing_out = returns & (records * expit(-rarities) < 1)
-    return np.minimum(scores, np.minimum.accumulate(np.where(standing_out, scores, np.inf)))
+    ceilings = np.minimum.accumulate(np.where(standing_out, scores, np.inf))
+    # Those that are held back keep their order among themselves.
+    held_back = ceilings - _HAIR / (1 + (scores - ceilings).clip(min=0))
+    return np.where(scores > ceilings, held_back, scores)
 
 
 def decide(
@@ -75,12 +82,12 @@ def decide(
     # The chance that any stranger gets there cannot pass 1, so it tells poor scores apart no more.
     # Below the threshold, how many strangers get there does.
     needed = strangers.rarity(threshold)
-    above = np.log(_any_of(records, needed) / _any_of(records, rarities))
+    above = np.log(any_of(records, needed) / any_of(records, rarities))
     below = np.log(expit(-needed) / expit(-rarities))
     confidences = np.where(matches, expit(above).clip(min=0.5), expit(below).clip(max=0.4999))
     return Verdict(matches, confidences)
 
 
-def _any_of(records: int, rarities: np.ndarray) -> np.ndarray:
+def any_of(records: int, rarities: np.ndarray) -> np.ndarray:
     """The chance that at least one of so many strangers reaches a score of this rarity."""
     return -np.expm1(-max(records, 1) * np.logaddexp(0, -rarities))

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from cityguard_ray.model.transit import HORIZON, STRAY, gap_ratio
+from cityguard_ray.model.transit import HORIZON, STRAY, TransitPrior, gap_ratio
 
 _LEAST_WEIGHT = 0.2  # People stop, ride and come back the next day, so no time rules a record out.
 _RETURN = (5.0, 1.2)  # The gap of a return to the query's camera: minutes, but very loosely.
@@ -41,6 +41,15 @@ class TransitWeights:
     camera: str
     time: float
     gaps: Mapping[str, tuple[float, float]]
+
+    @classmethod
+    def for_query(
+        cls, prior: TransitPrior | None, camera: str | None, time: float | None
+    ) -> Self | None:
+        """Return None unless the prior knows the camera and the time is given."""
+        if not (prior and camera in prior.pairs) or time is None or np.isnan(time):
+            return None
+        return cls(camera, time, prior.pairs[camera])
 
     def tally(self, cameras: Sequence[str | None], codes: np.ndarray, times: np.ndarray) -> Tally:
         """Of the records seen at `cameras[codes]`."""

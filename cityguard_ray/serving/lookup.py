@@ -1,7 +1,7 @@
 """From query vectors to answers: the shards' hits, their names, and what might mislead."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,9 +11,12 @@ from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import admission, audit, erasure
 from cityguard_ray.gallery.names import nearest_name
-from cityguard_ray.gallery.search.memory import Hits
 from cityguard_ray.gallery.search.shard import merge
 from cityguard_ray.gallery.store import cameras
+from cityguard_ray.gallery.store.rows import Record
+from cityguard_ray.scoring.cohort import Cohort
+from cityguard_ray.scoring.hits import Hits
+from cityguard_ray.scoring.ranking import Ranking
 from cityguard_ray.serving.accountant import Job, failing
 from cityguard_ray.serving.fanout import Fanout
 from cityguard_ray.serving.matcher import Matcher
@@ -34,37 +37,42 @@ class Lookup:
     logged: bool  # Whether the audit log notes the results.
     replies: list[SearchReply] = field(default_factory=list)
 
-    def matcher(self, gallery: Gallery, place: int) -> Matcher:
+    def matcher(self, place: int) -> Matcher:
         queries = ((model, self.job.query(place, model)) for model in self.job.models)
         vectors = {model: vector for model, vector in queries if vector is not None}
-        return Matcher(gallery.policy, self.searches[place], self.job.models, vectors)
+        return Matcher(self.searches[place], self.job.models, vectors, self.job.stored)
 
 
 async def look_up(gallery: Gallery, fanout: Fanout, lookups: Sequence[Lookup]) -> None:
     """Each shard is called once for all of them. A failure is left in their jobs."""
     asked = [
-        (lookup, place, lookup.matcher(gallery, place))
+        (lookup, place, lookup.matcher(place))
         for lookup in lookups
         for place in range(len(lookup.searches))
     ]
     queries = [query for *_, matcher in asked for query in matcher.queries()]
     answers = await fanout.ask(queries, max(lookup.admitted.sequence for lookup in lookups))
     with failing(*(lookup.job for lookup in lookups)):
-        if not (given := [answer.hits for answer in answers if answer]):
+        if not (given := [answer for answer in answers if answer]):
             raise NotReadyError("No shard is answering. Try again shortly.")
-        hits = [merge([each[n] for each in given], query.k) for n, query in enumerate(queries)]
-        await asyncio.to_thread(_reply, gallery, asked, hits, len(given) < len(answers))
+        hits = [merge([each.hits[n] for each in given], q.k) for n, q in enumerate(queries)]
+        cohorts = {m: Cohort.merged([each.cohorts[m] for each in given]) for m in given[0].cohorts}
+        await asyncio.to_thread(_reply, gallery, asked, hits, cohorts, len(given) < len(answers))
 
 
 def _reply(
-    gallery: Gallery, asked: Sequence[tuple[Lookup, int, Matcher]], hits: list[Hits], partial: bool
+    gallery: Gallery,
+    asked: Sequence[tuple[Lookup, int, Matcher]],
+    hits: list[Hits],
+    cohorts: Mapping[int | None, Cohort],
+    partial: bool,
 ) -> None:
-    # Names come from the store, so a record that was just erased cannot be returned.
-    found = records.describe(gallery, np.unique(np.concatenate([h.records for h in hits])).tolist())
     remaining, results, known = iter(hits), [], _KnownCameras(gallery)
-    for lookup, place, matcher in asked:
+    rankings = [m.rank([next(remaining) for _ in m.vectors], cohorts) for *_, m in asked]
+    found = _described(gallery, rankings, max(matcher.search.k for *_, matcher in asked))
+    for (lookup, place, matcher), ranking in zip(asked, rankings, strict=True):
         receipt, entry = lookup.admitted.receipts[place], lookup.job.order.entries[place]
-        reply = matcher.result([next(remaining) for _ in matcher.vectors], found, receipt, partial)
+        reply = matcher.result(ranking, found, gallery.policy, receipt, partial)
         reply["warnings"][:0] = _doubts(gallery, matcher, known)
         lookup.replies.append(reply)
         if lookup.logged:
@@ -72,6 +80,16 @@ def _reply(
             results.append(audit.Entry(entry.actor, "results", entry.purpose, detail))
     if results:
         admission.note(gallery, *results)
+
+
+def _described(gallery: Gallery, rankings: Sequence[Ranking], k: int) -> dict[int, Record]:
+    """Names come from the store, so a record that was just erased cannot be returned."""
+
+    def best(count: int | None) -> list[int]:
+        return np.unique(np.concatenate([each.records[:count] for each in rankings])).tolist()
+
+    found = records.describe(gallery, wanted := best(k))
+    return found if len(found) == len(wanted) else records.describe(gallery, best(None))
 
 
 class _KnownCameras:

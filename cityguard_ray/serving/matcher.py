@@ -1,11 +1,9 @@
-"""What the shards are asked for a search, and the result that their hits make.
+"""What the shards are asked for a search, and the reply that their hits make."""
 
-Cosines of two models cannot be compared. Each becomes the score that is as rare among strangers
-under one leading model: the newest that has a threshold, or else the newest that has records.
-"""
-
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,19 +11,18 @@ from cityguard_ray.gallery import links
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import Receipt
 from cityguard_ray.gallery.governance.erasure import described
-from cityguard_ray.gallery.search.memory import Hits
-from cityguard_ray.gallery.search.shard import Query, merge
+from cityguard_ray.gallery.search.shard import Query
 from cityguard_ray.gallery.store.rows import Record
-from cityguard_ray.privacy.strangers import StrangerScores
-from cityguard_ray.scoring.shortlist import USEFUL_LENGTH, needed_length
-from cityguard_ray.scoring.verdict import NO_THRESHOLD, decide, with_prior
+from cityguard_ray.scoring.cohort import Cohort
+from cityguard_ray.scoring.hits import Hits
+from cityguard_ray.scoring.ranking import Found, Ranking, candidates, rank
+from cityguard_ray.scoring.verdict import NO_THRESHOLD
 from cityguard_ray.scoring.weights import TransitWeights
 from cityguard_ray.serving import wording
 from cityguard_ray.serving.models import LoadedModel
-from cityguard_ray.serving.replies import Match, SearchReply
+from cityguard_ray.serving.replies import Match, SearchReply, ShortlistStatus
 from cityguard_ray.serving.requests import Search
 
-_TRANSIT_CANDIDATES = 500  # Best by appearance, which the transit prior then puts in order.
 _SOME_UNJUDGED = "One of the gallery's models has no threshold, so its records get no verdict."
 _SOME_LEFT_OUT = "Only the records of these tracks' model were searched. Add a picture for all."
 
@@ -34,135 +31,99 @@ _SOME_LEFT_OUT = "Only the records of these tracks' model were searched. Add a p
 class Matcher:
     """For one search. `vectors` has its query under each of the `models` that it can use."""
 
-    policy: Policy
     search: Search
     models: Sequence[LoadedModel]
     vectors: Mapping[LoadedModel, np.ndarray]
+    given: Sequence[Record]  # The stored records that are part of the query.
 
     def queries(self) -> list[Query]:
-        weights, where = self._weights(), self.search.where
-        k = max(self.search.k, _TRANSIT_CANDIDATES)
-        several = len(self.vectors) > 1
+        k, where = candidates(self.search.k, self._prior), self.search.where
         return [
-            Query(vector, k, where, weights, model.stored.number, several and not model.strangers)
+            Query(vector, k, where, self._prior, model.stored.number)
             for model, vector in self.vectors.items()
         ]
 
+    def rank(self, hits: Sequence[Hits], cohorts: Mapping[int | None, Cohort]) -> Ranking:
+        """Score the `hits`, which answer the `queries`."""
+        found = [
+            Found(vector, own, cohorts[model.stored.number], model.tables, self._fidelity(model))
+            for (model, vector), own in zip(self.vectors.items(), hits, strict=True)
+        ]
+        return rank(found, self.search.rate, self._prior, [row.sequence for row in self.given])
+
     def result(
-        self, hits: Sequence[Hits], found: Mapping[int, Record], receipt: Receipt, partial: bool
+        self,
+        ranking: Ranking,
+        found: Mapping[int, Record],
+        policy: Policy,
+        receipt: Receipt,
+        partial: bool,
     ) -> SearchReply:
-        """`hits` answer the `queries`, and `found` describes those that are still in the store."""
-        by_model = dict(zip(self.vectors, hits, strict=True))
-        leader = min(by_model, key=lambda m: (not m.strangers, not len(by_model[m].records)))
-        merged = _on_one_scale(by_model, leader)
-        live = [number in found for number in merged.records.tolist()]
-        rows = [found[number] for number in merged.records[live].tolist()]
-        scores, searched = merged.scores[live].astype(float), merged.searched.records
-        cosines = {
-            n: s for h in hits for n, s in zip(h.records.tolist(), h.scores.tolist(), strict=True)
-        }
-        result = SearchReply(
-            summary="",
-            shortlist=0,
-            shortlist_needed=0,
-            shortlist_status="complete",
-            advice=[],
-            matches=[],
+        """Make the reply. `found` describes those of the best that are still in the store."""
+        numbers, rate = ranking.records.tolist(), self.search.rate
+        shown = [place for place, number in enumerate(numbers) if number in found][: self.search.k]
+        matches = [_match(ranking, place, found[numbers[place]], policy) for place in shown]
+        listed = sum(place < ranking.shortlist for place in shown)
+        # A record that was erased during the search is skipped, and cuts no list short.
+        skipped = (shown[-1] + 1 if len(shown) == self.search.k else len(numbers)) - len(shown)
+        cut = ranking.shortlist > len(shown) + skipped
+        needed = None if ranking.needed is None else ranking.needed - skipped if cut else listed
+        status: ShortlistStatus = "too_long" if needed is None else "cut" if cut else "complete"
+        judged = ranking.threshold is not None
+        return SearchReply(
+            summary=wording.summary(sum(bool(match["match"]) for match in matches), listed),
+            shortlist=listed,
+            shortlist_needed=needed,
+            shortlist_status=status,
+            advice=wording.advice(self.search, status, needed),
+            matches=matches,
             partial=partial,
-            searched=searched,
-            threshold=None,
-            false_match_rate=None,
-            false_alarm_rate=None,
-            models=[model.stored.fingerprint for model in by_model],
+            searched=ranking.searched,
+            threshold=ranking.threshold,
+            false_match_rate=rate.for_each(ranking.searched) if judged else None,
+            false_alarm_rate=rate.for_all(ranking.searched) if judged else None,
+            models=[model.stored.fingerprint for model in self.vectors],
             audit=receipt,
-            warnings=self._warnings(leader),
+            warnings=self._warnings(),
         )
-        if not leader.strangers:
-            best = zip(rows[: self.search.k], scores.tolist(), strict=False)
-            result["matches"] = [self._unjudged(row, s, cosines[row.sequence]) for row, s in best]
-            return self._listed(result, needed_length(20 * scores, 0))
 
-        rate = self.search.rate
-        result["false_match_rate"] = each = rate.for_each(searched)
-        result["false_alarm_rate"] = rate.for_all(searched)
-        result["threshold"] = threshold = leader.strangers.threshold(each)
-        if prior := self._weights():
-            cameras, times = [row.camera for row in rows], [row.time for row in rows]
-            weights = prior.of(cameras, np.array(times, float), merged.searched)
-            returns = np.array([camera == prior.camera for camera in cameras], bool)
-            scores = with_prior(leader.strangers, scores, weights, returns, searched)
-        verdict = decide(leader.strangers, scores, threshold, searched)
-        judged = {model.stored.number for model in by_model if model.strangers}
-        for n in np.argsort(-scores, kind="stable")[: self.search.k]:
-            match = self._unjudged(rows[n], scores[n].item(), cosines[rows[n].sequence])
-            if rows[n].model in judged:
-                match["match"] = verdict.matches[n].item()
-                match["confidence"] = verdict.confidences[n].item()
-            result["matches"].append(match)
-        rarities = np.sort(leader.strangers.rarity(scores))[::-1]
-        return self._listed(result, needed_length(rarities, int(verdict.matches.sum())))
-
-    def _listed(self, result: SearchReply, needed: int | None) -> SearchReply:
-        shown, matches = len(result["matches"]), sum(bool(m["match"]) for m in result["matches"])
-        result["shortlist"] = min(shown, matches + USEFUL_LENGTH if needed is None else needed)
-        result["shortlist_needed"] = needed
-        result["shortlist_status"] = (
-            "too_long" if needed is None else "cut" if needed > shown else "complete"
-        )
-        result["summary"] = wording.summary(matches, result["shortlist"])
-        result["advice"] = wording.advice(self.search, result["shortlist_status"], needed)
-        return result
-
-    def _weights(self) -> TransitWeights | None:
+    @cached_property
+    def _prior(self) -> TransitWeights | None:
         seen = self.search.sighting
-        if seen.time is None or not seen.camera:
-            return None
-        for model in self.vectors:
-            transit = model.encoder.model.card.transit
-            if model.strangers and transit and seen.camera in transit.pairs:
-                return TransitWeights(seen.camera, seen.time, transit.pairs[seen.camera])
-        return None
+        cards = (model.encoder.model.card for model in self.vectors if model.tables)
+        priors = (TransitWeights.for_query(card.transit, seen.camera, seen.time) for card in cards)
+        return next(filter(None, priors), None)
 
-    def _warnings(self, leader: LoadedModel) -> list[str]:
-        seen, found = (
-            self.search.sighting,
-            [_SOME_LEFT_OUT] * (len(self.vectors) < len(self.models)),
-        )
-        if not leader.strangers:
+    def _fidelity(self, model: LoadedModel) -> float:
+        """Return the expected cosine between the query and its clean self."""
+        if self.search.sighting.frames:
+            return 1.0
+        count = sum(row.model == model.stored.number for row in self.given)
+        return model.fidelity * math.sqrt(count / (1 + (count - 1) * model.fidelity**2))
+
+    def _warnings(self) -> list[str]:
+        seen = self.search.sighting
+        found = [_SOME_LEFT_OUT] if len(self.vectors) < len(self.models) else []
+        if not any(model.tables for model in self.vectors):
             return [NO_THRESHOLD, *found]
-        if not all(model.strangers for model in self.vectors):
+        if not all(model.tables for model in self.vectors):
             found.append(_SOME_UNJUDGED)
         if seen.time is not None and not seen.camera:
             found.append("The query's time was not used, because it came without a camera.")
-        elif seen.time is not None and not self._weights():
+        elif seen.time is not None and not self._prior:
             found.append(
                 f"The query's time was not used: the model has no transit times for {seen.camera}."
             )
         return found
 
-    def _unjudged(self, row: Record, score: float, similarity: float) -> Match:
-        return Match(
-            **described(row),
-            score=score,
-            similarity=similarity,
-            confidence=None,
-            match=None,
-            link=links.link(self.policy.video_url, row.track, row.camera, row.time),
-        )
 
-
-def _on_one_scale(by_model: Mapping[LoadedModel, Hits], leader: LoadedModel) -> Hits:
-    def strangers(model: LoadedModel) -> StrangerScores:
-        return model.strangers or StrangerScores.normal(by_model[model].cohort, model.stored.dim)
-
-    parts = [
-        hits
-        if model is leader or not len(hits.records)
-        else Hits(
-            hits.records,
-            strangers(leader).score(strangers(model).rarity(hits.scores)),
-            hits.searched,
-        )
-        for model, hits in by_model.items()
-    ]
-    return merge(parts, sum(len(part.records) for part in parts))
+def _match(ranking: Ranking, place: int, row: Record, policy: Policy) -> Match:
+    verdict, judged = ranking.verdict, ranking.judged[place]
+    return Match(
+        **described(row),
+        score=ranking.scores[place].item(),
+        similarity=ranking.similarities[place].item(),
+        confidence=verdict.confidences[place].item() if judged else None,
+        match=verdict.matches[place].item() if judged else None,
+        link=links.link(policy.video_url, row.track, row.camera, row.time),
+    )

@@ -9,9 +9,11 @@ import numpy as np
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.inference.cameras import nearest_cameras
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.privacy.strangers import StrangerScores, noise_cosines
+from cityguard_ray.privacy.strangers import noise_cosines
+from cityguard_ray.scoring.tables import ScoreTables
 
 
 class NotReadyError(CityGuardError):
@@ -24,17 +26,22 @@ class LoadedModel:
 
     stored: GalleryModel
     encoder: Encoder
-    strangers: StrangerScores | None
+    tables: ScoreTables | None  # None: it has no threshold.
     fidelity: float  # The mean cosine between a clean vector and its record.
 
     def encode(self, tracks: Sequence[tuple[np.ndarray, str]]) -> np.ndarray:
-        """The clean vector of each (frames, camera), from one pass through the network."""
-        encoder, (frames, cameras) = self.encoder, zip(*tracks, strict=True)
+        """Return the clean vector of each (frames, camera), from one pass through the network.
+
+        Where the camera is empty, the one that the frames look most like stands in for it.
+        """
+        encoder, (frames, given) = self.encoder, zip(*tracks, strict=True)
         lengths = [len(track) for track in frames]
-        each_frame = [camera for camera, n in zip(cameras, lengths, strict=True) for _ in range(n)]
+        each_frame = [camera for camera, n in zip(given, lengths, strict=True) for _ in range(n)]
         features = encoder.features(np.concatenate(frames), each_frame)
-        pooled = [encoder.pool(track) for track in np.split(features, np.cumsum(lengths)[:-1])]
-        return encoder.model.project(encoder.finish(np.stack(pooled), cameras), self.stored.dim)
+        pooled = np.stack([encoder.pool(t) for t in np.split(features, np.cumsum(lengths)[:-1])])
+        inferred = nearest_cameras(encoder.network, pooled)
+        cameras = [camera or guess for camera, guess in zip(given, inferred, strict=True)]
+        return encoder.model.project(encoder.finish(pooled, cameras), self.stored.dim)
 
 
 class Models:
@@ -67,9 +74,8 @@ class Models:
                 raise NotReadyError(f"{model.folder} was replaced. Put it back from a backup.")
             encoder = Encoder(model, encoder.device)
             encoder.adopt_map(gallery.config.camera_map)
-        noise, strangers = gallery.policy.record_mechanism(stored.dim), None
+        policy, dim = gallery.policy, stored.dim
+        noise, tables = policy.record_mechanism(dim), None
         if stored.record_scores:
-            noises = [each for each in (noise, gallery.policy.query_mechanism(stored.dim)) if each]
-            strangers = StrangerScores.fit(encoder.model.card.scores[stored.dim].different, noises)
-        fidelity = noise_cosines(noise, np.random.default_rng(0)).mean()
-        return LoadedModel(stored, encoder, strangers, max(float(fidelity), 0.01))
+            tables = ScoreTables.of(encoder.model.card, dim, noise, policy.query_mechanism(dim))
+        return LoadedModel(stored, encoder, tables, max(float(noise_cosines(noise).mean()), 0.01))

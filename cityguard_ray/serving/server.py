@@ -57,10 +57,11 @@ def running(
         if status.proxies and not status.applications:
             serve.shutdown()  # An earlier service's proxy, which listens on another port.
         application = build(arguments)
-        serve.start(
-            http_options={"host": host, "port": port},
-            logging_config={"enable_access_log": False, "log_level": "WARNING"},
-        )
+        with cluster.explained_start("Ray Serve"):
+            serve.start(
+                http_options={"host": host, "port": port},
+                logging_config={"enable_access_log": False, "log_level": "WARNING"},
+            )
         try:
             _deploy(application)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"

@@ -12,13 +12,14 @@ from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.load import Data
 from cityguard_ray.data.splits import hold_out
 from cityguard_ray.errors import CityGuardError, InputError, some_of
+from cityguard_ray.evaluation.open_set import OpenSet
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
 from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.results import summarise
 from cityguard_ray.sweeps.search import Trial, trial_count, waiting_trials
-from cityguard_ray.sweeps.space import Space
+from cityguard_ray.sweeps.space import SearchConfig, Space
 from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan, make_plan
@@ -58,11 +59,13 @@ def sweep(
             data, config, cameras=cameras, levels=levels, start_from=parent, on_progress=on_progress
         )
         plan = with_held_out(plan)
+        if space.options.metric == "matched" and not OpenSet.of(_blank(plan)):
+            raise InputError("No held-out person has two tracks to match. Choose another `metric`.")
         with folder.claim(plan, space) as record:
 
             def on_change(trial: Trial) -> None:
                 folder.write(record)
-                on_progress(Progress(_describe(trial, space.options.metric)))
+                on_progress(Progress(_describe(trial, space.options)))
                 ended = sum(each.status != "running" for each in record.trials)
                 on_progress(Progress("Trials", ended, max(total, len(record.trials))))
 
@@ -86,12 +89,16 @@ def with_held_out(plan: Plan) -> Plan:
     if plan.config.private.epsilon is not None:  # An ordinary private run holds nobody out.
         train, held_out = hold_out(plan.train, plan.config.validation, 2 * plan.config.workers)
         plan = replace(plan, train=train, held_out=held_out)
-    if not validate(Embeddings(plan.held_out, np.ones((len(plan.held_out), 1), np.float32))):
+    if not validate(_blank(plan)):
         raise InputError(
             "A sweep chooses by held-out training people, and none of them has a true match. "
             "Raise `validation`, or add people who appear in two cameras."
         )
     return plan
+
+
+def _blank(plan: Plan) -> Embeddings:
+    return Embeddings(plan.held_out, np.ones((len(plan.held_out), 1), np.float32))
 
 
 def _conclude(folder: SweepFolder, record: SweepRecord) -> dict[str, Any]:
@@ -104,8 +111,8 @@ def _conclude(folder: SweepFolder, record: SweepRecord) -> dict[str, Any]:
     return summary | {"best": best}
 
 
-def _describe(trial: Trial, metric: str) -> str:
-    name = f"Trial {trial.number}"
+def _describe(trial: Trial, options: SearchConfig) -> str:
+    name, metric = f"Trial {trial.number}", options.metric
     if trial.result:
         return f"{name} finished: held-out {metric} {trial.result[metric]:.1%}"
     if trial.error:
@@ -114,4 +121,5 @@ def _describe(trial: Trial, metric: str) -> str:
         settings = trial.settings | {"seed": trial.seed}
         return f"{name}: " + ", ".join(f"{key}={value}" for key, value in settings.items())
     ending = ", and stopped early" if trial.status == "stopped" else ""
-    return f"{name}, epoch {len(trial.scores)}: held-out {metric} {trial.scores[-1]:.1%}{ending}"
+    score = f"{options.epoch_metric} {trial.scores[-1]:.1%}"
+    return f"{name}, epoch {len(trial.scores)}: held-out {score}{ending}"

@@ -33,6 +33,7 @@ def summarise(record: SweepRecord) -> dict[str, Any]:
     configs = [trial.config(base) for trial in record.trials if trial.status != "failed"]
     return {
         "metric": metric,
+        "epoch_metric": record.space.options.epoch_metric,
         "people": record.people,
         "best": points[0] if points else None,
         "ranking": points,

@@ -57,12 +57,17 @@ class SearchConfig(Settings):
     search: Literal["optuna", "grid"] | None = Field(None, description="Default: grid for lists")
     trials: int | None = Field(None, ge=1, le=MAX_TRIALS, description="Settings for Optuna to try")
     seeds: tuple[int, ...] = Field((), description="Each setting is run with each")
-    metric: Literal["mAP", "rank1", "mINP"] = "mAP"
+    metric: Literal["mAP", "rank1", "mINP", "matched"] = "mAP"
     early_stopping: bool | None = Field(None, description="Default: with Optuna and one seed")
     grace: int = Field(3, ge=1, description="Epochs before a trial may be stopped")
     reduction: float = Field(6.0, gt=1, description="One in this many passes each check")
     parallel: int | None = Field(None, ge=1, description="Trials at once; default up to 4")
     release: ReleaseGrid = ReleaseGrid()
+
+    @property
+    def epoch_metric(self) -> str:
+        """The share matched needs a calibrated model, so mAP stands in for it during training."""
+        return "mAP" if self.metric == "matched" else self.metric
 
 
 Values = list[Any] | Range

@@ -11,13 +11,14 @@ import torch
 
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.evaluation.privacy_curve import Simulator
+from cityguard_ray.evaluation.open_set import OpenSet
+from cityguard_ray.evaluation.privacy_curve import SEARCHES, Simulator
 from cityguard_ray.evaluation.retrieval import leave_one_out
 from cityguard_ray.files import atomic
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.runtime import storage
-from cityguard_ray.sweeps.space import ReleaseGrid
+from cityguard_ray.sweeps.space import SearchConfig
 from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.fit import State, fit
 from cityguard_ray.training.plan import Plan
@@ -47,20 +48,24 @@ def train_here(
     save_model(fitted.model, run.model)
 
 
-def assess(encoder: Encoder, held_out: Manifest, grid: ReleaseGrid) -> dict[str, Any]:
+def assess(encoder: Encoder, held_out: Manifest, options: SearchConfig) -> dict[str, Any]:
     """The clean scores, and those of every release setting, all from one pass over the images.
 
     The embeddings stay in memory: they are clean, and would have to be guarded like pictures.
     """
-    embeddings = encoder.embed(held_out, tracks=False)
-    simulator = Simulator(encoder.model, _each_against_all(embeddings), grid.draws)
+    embeddings, grid = encoder.embed(held_out, tracks=False), options.release
+    searches = OpenSet.of(embeddings, SEARCHES) if options.metric == "matched" else None
+    simulator = Simulator(encoder.model, _each_against_all(embeddings), grid.draws, searches)
+    result = validate(embeddings)
+    if searches:
+        result["matched"] = searches.scores(encoder.model, "none", None).matched
     dims = [dim for dim in encoder.model.dims if dim in grid.dim] or encoder.model.dims
     release = [
         {"mechanism": mechanism, "epsilon": epsilon, "dim": dim}
-        | simulator.scores(mechanism, epsilon, dim).means()
+        | simulator.means(mechanism, epsilon, dim)
         for mechanism, epsilon, dim in product(grid.mechanism, grid.epsilon, dims)
     ]
-    return {"result": validate(embeddings), "release": release}
+    return {"result": result, "release": release}
 
 
 def _each_against_all(embeddings: Embeddings) -> Embeddings:

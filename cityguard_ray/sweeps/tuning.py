@@ -71,7 +71,7 @@ def run_trials(
 
 def _trial(given: dict[str, Any], work: Work) -> dict[str, Any]:
     def scores(epochs: list[dict[str, Any]]) -> list[float]:
-        return [epoch["validation"][work.options.metric] for epoch in epochs]
+        return [epoch["validation"][work.options.epoch_metric] for epoch in epochs]
 
     def on_history(epochs: list[dict[str, Any]]) -> None:
         if 0 < len(epochs) < plan.config.epochs:  # Stopping after the last would gain nothing.
@@ -90,7 +90,7 @@ def _trial(given: dict[str, Any], work: Work) -> dict[str, Any]:
             train_here(plan, run, device, on_history)
         for location in plan.data:
             location.fetch()
-        found = assess(Encoder(load_model(run.model), device), plan.held_out, work.options.release)
+        found = assess(Encoder(load_model(run.model), device), plan.held_out, work.options)
         storage.remove(run.path / storage.CHECKPOINTS)
     except CityGuardError as error:  # Raising would make Tune retry what can only fail again.
         return {"outcome": [{"status": "failed", "error": str(error)}]}

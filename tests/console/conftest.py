@@ -41,7 +41,7 @@ def site(tmp_path_factory, model_folder, city):
 @pytest.fixture(scope="package")
 def bare_site(tmp_path_factory, model_folder, site):
     """Three records, and no map, video URL or threshold."""
-    lacking = {"policy": Policy(epsilon=100), "camera_map": None, "search_scores": None}
+    lacking = {"policy": Policy(epsilon=100), "camera_map": None, "record_scores": None}
     config = site.gallery.config.model_copy(update=lacking)
     gallery = Gallery.create(tmp_path_factory.mktemp("bare") / "g", config)
     with Site(gallery, Encoder(load_model(model_folder), torch.device("cpu"))).serving() as running:

@@ -74,7 +74,8 @@ def test_the_report_is_self_contained_and_shows_people_only_on_request(cli, run_
     cli("report", strange, "--out", tmp_path / "plain.html", "--group-by", "carries")
     page = (tmp_path / "plain.html").read_text()
     assert set(re.findall(r'(?:src|href)="([^;"]*)', page)) == {"data:image/svg+xml"}
-    assert page.count("<figure") == 6
+    assert page.count("<figure") == 7
+    assert "is on the shortlist in" in page
     assert "Disparities by carries" in page
     assert "<script" not in page
     cli("report", run_folder, "--out", tmp_path / "plain.html", status=2)

@@ -30,7 +30,7 @@ def test_a_federation_learns_and_its_model_is_an_ordinary_one(run, sites, cli, t
     assert model.dims == sorted(model.card.scores) == [8, 32] and model.network.centres.any()
     gallery = create_gallery(tmp_path / "gallery", result.model, Policy(epsilon=20))
     assert gallery.config.fingerprint == model.fingerprint
-    assert gallery.config.search_scores, "the sites' histograms give it a match threshold"
+    assert gallery.config.record_scores, "the sites' histograms give it a match threshold"
 
     report = read_rounds(tmp_path / "run")
     convergence, traffic = report.figures().values()

@@ -48,6 +48,19 @@ def test_every_index_gives_k_matches_under_any_filter_and_none_that_is_erased(ki
     assert (held.kind, len(held.compacted())) == (kind, live.sum())
 
 
+def test_expired_and_pruned_records_are_neither_found_nor_in_the_cohort():
+    held, vectors, numbers = ShardMemory(16), unit_vectors(100), range(100)
+    held.append(numbers, ["a"] * 100, numbers, vectors, ages=numbers)
+    held.erase([50], below=10)
+    for cutoff, left in ((0, 89), (30, 69), (0, 89)):
+        hits, cohort = (
+            held.search(vectors[0], 100, Filter(), cutoff=cutoff),
+            held.cohort(95, cutoff),
+        )
+        assert hits.searched.records == len(hits.records) == left
+        assert set(cohort.records) == set(hits.records)
+
+
 def first_match(searched, gallery, name):
     hits = searched.search(stored(gallery)[name], 1, Filter(), at_least=10**9)
     return records.describe(gallery, hits.records.tolist())[hits.records[0]].track

@@ -102,11 +102,7 @@ def test_the_threshold_gives_its_false_match_rate_under_noise():
     rng, mechanism = np.random.default_rng(1), PrivUnit(20, 16)
     queries, records = (unit_vectors(500, seed=seed) + 0.2 * pole(16, 500) for seed in (0, 1))
     queries, records = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in (queries, records))
-    same, different = (
-        np.histogram(s, 400, (-1, 1))[0] for s in (rng.normal(0.7, 0.1, 999), queries @ records.T)
-    )
-    calibration = ScoreCalibration.simulate(same, different, [mechanism])
+    different = np.histogram(queries @ records.T, 400, (-1, 1))[0]
+    calibration = ScoreCalibration.fit(different, [mechanism])
     scores = queries @ mechanism.release(records, rng).T
     assert (scores > calibration.threshold(0.01)).mean() == pytest.approx(0.01, rel=0.15)
-    low, high = calibration.probability(np.array([0, 0.8]))
-    assert low < 0.05 < 0.95 < high

@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 ARCHIVE = HERE / "stored.tar.xz"
 ROOT = b"{unpacked here}"  # Stands for the folder, where a file records a path.
 DAY = "--since 2026-05-04 --until 2026-05-05"
+_BY_THE_PRIOR = ("rank1", "rank5", "rank10", "mAP", "mINP", "intervals", "cmc")
 
 # These print the same values each time, and leave the stored files as they are.
 REPEATABLE = [
@@ -126,7 +127,8 @@ def replies(http):
     return {
         "budget": http.get("/v1/budget").json(),
         "site": http.get("/v1/site").json(),
-        "search": post(http, "search", purpose="test", k=50).json(),
+        # A camera that is not given is now inferred. A new one is embedded as none used to be.
+        "search": comparable(post(http, "search", purpose="test", k=50, camera="new").json()),
         "search with the transit prior": post(http, "search", purpose="test", k=3, **seen).json(),
     }
 
@@ -147,3 +149,22 @@ def fields(answer):
     if isinstance(answer, list):
         return sorted({f"[]{field}" for part in answer for field in fields(part)})
     return []
+
+
+def comparable(answer):
+    """A released answer, or today's, without what was changed on purpose since.
+
+    Scores are now normalised, which reorders a search and moves its threshold. The gallery has no
+    rate per comparison, and `evaluate` weighs the transit prior as the service does.
+    """
+    if isinstance(answer, list):
+        return [comparable(part) for part in answer if part != ".false_match_rate"]
+    if not isinstance(answer, dict):
+        return answer
+    if "matches" in answer:
+        kept = ("track", "camera", "time", "similarity", "link")
+        matches = sorted(answer["matches"], key=lambda match: -match["similarity"])
+        return {"matches": [{name: match[name] for name in kept} for match in matches]}
+    if answer.get("transit") is True:
+        answer = {name: part for name, part in answer.items() if name not in _BY_THE_PRIOR}
+    return {name: comparable(part) for name, part in answer.items() if name != "false_match_rate"}

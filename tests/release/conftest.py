@@ -9,7 +9,7 @@ from tests.release import calls
 
 @pytest.fixture(scope="session")
 def answers():
-    return json.loads((calls.HERE / "answers.json").read_text())
+    return calls.comparable(json.loads((calls.HERE / "answers.json").read_text()))
 
 
 @pytest.fixture

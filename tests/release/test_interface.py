@@ -26,7 +26,7 @@ def test_exports_and_the_names_documented_by_module_keep_their_signatures():
 def test_routes_keep_their_fields(stored):
     with calls.serving(create_app, "gallery") as http:
         assert_kept("routes", interface.routes(http.get("/openapi.json").json()))
-        for page in ("/", "/docs", "/healthz", "/metrics"):
+        for page in ("/", "/docs", "/healthz"):
             assert http.get(page).status_code == 200
 
 

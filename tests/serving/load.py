@@ -76,9 +76,9 @@ class Load:
         searches = sum(entry["action"] == "search" for entry in audit.entries(gallery.store))
         assert searches >= self.seen["whole"] + self.seen["partial"]
         integrity.verify(gallery)
-        journalled = gallery.store.journal.since(0)[0].spent
+        journalled = {name for line, _ in gallery.store.journal.read(0) for name in line.spent}
         with gallery.store.read() as db:
-            assert set(db.scalars(select(schema.ledger.c.account))) == journalled.keys()
+            assert set(db.scalars(select(schema.ledger.c.account))) == journalled
 
     def call(self, method, route, image=None, **fields):
         """The reply if it is a success, and otherwise None."""

@@ -36,8 +36,9 @@ def test_stalled_uploads_use_up_only_their_own_key_s_room(new_service, listen, c
             eventually(lambda: http.get("/v1/budget", headers=own).status_code == 503)
             assert client.search(image, "test")["searched"] == 40
         hung_up = 'count{method="POST",route="/v1/search",status="499"}'
-        eventually(lambda: hung_up in http.get("/metrics").text)
-        assert 'status="500"' not in http.get("/metrics").text
+        watch = {"Authorization": f"Bearer {keys.create_key(service.gallery, 'watch', 'admin')}"}
+        eventually(lambda: hung_up in http.get("/metrics", headers=watch).text)
+        assert 'status="500"' not in http.get("/metrics", headers=watch).text
 
 
 @sqlite_only

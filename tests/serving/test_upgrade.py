@@ -39,7 +39,8 @@ def test_an_upgrade_while_serving_keeps_every_record_key_and_charge(
     api.post("records", track="old", camera="gate")
     api.post("records", track="erased", camera="gate")
     api.http.delete("/v1/records/erased")
-    before = api.post("search", purpose="test").json()["matches"][0]
+    before, *others = api.post("search", purpose="test", k=50).json()["matches"]
+    alone_before = {match["track"]: match["score"] for match in others}
     info = cli("gallery", "upgrade", gallery.path, "--model", other_model(), "--dim", 8)
     assert [(model["dim"], model["records"]) for model in info["models"]] == [(8, 0), (32, 41)]
 
@@ -55,10 +56,10 @@ def test_an_upgrade_while_serving_keeps_every_record_key_and_charge(
         {"old", "new"},
     )
     assert found["old"]["similarity"] == pytest.approx(before["similarity"])
-    new, old = api.service.models.ready(gallery.config.models)
-    for match in (match for name, match in found.items() if name != "new"):
-        rarity = old.strangers.rarity(match["similarity"])
-        assert new.strangers.rarity(match["score"]) == pytest.approx(rarity, abs=0.01)
+    new, old = (model.tables.strangers for model in api.service.models.ready(gallery.config.models))
+    for name, score in alone_before.items():
+        match = found[name]
+        assert new.rarity(match["score"]) == pytest.approx(old.rarity(score), abs=0.01)
         assert match["match"] == (match["score"] >= reply["threshold"])
     alone = api.http.post("/v1/search", data={"purpose": "test", "track": "new"}).json()
     assert (alone["searched"], len(alone["warnings"])) == (1, 1)

@@ -14,7 +14,7 @@ from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.job import with_held_out
 from cityguard_ray.sweeps.results import pareto_front, summarise
 from cityguard_ray.sweeps.search import Trial, next_trial, trial_count
-from cityguard_ray.sweeps.space import ReleaseGrid, Space, load_space, space_names
+from cityguard_ray.sweeps.space import ReleaseGrid, SearchConfig, Space, load_space, space_names
 from cityguard_ray.sweeps.trial import assess, train_here
 from cityguard_ray.sweeps.tuning import EarlyStopping
 from cityguard_ray.training.calibration import validate
@@ -153,10 +153,14 @@ def test_release_settings_share_one_embedding_pass_and_the_clean_protocol(
     held, passes, raw = city.split("gallery"), [], Encoder.raw
     monkeypatch.setattr(Encoder, "raw", lambda *a, **k: passes.append(1) or raw(*a, **k))
     grid = ReleaseGrid(mechanism=("privunit",), epsilon=(2, 1e4), dim=(8, 64), draws=1)
-    found = assess(encoder, held, grid)
+    found = assess(encoder, held, SearchConfig(metric="matched", release=grid))
     assert len(passes) == 1
     scores = {(row["epsilon"], row["dim"]): row["mAP"] for row in found["release"]}
     assert len(scores) == 4
+    matched = {(row["epsilon"], row["dim"]): row["matched"] for row in found["release"]}
+    assert (
+        matched[2, 64] < matched[1e4, 64] == pytest.approx(found["result"].pop("matched"), abs=0.1)
+    )
     assert found["result"] == validate(encoder.embed(held))
     assert scores[1e4, 64] == pytest.approx(found["result"]["mAP"], abs=0.01)
     assert scores[2, 64] < scores[1e4, 64] / 2

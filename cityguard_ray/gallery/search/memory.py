@@ -1,21 +1,29 @@
 """What a shard keeps in memory: the stored vectors, their cameras and times, and an index."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import faiss
 import numpy as np
 
+from cityguard_ray.gallery.periods import within
 from cityguard_ray.gallery.search.index import Index, Kind, selecting
 from cityguard_ray.gallery.search.snapshots import Arrays, Facts
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.scoring.cohort import Cohort, sample
+from cityguard_ray.scoring.hits import Hits
 from cityguard_ray.scoring.weights import Tally, TransitWeights
 
-_COLUMNS = {"record": np.int64, "camera": np.int32, "time": np.float64, "live": np.bool_}
+_COLUMNS = {
+    "record": np.int64,
+    "camera": np.int32,
+    "time": np.float64,
+    "age": np.float64,
+    "live": np.bool_,
+}
 _SCAN_UP_TO = 10_000  # So few rows are searched exactly faster than through a filtered index.
 _NARROW = 0.05
-_COHORT = 512
 
 
 @dataclass(frozen=True)
@@ -25,18 +33,6 @@ class Filter:
     cameras: tuple[str, ...] = ()
     since: float | None = None
     until: float | None = None
-
-
-@dataclass(frozen=True)
-class Hits:
-    records: np.ndarray
-    scores: np.ndarray
-    searched: Tally = field(default_factory=Tally)
-    cohort: np.ndarray = field(default_factory=lambda: np.empty(0))  # See `ShardMemory.cohort`.
-
-    def best(self, k: int) -> Self:
-        order = np.lexsort((self.records, -self.scores))[:k]
-        return replace(self, records=self.records[order], scores=self.scores[order])
 
 
 class ShardMemory:
@@ -50,6 +46,8 @@ class ShardMemory:
         )
         self._camera_codes = {camera: code for code, camera in enumerate(cameras)}
         self._room: Arrays = {name: np.empty(0, kind) for name, kind in _COLUMNS.items()}
+        self._oldest = np.inf  # Of the live rows' ages.
+        self._sampled, self._sampled_to = np.empty(0, np.int64), 0
 
     def __len__(self) -> int:
         return self._exact.ntotal - self.erased
@@ -68,18 +66,25 @@ class ShardMemory:
         cameras: Sequence[str | None],
         times: Sequence[float | None],
         vectors: np.ndarray,
+        ages: Sequence[float] | float = np.inf,
     ) -> None:
+        """Add rows. `ages` are the times that their retention runs from."""
         known = self._camera_codes
         codes = [known.setdefault(camera, len(known)) for camera in cameras]
-        self._extend(vectors, record=numbers, camera=codes, time=np.array(times, float), live=True)
+        columns = {"record": numbers, "camera": codes, "time": np.array(times, float), "age": ages}
+        self._extend(vectors, **columns, live=True)
 
-    def erase(self, numbers: Sequence[int]) -> None:
-        if len(numbers) and len(self):
-            held = self._column("record")
-            rows = np.searchsorted(held, numbers).clip(max=len(held) - 1)
-            rows = np.unique(rows[(held[rows] == numbers) & self._column("live")[rows]])
-            self._vectors()[rows], self._column("live")[rows] = 0, False
+    def erase(self, numbers: Sequence[int], below: int = 0) -> None:
+        """Erase these records, and every one whose number is `below` the given one."""
+        held, live = self._column("record"), self._column("live")
+        if not len(self):
+            return
+        rows = np.searchsorted(held, numbers).clip(max=len(held) - 1)
+        early = np.flatnonzero(live[: np.searchsorted(held, below)])
+        if len(rows := np.union1d(rows[(held[rows] == numbers) & live[rows]], early)):
+            self._vectors()[rows], live[rows] = 0, False
             self.erased += len(rows)
+            self._oldest = self._column("age").min(where=live, initial=np.inf)
 
     def compacted(self) -> Self:
         """A copy without the erased rows, and without an index."""
@@ -93,11 +98,17 @@ class ShardMemory:
         self.index = None if kind == "exact" else Index.build(kind, self._vectors())
 
     def search(
-        self, query: np.ndarray, k: int, where: Filter, weights: TransitWeights | None = None
+        self,
+        query: np.ndarray,
+        k: int,
+        where: Filter,
+        weights: TransitWeights | None = None,
+        cutoff: float = -np.inf,
     ) -> Hits:
-        live = self._column("live")
-        allowed = self._passing(where) if where != Filter() else live if self.erased else None
-        passing = len(self) if allowed is None else int(np.count_nonzero(allowed))
+        """Find the best k that pass the filter, and whose age runs from `cutoff` or later."""
+        live = self._visible(cutoff)
+        allowed = self._passing(where, live) if where != Filter() else None if live.all() else live
+        passing = len(live) if allowed is None else int(np.count_nonzero(allowed))
         searched = self._tally(weights, allowed) if weights else Tally(passing)
         if (
             self.index
@@ -105,21 +116,25 @@ class ShardMemory:
             and (where == Filter() or passing > _SCAN_UP_TO)
         ):
             # A few erased rows cost less to drop afterwards than to skip during the search.
-            few = where == Filter() and self.erased <= _NARROW * len(live)
+            few = where == Filter() and len(live) - passing <= _NARROW * len(live)
             rows = self.index.candidates(query, k, None if few else allowed)
             rows = rows if allowed is None else rows[allowed[rows]]
             if len(rows) >= min(k, passing):
                 scores = self._vectors()[rows].astype(np.float32) @ query
-                return Hits(self._column("record")[rows], scores, searched).best(k)
+                return self._hits(rows, scores, searched, k)
         only = None if allowed is None else faiss.SearchParameters(sel=selecting(allowed))  # type: ignore[call-arg]
         (scores,), (rows,) = self._exact.search(query[None], k, params=only)
-        return Hits(self._column("record")[rows[rows >= 0]], scores[rows >= 0], searched)
+        return self._hits(rows[rows >= 0], scores[rows >= 0], searched, k)
 
-    def cohort(self, query: np.ndarray) -> np.ndarray:
-        """The query's scores against records from all over the shard, who are mostly strangers."""
-        live = self._column("live")
-        rows = np.arange(0, len(live), max(1, len(live) // _COHORT))
-        return self._vectors()[rows[live[rows]]].astype(np.float32) @ query
+    def cohort(self, size: int, cutoff: float = -np.inf) -> Cohort:
+        """Draw this shard's part of the cohort. While its members stay, only new rows compete."""
+        visible, rows = self._visible(cutoff), self._sampled
+        start = self._sampled_to if len(rows) == size and visible[rows].all() else 0
+        rows = np.r_[rows[rows < start], start + np.flatnonzero(visible[start:])]
+        rows = rows[sample(self._column("record")[rows], size)]
+        if self._oldest >= cutoff:  # Hidden rows come back if the clock is corrected.
+            self._sampled, self._sampled_to = rows, len(visible)
+        return Cohort(self._column("record")[rows], self._vectors()[rows])
 
     def dump(self) -> tuple[Facts, Arrays]:
         """The arrays are views, and hold only until the next change."""
@@ -143,6 +158,8 @@ class ShardMemory:
             if stop > len(room):
                 self._room[name] = np.resize(room, stop + stop // 8)
             self._room[name][start:stop] = columns[name]
+        ages, live = (self._room[name][start:stop] for name in ("age", "live"))
+        self._oldest = ages.min(where=live, initial=self._oldest)
         self._exact.add_sa_codes(np.ascontiguousarray(vectors, VECTOR_TYPE).view(np.uint8))
         if self.index:
             self.index.add(vectors)
@@ -158,19 +175,25 @@ class ShardMemory:
         packed = faiss.rev_swig_ptr(codes.data(), codes.size())
         return packed.view(VECTOR_TYPE).reshape(-1, self._exact.d)
 
+    def _hits(self, rows: np.ndarray, scores: np.ndarray, searched: Tally, k: int) -> Hits:
+        best = np.lexsort((rows, -scores))[:k]
+        rows, names = rows[best], np.array(list(self._camera_codes), object)
+        numbers, codes, times = (self._column(name)[rows] for name in ("record", "camera", "time"))
+        return Hits(numbers, scores[best], self._vectors()[rows], names[codes], times, searched)
+
+    def _visible(self, cutoff: float) -> np.ndarray:
+        live = self._column("live")
+        return live if self._oldest >= cutoff else live & (self._column("age") >= cutoff)
+
     def _tally(self, weights: TransitWeights, allowed: np.ndarray | None) -> Tally:
         rows = slice(None) if allowed is None else allowed
         codes, times = self._column("camera")[rows], self._column("time")[rows]
         return weights.tally(list(self._camera_codes), codes, times)
 
-    def _passing(self, where: Filter) -> np.ndarray:
-        passing = self._column("live").copy()
+    def _passing(self, where: Filter, visible: np.ndarray) -> np.ndarray:
+        passing = visible & within(self._column("time"), where.since, where.until)
         if where.cameras:
             wanted = set(where.cameras)
             by_code = np.array([camera in wanted for camera in self._camera_codes], bool)
             passing &= by_code.take(self._column("camera"))
-        if where.since is not None:
-            passing &= self._column("time") >= where.since
-        if where.until is not None:
-            passing &= self._column("time") < where.until
         return passing

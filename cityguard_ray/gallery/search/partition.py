@@ -3,22 +3,24 @@
 import threading
 import time
 from contextlib import nullcontext
-from dataclasses import replace
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search import index, snapshots
-from cityguard_ray.gallery.search.memory import Filter, Hits, ShardMemory
+from cityguard_ray.gallery.search.memory import Filter, ShardMemory
 from cityguard_ray.gallery.store import rows, vectors
 from cityguard_ray.gallery.store.schema import erasures, records
 from cityguard_ray.gallery.store.sql import sequence
+from cityguard_ray.scoring.cohort import Cohort
+from cityguard_ray.scoring.hits import Hits
 from cityguard_ray.scoring.weights import TransitWeights
 
 RENEW_SECONDS = 300.0
 _RESAVE_SECONDS = 10.0
+_CLEAN_UP_SECONDS = 300.0  # Expired records are usually erased by then, and need no mask before.
 _IDLE_PER_BUILD = 10  # Rebuilding takes at most a tenth of a shard's time.
 
 
@@ -40,7 +42,7 @@ class Partition:
         with gallery.store.read() as db:
             latest = sequence(db)
         saved = self.snapshot.load()
-        self.from_snapshot = bool(saved and saved[0]["sequence"] <= latest)
+        self.from_snapshot = bool(saved and saved[0]["sequence"] <= latest and "age" in saved[1])
         self._held = (
             ShardMemory.restored(*saved) if saved and self.from_snapshot else ShardMemory(model.dim)
         )
@@ -67,13 +69,15 @@ class Partition:
         where: Filter,
         at_least: int,
         weights: TransitWeights | None,
-        cohort: bool = False,
     ) -> Hits:
         with self._lock:
             if at_least > self._held.sequence:
                 self.follow()
-            hits = self._held.search(query, k, where, weights)
-            return replace(hits, cohort=self._held.cohort(query)) if cohort else hits
+            return self._held.search(query, k, where, weights, self._cutoff)
+
+    def cohort(self, size: int) -> Cohort:
+        with self._lock:
+            return self._held.cohort(size, self._cutoff)
 
     def maintain(self) -> None:
         """Call now and then, from one thread."""
@@ -104,6 +108,10 @@ class Partition:
         self._renewed_at = time.monotonic()
         self._build_seconds = self._renewed_at - started
 
+    @property
+    def _cutoff(self) -> float:
+        return self.gallery.retention_cutoff - _CLEAN_UP_SECONDS
+
     def _wanted_kind(self) -> index.Kind:
         """A shard that hovers at a threshold keeps its index, rather than rebuild it each time."""
         setting, size = self.gallery.policy.index, len(self)
@@ -117,11 +125,13 @@ class Partition:
                 return
             since = select(erasures.c.record).where(erasures.c.sequence > held.sequence)
             erased = db.scalars(since).all() if len(held) else []
-        held.erase(erased)
+            # Old rows of `erasures` are pruned, and what they named is older than every record.
+            oldest = db.scalar(select(func.min(records.c.sequence))) or latest + 1
+        held.erase(erased, below=oldest)
         after = max(held.sequence, held.last_record)
         for page in rows.pages(
             self.gallery.store, records.c.sequence <= latest, *self._own, after=after
         ):
-            numbers, _, _, _, cameras, times, _, _, packed = zip(*page, strict=True)
-            held.append(numbers, cameras, times, vectors.stacked(packed))
+            numbers, _, _, _, cameras, times, ages, _, packed = zip(*page, strict=True)
+            held.append(numbers, cameras, times, vectors.stacked(packed), ages)
         held.sequence = latest

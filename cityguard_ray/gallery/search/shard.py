@@ -7,9 +7,11 @@ import numpy as np
 
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search import index, snapshots
-from cityguard_ray.gallery.search.memory import Filter, Hits
+from cityguard_ray.gallery.search.memory import Filter, ShardMemory
 from cityguard_ray.gallery.search.partition import Partition
-from cityguard_ray.scoring.weights import Tally, TransitWeights
+from cityguard_ray.scoring.cohort import Cohort, part_size
+from cityguard_ray.scoring.hits import Hits
+from cityguard_ray.scoring.weights import TransitWeights
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,6 @@ class Query:
     where: Filter
     weights: TransitWeights | None = None
     model: int | None = None  # The number of the model that made the vector; None is the current.
-    cohort: bool = False  # Whether to add a sample of the query's scores.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Status:
 class Answer:
     hits: list[Hits]
     status: Status
+    cohorts: dict[int | None, Cohort]  # This shard's parts, by the queries' models.
 
 
 class Shard:
@@ -74,7 +76,9 @@ class Shard:
         return self._current().search(query, k, where, at_least, weights)
 
     def answer(self, queries: list[Query], at_least: int) -> Answer:
-        return Answer([self._hits(query, at_least) for query in queries], self.status())
+        hits = [self._hits(query, at_least) for query in queries]
+        one_each = {query.model: query for query in queries}
+        return Answer(hits, self.status(), {n: self._cohort(q) for n, q in one_each.items()})
 
     def maintain(self) -> None:
         """Call now and then, from one thread."""
@@ -87,13 +91,20 @@ class Shard:
             partition.renew()
 
     def _hits(self, query: Query, at_least: int) -> Hits:
-        if query.model is not None and query.model not in self._partitions:
+        if (partition := self._partition(query.model)) is None:
+            return ShardMemory(len(query.vector)).search(query.vector, query.k, query.where)
+        return partition.search(query.vector, query.k, query.where, at_least, query.weights)
+
+    def _cohort(self, query: Query) -> Cohort:
+        partition = self._partition(query.model)
+        held = ShardMemory(len(query.vector)) if partition is None else partition
+        return held.cohort(part_size(self.count))
+
+    def _partition(self, model: int | None) -> Partition | None:
+        """Return None for a model that was dropped, and so has no records."""
+        if model is not None and model not in self._partitions:
             self._follow_models()
-        partition = self._current() if query.model is None else self._partitions.get(query.model)
-        if partition is None:  # The model was dropped, so it has no records.
-            return Hits(np.empty(0, np.int64), np.empty(0, np.float32))
-        asked = query.vector, query.k, query.where, at_least, query.weights, query.cohort
-        return partition.search(*asked)
+        return self._current() if model is None else self._partitions.get(model)
 
     def _current(self) -> Partition:
         return next(iter(self._partitions.values()))
@@ -111,7 +122,6 @@ class Shard:
 
 
 def merge(hits: list[Hits], k: int) -> Hits:
-    numbers = np.concatenate([part.records for part in hits])
-    scores = np.concatenate([part.scores for part in hits])
-    cohort = np.concatenate([part.cohort for part in hits])
-    return Hits(numbers, scores, sum((part.searched for part in hits), Tally()), cohort).best(k)
+    """Keep the best k of several shards' hits for one query."""
+    joined = Hits.joined(hits)
+    return joined.take(np.lexsort((joined.records, -joined.scores))[:k])

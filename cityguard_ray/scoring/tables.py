@@ -1,0 +1,85 @@
+"""What one model's scores look like under a gallery's noise, for strangers and for one person.
+
+The tables come from the histograms on the model's card and from the mechanisms, so no threshold
+depends on what a gallery holds.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from scipy.special import ndtr
+
+from cityguard_ray.privacy.mechanisms import Mechanism
+from cityguard_ray.privacy.strangers import StrangerScores, noised_histogram
+from cityguard_ray.scoring.verdict import Rate
+
+if TYPE_CHECKING:  # They import torch, which shards do without.
+    from cityguard_ray.model.card import ModelCard
+    from cityguard_ray.model.folder import Model
+
+# Normalising removes about this much of the strangers' tail beyond that of random directions.
+_THINNING = 0.35
+# Pairs that were found without labels are the easy ones. All pairs score about this share of them.
+_UNLABELLED = 0.88
+_USUAL_SEPARATION = 2.5
+_SPREAD = 1.2  # Of one person's scores, in the strangers' deviations.
+
+
+@dataclass(frozen=True)
+class ScoreTables:
+    """The normalised scores of strangers, and how far one person's scores lie above them."""
+
+    strangers: StrangerScores  # Of a query against a record.
+    between_records: StrangerScores
+    separation: float  # In the strangers' normal deviates.
+    calibrated: bool = True  # Whether they can carry a threshold.
+
+    @classmethod
+    def of(
+        cls, card: "ModelCard", dim: int, noise: Mechanism, query_noise: Mechanism | None = None
+    ) -> Self | None:
+        """Return None if the card has no scores at this size."""
+        histogram = card.scores.get(dim)
+        if not (histogram and any(histogram.same) and any(histogram.different)):
+            return None
+        noises = [noise, query_noise] if query_noise else [noise]
+        strangers, between_records = (
+            StrangerScores.fit(histogram.different, each).thinned(_THINNING)
+            for each in (noises, [noise, noise])
+        )
+        scores, shares = noised_histogram(histogram.same, noises)
+        separation = float(shares @ strangers.deviates(scores))
+        return cls(
+            strangers, between_records, separation * (_UNLABELLED if card.adaptations else 1)
+        )
+
+    @classmethod
+    def estimated(cls, query: np.ndarray, cohort: np.ndarray) -> Self:
+        """Stand in for a card's tables in one search, well enough to rank but not to judge."""
+        some = cohort[:64]
+        pairs = (some @ some.T)[np.triu_indices(len(some), 1)]
+        tables = (StrangerScores.normal(sample, len(query)) for sample in (cohort @ query, pairs))
+        strangers, between_records = tables
+        return cls(strangers, between_records, _USUAL_SEPARATION, calibrated=False)
+
+    def misses(self, rate: Rate, records: int) -> float:
+        """Estimate the share of a person's tracks that do not match in a search of this size."""
+        threshold = self.strangers.threshold(rate.for_each(records))
+        return float(ndtr((self.strangers.deviates(threshold) - self.separation) / _SPREAD))
+
+
+def best_dim(
+    model: "Model",
+    epsilon: float | None,
+    noise: Callable[[int], Mechanism],
+    query_noise: Callable[[int], Mechanism | None] = lambda _: None,
+) -> int:
+    """Choose the size at which one person's scores lie furthest above strangers', once noised."""
+    if epsilon is None:
+        return model.network.dim
+    found = {d: ScoreTables.of(model.card, d, noise(d), query_noise(d)) for d in model.dims}
+    if separations := {dim: tables.separation for dim, tables in found.items() if tables}:
+        return max(separations, key=separations.__getitem__)
+    return min(model.dims, key=lambda dim: max(dim / epsilon, epsilon / dim))
