@@ -149,7 +149,7 @@ def _unit_features(
     """Yield rows with their features, which are the tracker's if it had the same model."""
     own, every = encoder.model.fingerprint, np.arange(len(manifest))
     if isinstance(manifest, EmbeddedManifest) and own and manifest.fingerprint == own:
-        crops = [crop_of(manifest, row) for row in every]
+        crops = [crop_of(manifest, row) for row in range(len(manifest))]
         if all(crop in manifest.features for crop in crops):
             yield every, np.stack([manifest.features[crop] for crop in crops])
             return

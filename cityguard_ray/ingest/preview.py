@@ -27,14 +27,14 @@ def write_preview(
     video, masked = recording.open()
     xywh = np.column_stack([tracks.table[name].to_numpy() for name in BOX_COLUMNS])
     numbers = np.array([name.rpartition("/")[2] for name in tracks.text("track")], int)
-    boxes = sv.Detections(sv.xywh_to_xyxy(xywh), tracker_id=numbers)
+    corners = sv.xywh_to_xyxy(xywh)
     seen = tracks.text("visible") != "0.00" if len(tracks) else np.empty(0, bool)
     rows_of = defaultdict(list)
     for row, number in enumerate(tracks.frames.tolist()):
         rows_of[number].append(row)
-    scale, by_track = max(1, round(video.size[1] / 720)), {"color_lookup": sv.ColorLookup.TRACK}
-    thin, thick = (sv.BoxAnnotator(thickness=n * scale, **by_track) for n in (1, 2))
-    label = sv.LabelAnnotator(text_scale=0.4 * scale, text_padding=2 * scale, **by_track)
+    scale, by_track = max(1, round(video.size[1] / 720)), sv.ColorLookup.TRACK
+    thin, thick = (sv.BoxAnnotator(thickness=n * scale, color_lookup=by_track) for n in (1, 2))
+    label = sv.LabelAnnotator(text_scale=0.4 * scale, text_padding=2 * scale, color_lookup=by_track)
     with atomic(file) as scratch, av.open(str(scratch), "w", "mp4") as container:
         stream = container.add_stream("libx264", options={"preset": "veryfast"})
         stream.width, stream.height = (side + side % 2 for side in video.size)
@@ -42,8 +42,11 @@ def write_preview(
         for frame in video.frames():
             pixels, rows = np.array(frame.image()), np.array(rows_of.get(frame.number, []), int)
             pixels[masked] //= 3
-            present = boxes[rows]
-            thick.annotate(thin.annotate(pixels, present), present[seen[rows]])
+            present, detected = (
+                sv.Detections(corners[each], tracker_id=numbers[each])
+                for each in (rows, rows[seen[rows]])
+            )
+            thick.annotate(thin.annotate(pixels, present), detected)
             label.annotate(pixels, present, [str(number) for number in numbers[rows]])
             picture = av.VideoFrame.from_ndarray(pixels)
             picture.pts = stamp = max(stamp + 1, round(frame.seconds / _MILLISECOND))

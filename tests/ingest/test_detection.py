@@ -76,7 +76,7 @@ def test_each_layout_gets_its_own_pixels_and_gives_its_people(name, tmp_path):
 @pytest.mark.parametrize(
     ("shape", "details", "cause"),
     [
-        ((300, 84), {}, r"its output for one picture has the shape \(300, 84\)"),
+        ((300, 80), {}, r"its output for one picture has the shape \(300, 80\)"),
         ((6, CELLS), {"names": "{0: 'car', 1: 'bus'}"}, "no class for people, only 'car', 'bus'"),
         ((6, CELLS), {"task": "obb"}, "its task is obb"),
         ((6, CELLS), {"shape": (8, 3, 64, 64)}, "batches of 8"),

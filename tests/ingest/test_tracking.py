@@ -103,7 +103,7 @@ def test_the_frames_between_looks_are_filled_in(tmp_path, skipping):
 def test_looks_follow_the_clock_when_the_rate_changes(tmp_path):
     stamps = [*range(0, 1400, 40), *range(1400, 2600, 200)]  # 25 frames a second, and then 5.
     video = write_video(tmp_path / "a.mkv", milliseconds=stamps)
-    video.with_suffix(".txt").write_text("".join(f"{n},-1,9,9,20,50,0.9\n" for n in range(1, 42)))
+    video.with_suffix(".txt").write_text("".join(f"{n},-1,30,9,20,50,0.9\n" for n in range(1, 42)))
     found = track(video, options(video, interval=0.2)).manifest
     assert np.diff(found.times[found.text("visible") != "0.00"]) == pytest.approx([0.2] * 11)
 

@@ -74,7 +74,7 @@ def test_place_weights_then_a_mean_are_a_depthwise_convolution():
 
 def test_the_context_gate_compares_the_channels_of_a_group():
     maps = torch.tensor([1.0, 3.0] * 16).view(1, 32, 1, 1)
-    wanted = [torch.tensor(-1.0).sigmoid(), 3 * torch.tensor(1.0).sigmoid()]
+    wanted = [0.26894, 3 * 0.73106]  # The sigmoids of -1 and 1.
     assert ContextGate(32)(maps).flatten()[:2].tolist() == pytest.approx(wanted, abs=1e-4)
     assert ContextGate(72).gn.num_groups == 8
 

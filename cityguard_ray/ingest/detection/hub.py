@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,10 @@ class HubDetector:
                 "pip install transformers."
             ) from None
         source, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
-        pinned = {"revision": revision or _COMMITS.get(source), "trust_remote_code": False}
+        pinned: dict[str, Any] = {
+            "revision": revision or _COMMITS.get(source),
+            "trust_remote_code": False,
+        }
         try:
             self.processor = AutoImageProcessor.from_pretrained(source, **pinned)
             model = AutoModelForObjectDetection.from_pretrained(
