@@ -14,18 +14,18 @@ class TrackingConfig(Settings):
     """How people are found and followed. The manual's page on video explains each setting."""
 
     detector: str = Field(DEFAULT_DETECTOR, min_length=1)
-    confidence: float = Field(0.5, description="A box with less can only continue a track")
+    confidence: float = Field(0.6, description="A box with less can only continue a track")
     interval: float | None = Field(
         None, ge=0, description="Seconds between looks. Default: 0.3, or all of the given boxes"
     )
     every: int | None = Field(None, ge=1, description="That interval, in frames")
     min_height: float = Field(16, ge=1, description="Of a box, in pixels")
     min_seconds: float = Field(0.9, ge=0, description="From a track's first box to its last")
-    overlap: float = Field(0.3, gt=0, lt=1, description="The IoU that continues a tracklet")
+    overlap: float = Field(0.2, gt=0, lt=1, description="The IoU that continues a tracklet")
     lost_seconds: float = Field(0.5, ge=0, le=60, description="Unseen, before a tracklet ends")
-    sample_seconds: float = Field(1.0, ge=0, description="Between a lone person's embeddings")
-    split: float = Field(0.6, description="Cut a tracklet where its likeness falls below this")
-    join: float = Field(0.4, description="Join tracklets whose likeness is above this")
+    sample_seconds: float = Field(1.5, ge=0, description="Between a lone person's embeddings")
+    split: float = Field(0.45, description="Cut a tracklet where its likeness falls below this")
+    join: float = Field(0.3, description="Join tracklets whose likeness is above this")
     gap_seconds: float = Field(15, ge=0, le=600, description="The longest that a join may bridge")
     mend_given: bool = Field(False, description="Split and join another tool's tracks too")
 
