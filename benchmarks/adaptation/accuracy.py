@@ -28,6 +28,7 @@ from cityguard_ray.evaluation.assessment import is_foreign
 from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import evaluate, leave_one_out
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.inference.export import add_float32
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.model.precision import default_device
 from cityguard_ray.training.config import load_config
@@ -82,7 +83,7 @@ class Experiment:
         rows = _half_in_one_camera(rows) if variant == "half" else rows
         config = AdaptConfig(epochs=0 if kind == "linear" else None)
         adapted = fit_site(start, rows, config, partial(self_train, device=default_device()))
-        save_model(adapted.model, folder)
+        add_float32(replace(save_model(adapted.model, folder), folder=folder))
         return folder
 
     def embeddings(self, name: str) -> Embeddings:
