@@ -78,7 +78,11 @@ def create(
     made = create_gallery(
         gallery, model, policy, dim=dim, store_url=store, cameras=cameras, sealed=seal
     )
-    upkeep.show_info(gallery_info(made), as_json)
+    info, key = gallery_info(made), str(made.recovery_key)
+    if as_json:
+        return output.print_json(info | {"recovery_key": key})
+    upkeep.show_info(info, as_json)
+    return output.say("\n" + upkeep.about_recovery_key(key))
 
 
 @app.command()
@@ -108,8 +112,9 @@ def add(
     Safe to run again, and while the service runs.
     """
     from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.upkeep.changes import tidy
 
-    opened = Gallery.open(gallery)
+    tidy(opened := Gallery.open(gallery))
 
     from cityguard_ray.data.embeddings import Embeddings
     from cityguard_ray.ingest import add as ingest
@@ -137,6 +142,11 @@ def add(
     output.note_skipped(result["skipped"])
     output.warn(added.warnings)
     sentence = "Added {added} tracks; {duplicates} were there already.".format(**result)
+    if added.gone:
+        sentence += (
+            f" {added.gone} were read before and are not stored: they were erased, expired, "
+            "refused or lost in a restore."
+        )
     if refused := result["refused"]:
         sentence += f" {len(refused)} were refused. The first: {refused[0]}"
     output.finish(result, as_json, sentence)

@@ -16,6 +16,7 @@ Index = Literal["auto", "exact", "hnsw", "ivf-pq"]
 Store = Annotated[
     str | None, Option(help="postgresql://USER@HOST/DATABASE, or sqlite:///PATH.", metavar="URL")
 ]
+_RECOVERY_KEY = Option(help="As `gallery create` showed it.", envvar="CITYGUARD_RECOVERY_KEY")
 VideoUrl = Annotated[
     str | None,
     Option(
@@ -38,7 +39,7 @@ def configure(
     log_results: Annotated[bool | None, Option(help=LOG_RESULTS)] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be erased.")] = False,
     yes: Annotated[
-        bool, Option("--yes", help="Erase what a shorter retention leaves out.")
+        bool, Option("--yes", help="Erase what the change of retention leaves out.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -94,24 +95,116 @@ def seal(
         changed = sealing.seal(opened, rotate, on_progress=on_progress)
     sentence = "Sealed. Earlier backups stay as they were." if changed else "It is sealed already."
     if rotate:
-        sentence += (
-            f" The new secret is the first line of {opened.store.secret_file}. The other lines "
-            "open those backups: delete them when the backups are gone."
-        )
+        file = opened.store.keyring.file_for(opened.store.vault)
+        sentence += f" The new secret is in {file}, which every node must read."
     output.finish({"sealed": opened.sealed, "changed": changed}, as_json, sentence)
+
+
+@app.command()
+def move_secret(gallery: GalleryPath, as_json: Json = False) -> None:
+    """Seal under a new secret that is kept outside the folder, and show a new recovery key."""
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.upkeep import sealing
+
+    opened = Gallery.open(gallery)
+    with output.progress() as on_progress:
+        key = sealing.move_secret(opened, on_progress=on_progress)
+    file = opened.store.keyring.file_for(opened.store.vault)
+    sentence = (
+        f"The new secret is in {file}, which every node must read. Earlier backups stay as they "
+        f"were, so take a new one.\n\n{about_recovery_key(key)}"
+    )
+    output.finish({"secret": file, "recovery_key": key}, as_json, sentence)
+
+
+@app.command()
+def recover(
+    gallery: GalleryPath, recovery_key: Annotated[str, _RECOVERY_KEY], as_json: Json = False
+) -> None:
+    """Write a lost secret anew from the recovery key, on a new machine or node too."""
+    from cityguard_ray.gallery.upkeep import integrity
+
+    file = integrity.recover(gallery, recovery_key)
+    output.finish({"secret": file}, as_json, f"The secret is in {file}.")
+
+
+@app.command()
+def expire(
+    gallery: GalleryPath,
+    confirm_clock: Annotated[
+        bool, Option("--confirm-clock", help="This machine's time is right, so do not wait a day.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Destroy expired records, as a running service does by itself."""
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.info import gallery_info
+    from cityguard_ray.gallery.upkeep import changes, retention
+
+    opened = Gallery.open(gallery)
+    if confirm_clock:
+        retention.confirm_clock(opened)
+    erased, waiting = changes.tidy(opened), gallery_info(opened)["expired"]
+    sentence = f"Destroyed {erased:,} expired record(s)."
+    if waiting:
+        sentence += (
+            f" {waiting:,} more are hidden, and go once this machine's time has held for a day, "
+            "or with --confirm-clock."
+        )
+    output.finish({"erased": erased, "waiting": waiting}, as_json, sentence)
+
+
+@app.command()
+def archive(
+    gallery: GalleryPath,
+    before: Annotated[str, Option(help="ISO 8601 or epoch seconds.")],
+    out: Annotated[Path, Option(help="A new file.")],
+    as_json: Json = False,
+) -> None:
+    """Move the audit log's older entries to a sealed file. Safe while the service runs."""
+    from cityguard_ray.data.parsing.times import parse_time
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.upkeep import archive as archives
+
+    result = archives.archive(Gallery.open(gallery).store, parse_time(before), out)
+    output.finish(result, as_json, "Moved entries {first} to {last} to {archive}.".format(**result))
+
+
+@app.command()
+def read_archive(
+    gallery: GalleryPath,
+    files: Annotated[list[Path], Argument(help="From `gallery archive`.", metavar="ARCHIVE...")],
+    csv: Annotated[Path, Option(help="The file to write.")],
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Export archived audit entries."""
+    from cityguard_ray.files import atomic, require_output_file
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.gallery.governance import audit
+    from cityguard_ray.gallery.upkeep import archive as archives
+
+    require_output_file(csv, overwrite)
+    _, entries = archives.read(Gallery.open(gallery).store, files)
+    with atomic(csv) as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as stream:
+        audit.write_csv(entries, stream)
+    output.finish({"csv": csv}, as_json, f"Wrote {csv}.")
 
 
 @app.command()
 def verify(
     gallery: GalleryPath,
     head: Annotated[str | None, Option(help="A head from an earlier run, to find.")] = None,
+    archive: Annotated[
+        list[Path] | None, Option(help="An archive of the log, to check with it. Repeatable.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check the settings, journal, records, models and audit log. Keep the head elsewhere."""
     from cityguard_ray.gallery.folder import Gallery
     from cityguard_ray.gallery.upkeep import integrity
 
-    result = integrity.verify(Gallery.open(gallery), head)
+    result = integrity.verify(Gallery.open(gallery), head, archive or ())
     sentence = (
         f"Nothing is damaged. The audit log has {result.entries} entries. Head: {result.head}"
     )
@@ -125,8 +218,6 @@ def repair(gallery: GalleryPath, as_json: Json = False) -> None:
 
     mended = integrity.repair(gallery)
     sentence = f"Wrote anew: {', '.join(mended)}." if mended else "Neither file is damaged."
-    if "journal" in mended:
-        sentence += " Earlier backups cannot be restored with this journal, so take a new one."
     output.finish({"repaired": mended}, as_json, sentence)
 
 
@@ -141,7 +232,9 @@ def backup(
     from cityguard_ray.gallery.upkeep.backup import back_up
 
     result = back_up(Gallery.open(gallery), out)
-    output.finish(result, as_json, f"Wrote {out}. Restoring it will need {gallery / 'journal'}.")
+    output.warn(result["warnings"])
+    needs = f"{gallery / 'journal'}, and on another machine the recovery key"
+    output.finish(result, as_json, f"Wrote {out}. Restoring it will need {needs}.")
 
 
 @app.command()
@@ -153,25 +246,27 @@ def restore(
         bool, Option("--without-journal", help="Accept that erased tracks may come back.")
     ] = False,
     store: Store = None,
+    recovery_key: Annotated[str | None, _RECOVERY_KEY] = None,
+    retention_days: Annotated[float | None, Option(help="Longer than the last known.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a gallery from a backup, and repeat every later charge, erasure and revocation."""
+    """Make a gallery from a backup, and repeat every later charge, erasure and setting."""
     if bool(journal) == without_journal:
         raise InputError(
             "A backup does not know what was spent or erased after it, so give the old gallery's "
             "`journal` file as --journal. If that is lost, give --without-journal instead: erased "
             "tracks then come back, all keys are revoked, and the gallery's budgets count as spent."
         )
-    from cityguard_ray.gallery.upkeep import backup as backups
+    from cityguard_ray.gallery.upkeep import restore as restoring
 
-    result = backups.restore(backup, gallery, journal, store)
-    since = (
-        "Nothing is known of the time after it: erase again what was erased, and make new keys."
-        if without_journal
-        else "From the journal, {accounts_charged} account(s) were charged, {records_erased} "
-        "record(s) erased and {keys_revoked} key(s) revoked."
-    )
-    sentence = "Restored {records} records from the backup of {backup_made}. " + since
+    result = restoring.restore(backup, gallery, journal, store, recovery_key, retention_days)
+    sentence = "Restored {records} records from the backup of {backup_made}."
+    if journal:
+        sentence += (
+            " From the journal, {accounts_charged} account(s) were charged, {records_erased} "
+            "record(s) erased and {keys_revoked} key(s) revoked."
+        )
+    output.warn(result["warnings"])
     output.finish(result, as_json, sentence.format(**result))
 
 
@@ -200,6 +295,13 @@ def export(
         [f"{place}: whoever reads it can search it. Erasure and retention do not reach it."]
     )
     output.finish({"exported": count}, as_json, f"Exported {count} {kind} vectors.")
+
+
+def about_recovery_key(key: str) -> str:
+    return (
+        f"Recovery key: {key}\nIt is shown only now. Keep it away from this machine and from the "
+        "backups. If the secret is lost, nothing else opens the gallery or a backup."
+    )
 
 
 def show_info(info: dict[str, Any], as_json: bool) -> None:

@@ -13,6 +13,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from itertools import compress
 
 import numpy as np
 from scipy.special import betainc, expit
@@ -28,6 +29,7 @@ from cityguard_ray.gallery.governance import audit, ledger
 from cityguard_ray.gallery.governance.keys import Key, actor_of
 from cityguard_ray.gallery.governance.releases import Release, Standing
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text, nearest_name
+from cityguard_ray.gallery.periods import within
 from cityguard_ray.gallery.store import rows
 from cityguard_ray.privacy.accounting import Spend
 from cityguard_ray.privacy.checks import require_epsilon
@@ -188,14 +190,15 @@ def _sightings(
     gallery: Gallery, query: FlowQuery, cameras: set[str]
 ) -> dict[tuple[int, str], Sightings]:
     """By the number of the model, and the camera."""
-    since, seen = max(query.since, gallery.retention_cutoff), {}
+    cutoff, seen = gallery.retention_cutoff, {}
     groups: dict[tuple[int, str], list[rows.Record]] = defaultdict(list)
-    near = rows.WITH_VECTORS.where(rows.around(since, query.until))
+    near = rows.WITH_VECTORS.where(rows.around(max(query.since, cutoff), query.until))
     with gallery.store.read() as db:
         for page in db.execute(near.execution_options(yield_per=_ROWS_AT_ONCE)).partitions():
-            for record in rows.opened(gallery.store, page):
-                timely = record.time is not None and since <= record.time < query.until
-                if timely and record.camera in cameras:
+            found = rows.opened(gallery.store, page)
+            timely = within(np.array([r.time for r in found], float), query.since, query.until)
+            for record in compress(found, timely):
+                if record.age_from >= cutoff and record.camera in cameras:
                     groups[record.model, record.camera].append(record)
     for place, group in groups.items():
         order = np.argsort(times := np.array([record.time for record in group]))

@@ -1,13 +1,12 @@
-"""A gallery's folder: `gallery.json`, `secret`, `journal`, its models, and by default its store."""
+"""A gallery's folder: `gallery.json`, `journal`, its models, and by default its store."""
 
 import os
 import shutil
 import sqlite3
-import tempfile
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,17 +14,18 @@ from typing import Any, Self
 from sqlalchemy import URL, Connection
 
 from cityguard_ray.errors import InputError, some_of
-from cityguard_ray.files import require_free
-from cityguard_ray.gallery import leftovers, settings_file
+from cityguard_ray.files import atomic, require_free
+from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.config import CHANGEABLE, GalleryConfig, Policy
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.search import snapshots
-from cityguard_ray.gallery.store import databases, migration, recovery, schema, secret
+from cityguard_ray.gallery.store import databases, migration, recovery, recovery_key, schema, secret
+from cityguard_ray.gallery.store.clock import DAY
+from cityguard_ray.gallery.store.secret import Keyring
 from cityguard_ray.gallery.store.sql import Store
 from cityguard_ray.gallery.store.vault import Vault
 from cityguard_ray.privacy.mechanisms import Mechanism
-
-DAY = 86_400
+from cityguard_ray.runtime import leftovers
 
 
 @dataclass(eq=False)
@@ -47,6 +47,11 @@ class Gallery:
     @property
     def sealed(self) -> bool:
         return 0 not in self.store.vault.keys
+
+    @property
+    def recovery_key(self) -> str | None:
+        """The key that gives the secret back. Only the object that made the gallery has it."""
+        return self.store.keyring.recovery_key
 
     @property
     def mechanism(self) -> Mechanism:
@@ -73,28 +78,34 @@ class Gallery:
     ) -> Self:
         """The model is copied in, so the gallery outlives the run that trained it."""
         require_free(path := Path(path).expanduser())
-        with leftovers.writing(path) as scratch:
-            store = lay_out(scratch, config.store_url)
+        key, public = recovery_key.new()
+        with atomic(path) as scratch:
+            store = lay_out(scratch, config.store_url, Keyring([scratch]))
             if model_folder:
                 copy_model(Path(model_folder).expanduser(), scratch / config.models[0].folder)
-            vault = Vault.new(secret.provide(scratch), config.protected(), sealed)
+            vault = Vault.new(secret.first(), config.protected(), sealed, public)
             with closing(store), store.creating() as db:
                 store.initialise(db, vault)
                 db.execute(schema.journal.insert())
+                db.execute(schema.audit_start.insert())
+                db.execute(schema.retention.insert().values(trusted=time.time()))
                 end = {"entries": 0, "head": "", "signature": store.keyed_hash("seal", 0, "")}
                 db.execute(schema.audit_end.insert().values(**end))
                 audit.log(store, db, audit.OPERATOR, "create", policy=config.policy.model_dump())
                 settings_file.write(scratch, store, config.store_url)
-        return cls.open(path)
+                store.keyring.keep(vault)
+        (gallery := cls.open(path)).store.keyring.recovery_key = key
+        return gallery
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
         folder = Path(path).expanduser().absolute()
-        config = settings_file.stated(settings_file.read(folder))
-        gallery = cls(folder, config, open_store(folder, config))
+        store = open_store(folder, document := settings_file.read(folder))
+        config = settings_file.held(store, settings_file.store_url(document, store.keyring))
+        gallery = cls(folder, config, store)
         gallery.catch_up()
-        for each in (folder, folder / "snapshots"):
-            leftovers.clear(each)
+        leftovers.clear_own(folder)
+        snapshots.clear_leftovers(folder)
         return gallery
 
     def catch_up(self) -> None:
@@ -140,17 +151,18 @@ class Gallery:
             self.store.save(db, replace(self.store.vault, settings=config.protected()), after)
             audit.append(self.store, db, [entry])
         self.store.refresh()
-        settings_file.write(self.path, self.store, self.config.store_url)
+        with suppress(OSError):  # The change has been made, and the next opening renews the file.
+            settings_file.write(self.path, self.store, self.config.store_url)
 
     def _take_settings(self) -> None:
         self.config = settings_file.held(self.store, self.config.store_url)
 
 
-def lay_out(folder: Path, store_url: str | None) -> Store:
+def lay_out(folder: Path, store_url: str | None, keyring: Keyring) -> Store:
     """Begin a new folder. The store that is returned has no tables yet."""
     folder.mkdir(mode=0o700)
     (folder / "journal").touch(mode=0o600)
-    return store_of(folder, store_url)
+    return _store_of(folder, store_url, keyring)
 
 
 def copy_model(source: Path, target: Path) -> None:
@@ -159,26 +171,33 @@ def copy_model(source: Path, target: Path) -> None:
         shutil.copyfile(file, target / file.name)
 
 
-def store_of(folder: Path, store_url: str | None) -> Store:
+def _store_of(folder: Path, store_url: str | None, keyring: Keyring) -> Store:
     default = URL.create("sqlite", database=str(folder.absolute() / "store.sqlite"))
     url = databases.store_url(store_url) if store_url else default
-    store = Store(url, secret.file_of(folder), folder / "journal")
+    store = Store(url, keyring, folder / "journal")
     store.read_only |= store.journal.path.exists() and not os.access(store.journal.path, os.W_OK)
     return store
 
 
-def open_store(folder: Path, config: GalleryConfig, untouched: bool = False) -> Store:
-    """An older store is migrated: in a temporary copy if it is read-only or to stay `untouched`."""
-    store = store_of(folder, config.store_url)
+def open_store(
+    folder: Path, document: dict[str, Any], recovery_key: str | None = None, untouched: bool = False
+) -> Store:
+    """Open the store that `document`, as in `gallery.json`, describes.
+
+    An older one is migrated: in a temporary copy if it is read-only or to stay `untouched`.
+    """
+    keyring = Keyring([folder], Path(str(document.get("id", ""))).name, recovery_key)
+    store = _store_of(folder, settings_file.store_url(document, keyring), keyring)
     file = store.database.file if isinstance(store.database, databases.Sqlite) else None
     if file and not file.is_file():
         raise InputError(f"The store {file} is missing. Use `gallery restore`.")
     with store.read() as db:
         outdated = store.version(db) < schema.VERSION
     if outdated and file and (untouched or store.read_only):
-        return _migrated_copy(store, config)
+        return _migrated_copy(store, settings_file.stated(document))
     if outdated:
-        migration.migrate(store, config)
+        migration.migrate(store, settings_file.stated(document))
+        snapshots.discard_all(folder)
     store.refresh()
     return store
 
@@ -188,13 +207,11 @@ def absolute_store_url(text: str) -> str:
 
 
 def _migrated_copy(original: Store, config: GalleryConfig) -> Store:
-    folder = Path(tempfile.mkdtemp(prefix="cityguard-"))
-    copy = store_of(folder, None)
-    weakref.finalize(copy, shutil.rmtree, folder, ignore_errors=True)
-    file = folder / "store.sqlite"
+    claim = leftovers.claim_temporary()
+    copy, file = _store_of(claim.folder, None, original.keyring), claim.folder / "store.sqlite"
+    weakref.finalize(copy, claim.remove)
     with closing(original), original.read() as source, closing(sqlite3.connect(file)) as target:
         source.connection.backup(target)
-    copy.secret_file = original.secret_file
     migration.migrate(copy, config)
     if original.journal.path.exists():
         copy.journal.path = original.journal.path

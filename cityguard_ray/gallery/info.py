@@ -1,20 +1,21 @@
 """A gallery's state, and its guarantee in plain words."""
 
-import json
 import math
+import time
 from typing import Any
 
 from sqlalchemy import func, select
 
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.files import read_text
+from cityguard_ray.files import read_json
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import CameraInfo
 from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.releases import vector_account
-from cityguard_ray.gallery.store import cameras, schema
+from cityguard_ray.gallery.store import cameras, clock, schema, secret
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.scoring.verdict import NO_THRESHOLD
 
@@ -47,12 +48,20 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
     site, model = site_info(gallery), schema.records.c.model
     with gallery.store.read() as db:
         counts = {row[0]: row[1] for row in db.execute(select(model, func.count()).group_by(model))}
-    policy = gallery.policy
-    stray = gallery.path / "secret"
-    if stray.exists() and not stray.samefile(gallery.store.secret_file):
-        site["warnings"].append(f"The secret is kept elsewhere, but {stray} is still there.")
+        believed = clock.read(db).after(time.time())
+    policy, live = gallery.policy, records.count_unexpired(gallery)
+    expired = max(0, sum(counts.values()) - live) if policy.retention_days else 0
+    file, beside = gallery.store.keyring.file_for(gallery.store.vault), gallery.path / "secret"
+    notes = _clock_warnings(believed, expired)
+    if beside.exists():
+        notes.append(
+            f"A copy of this gallery's folder opens itself, because of {beside}. {secret.MOVE_IT}"
+        )
+    site["warnings"][:0] = notes
     return policy.model_dump() | {
-        "records": sum(counts.values()),
+        "records": live,
+        "expired": expired,
+        "secret": str(file),
         "sealed": site["sealed"],
         "models": [
             {
@@ -88,7 +97,7 @@ def site_info(gallery: Gallery) -> dict[str, Any]:
     notes = warnings(policy) + [_adaptation_warning(each) for each in adaptations]
     if gallery.config.record_scores is None:
         notes.append(NO_THRESHOLD)
-    if len(gallery.store.vault.keys) > 1:
+    if gallery.store.vault.resealing:
         notes.append("Sealing was begun and is not finished. Run `cityguard gallery seal`.")
     elif not gallery.sealed:
         notes.append(
@@ -154,10 +163,24 @@ def warnings(policy: Policy) -> list[str]:
     return notes
 
 
+def _clock_warnings(believed: clock.Clock, expired: int) -> list[str]:
+    last, now = format_time(believed.trusted), time.time()
+    remedy = "If it is right, confirm it with `cityguard gallery expire --confirm-clock`."
+    if believed.trusted > now + clock.GAP_SECONDS:
+        return [f"This machine's clock is behind {last}, when the gallery was last used. {remedy}"]
+    if believed.doubted_from and expired:
+        return [
+            f"{expired:,} record(s) have expired by this machine's clock, and are hidden. The "
+            f"gallery knows of no time after {last}, so they are destroyed only once the clock has "
+            f"held for a day. {remedy}"
+        ]
+    return []
+
+
 def _adaptations(gallery: Gallery) -> list[Adaptation]:
     """Straight from the card's file, since loading the model takes seconds."""
     cards = (gallery.path / model.folder / "model.json" for model in gallery.config.models)
-    documents = (json.loads(read_text(card)) for card in cards if card.is_file())
+    documents = (read_json(card) for card in cards if card.is_file())
     found = [Adaptation.checked(**each) for d in documents for each in d.get("adaptations", [])]
     return [each for number, each in enumerate(found) if each not in found[:number]]
 

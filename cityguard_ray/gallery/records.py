@@ -1,5 +1,6 @@
 """Adding, reading and erasing tracks. Noise is added here, once, before anything is stored."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,22 +11,26 @@ import numpy as np
 from sqlalchemy import Connection, case, func, select
 
 from cityguard_ray.data.manifest import PASSAGE_SECONDS
-from cityguard_ray.errors import CityGuardError, ConflictError, InputError
+from cityguard_ray.data.parsing.times import format_time
+from cityguard_ray.errors import CityGuardError, ConflictError, InputError, some_of
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, erasure, ledger
 from cityguard_ray.gallery.governance.track_accounts import (
     TrackAccounts,
+    accounted_from,
     bare_name,
     same_passage,
 )
 from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.store import cameras, rows, vectors
+from cityguard_ray.gallery.store import cameras, clock, rows, vectors
 from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.gallery.store.schema import records
 from cityguard_ray.gallery.store.sql import Store, chunks, take_sequence
 from cityguard_ray.privacy.accounting import Spend
 
 _ANOTHER = "If this is another track, give it its own name, camera or time."
+_CHECK_TIME = "Check its time and this machine's clock."
+_GONE = "It is not stored: it was erased, or lost in a restore, and neither gives its ε back."
 _BOUND_BY_NAME = (
     "It was spent before this gallery told tracks apart by camera and time, so it binds the name "
     "everywhere. If this is another track, give it another name."
@@ -62,7 +67,8 @@ def review(gallery: Gallery, tracks: Sequence[Track]) -> list[Outcome]:
     """What `add` would do, so that nothing is computed for a duplicate or a refusal."""
     with gallery.store.read() as db:
         gallery.store.refresh(db)
-        return _outcomes(gallery, db, tracks, TrackAccounts(gallery.store, db, tracks))
+        now = max(time.time(), clock.read(db).trusted)
+        return _outcomes(gallery, db, tracks, TrackAccounts(gallery.store, db, tracks), now)
 
 
 def add(
@@ -87,7 +93,8 @@ def add(
                 "those that are stored cost nothing."
             )
         accounts, now = TrackAccounts(store, db, tracks), time.time()
-        outcomes = _outcomes(gallery, db, tracks, accounts)
+        now = max(now, clock.advance(db, now).trusted)  # A clock that is behind ages no record.
+        outcomes = _outcomes(gallery, db, tracks, accounts, now)
         if not (chosen := [row for row, outcome in enumerate(outcomes) if outcome == "new"]):
             return outcomes
         accounts.save(db)
@@ -116,16 +123,18 @@ def erase(
     return erasure.erase(gallery, selection, actor=actor)["erased"]
 
 
-def enforce_retention(gallery: Gallery) -> int:
-    gallery.store.refresh()
-    if gallery.policy.retention_days is None:
-        return 0
-    return erase(gallery, before=gallery.retention_cutoff, actor=audit.RETENTION)
-
-
 def count(gallery: Gallery) -> int:
     with gallery.store.read() as db:
         return db.execute(select(func.count()).select_from(records)).scalar_one()
+
+
+def count_unexpired(gallery: Gallery) -> int:
+    """Count the records that a search can return."""
+    cutoff, hour = gallery.retention_cutoff, records.c.hour
+    with gallery.store.read() as db:
+        later = db.execute(select(func.count()).where(hour > rows.hour(cutoff))).scalar_one()
+    near = rows.picked(gallery.store, hour == rows.hour(cutoff))
+    return later + sum(record.age_from >= cutoff for page in near for record in page)
 
 
 def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Record]:
@@ -142,10 +151,12 @@ def named(gallery: Gallery, tracks: Sequence[str], ids: Sequence[str]) -> list[R
     for field, names, selection in (("track", tracks, "tracks"), ("id", ids, "ids")):
         found = erasure.Selection(**{selection: names}).find(store) if names else ()  # type: ignore[arg-type]
         live = [record for record in found if record.age_from >= cutoff]
+        if missing := sorted(set(names) - {getattr(record, field) for record in live}):
+            raise InputError(
+                f"No record has the {field} {some_of(missing, 16)}. It may have been erased."
+            )
         for name in names:
             own = [record.sequence for record in live if getattr(record, field) == name]
-            if not own:
-                raise InputError(f"No record has the {field} {name!r}. It may have been erased.")
             if len(own) > 1:
                 raise InputError(
                     f"{len(own)} records have the track {name!r}, since trackers reuse their "
@@ -184,11 +195,12 @@ def _namesakes(store: Store, db: Connection, tracks: Sequence[Track]) -> list[Re
 
 
 def _outcomes(
-    gallery: Gallery, db: Connection, tracks: Sequence[Track], accounts: TrackAccounts
+    gallery: Gallery, db: Connection, tracks: Sequence[Track], accounts: TrackAccounts, now: float
 ) -> list[Outcome]:
     """Also charges `accounts` for the new ones."""
     store, policy = gallery.store, gallery.policy
-    cutoff, cost = gallery.retention_cutoff, gallery.mechanism.cost
+    cutoff, cost = now - (policy.retention_days or math.inf) * clock.DAY, gallery.mechanism.cost
+    known_from = accounted_from(db)
     stored: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for record in _namesakes(store, db, tracks):
         stored[bare_name(record), record.camera].append(record)
@@ -197,9 +209,8 @@ def _outcomes(
         namesakes, label = stored[bare_name(track), track.camera], f"Track {track.name!r}"
         same = [record for record in namesakes if same_passage(record.time, track.time)]
         remedy = _ANOTHER if accounts.spent_by_name(number) == Spend() else _BOUND_BY_NAME
-        account = ledger.Account(
-            "", policy.track_limit, label, f"Erasing gives nothing back. {remedy}"
-        )
+        remedy = f"{'Erasing gives nothing back.' if same else _GONE} {remedy}"
+        account = ledger.Account("", policy.track_limit, label, remedy)
         if any(record.content == _content(store, track, record.track) for record in same):
             outcomes.append("duplicate")
         elif refused := ledger.refusal(account, accounts.spent(number), cost, policy.delta):
@@ -208,8 +219,14 @@ def _outcomes(
             problem = "is stored for this camera and passage, with other images or another time."
             outcomes.append(ConflictError(f"{label} {problem} Erase it first. {_ANOTHER}"))
         elif track.time is not None and track.time < cutoff:
-            problem = "is older than the retention period. Check its time."
-            outcomes.append(InputError(f"{label} {problem}"))
+            problem = f"is older than the retention period, as of {format_time(now)}."
+            outcomes.append(InputError(f"{label} {problem} {_CHECK_TIME}"))
+        elif track.time is not None and track.time < known_from:
+            problem = f"is from before {format_time(known_from)}, and all tracks of then expired."
+            outcomes.append(InputError(f"{label} {problem} A longer period lets none back in."))
+        elif track.time is not None and track.time > now + clock.DAY:
+            problem = f"is dated {format_time(track.time)}, over a day after {format_time(now)}."
+            outcomes.append(InputError(f"{label} {problem} {_CHECK_TIME}"))
         else:
             outcomes.append("new")
             accounts.charge(number, cost)

@@ -1,19 +1,26 @@
-"""`gallery.json`: a signed, readable copy of the settings that the store holds."""
+"""`gallery.json`: a signed, readable copy of the settings that the store holds.
+
+A password of the store's URL is kept beside the URL, sealed under the secret and bound to that URL.
+"""
 
 import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
+
 from cityguard_ray.files import read_versioned, write_json
-from cityguard_ray.gallery import leftovers
 from cityguard_ray.gallery.config import GalleryConfig
+from cityguard_ray.gallery.store import databases
+from cityguard_ray.gallery.store.secret import Keyring
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import DamageError
+from cityguard_ray.gallery.store.vault import DamageError, decrypt, derive, encrypt
 from cityguard_ray.settings import flatten
 
-FORMAT_VERSION = 3
-_NOT_SETTINGS = ("format_version", "revision", "signature")
+FORMAT_VERSION = 4
+_NOT_SETTINGS = ("format_version", "revision", "id", "signature", "sealed_store_url")
+_UNSIGNED = ("signature", "store_url", "sealed_store_url")
 
 
 def read(folder: Path) -> dict[str, Any]:
@@ -28,15 +35,38 @@ def held(store: Store, store_url: str | None) -> GalleryConfig:
     return GalleryConfig.checked(**store.vault.settings, store_url=store_url)
 
 
+def store_url(document: dict[str, Any], keyring: Keyring) -> str | None:
+    """Return the store's URL with its password, unless the URL was edited since."""
+    url = document.get("store_url")
+    with suppress(KeyError, TypeError, ValueError):
+        sealed = bytes.fromhex(document["sealed_store_url"])
+        for secret in keyring.secrets():
+            if whole := decrypt(_cipher(secret), sealed, str(url).encode()):
+                return whole.decode()
+    return url
+
+
 def write(folder: Path, store: Store, store_url: str | None) -> None:
-    document = {"format_version": FORMAT_VERSION, "revision": store.revision}
-    document |= held(store, store_url).model_dump(mode="json")
-    with leftovers.in_use(folder):
-        write_json(folder / "gallery.json", document | {"signature": _signature(store, document)})
+    public, vault = store_url and databases.without_password(store_url), store.vault
+    document = {
+        "format_version": FORMAT_VERSION,
+        "revision": store.revision,
+        "id": vault.gallery_id,
+    }
+    document |= held(store, public).model_dump(mode="json")
+    if store_url and public and public != store_url:
+        sealed = encrypt(_cipher(vault.secret), store_url.encode(), public.encode())
+        document["sealed_store_url"] = sealed.hex()
+    document["signature"] = _signature(store, document)
+    write_json(folder / "gallery.json", document, like=folder)
+
+
+def is_signed(store: Store, document: dict[str, Any]) -> bool:
+    return document.get("signature") == _signature(store, document)
 
 
 def reconcile(folder: Path, store: Store) -> dict[str, Any] | None:
-    """Refuse an edited file, and renew one that a kill left behind the store.
+    """Refuse an edited file, and renew one that is behind the store or shows a password.
 
     Returns the file's document if that is the newer, since the store was rolled back.
     """
@@ -44,10 +74,8 @@ def reconcile(folder: Path, store: Store) -> dict[str, Any] | None:
     store.refresh()
     config = stated(document)
     ours, theirs = (dict(flatten(c.protected())) for c in (held(store, None), config))
-    if ours == theirs and document["format_version"] == FORMAT_VERSION:
-        return None
     if ours != theirs:
-        if document.get("signature") != _signature(store, document):
+        if not is_signed(store, document):
             name = next(name for name in ours | theirs if ours.get(name) != theirs.get(name))
             raise DamageError(
                 f"{folder / 'gallery.json'} was edited: {name} is {theirs.get(name)!s:.60} there, "
@@ -56,12 +84,22 @@ def reconcile(folder: Path, store: Store) -> dict[str, Any] | None:
             )
         if document["revision"] > store.revision:
             return document
+    elif (
+        document["format_version"] == FORMAT_VERSION
+        and document.get("revision") == store.revision
+        and (not (url := config.store_url) or url == databases.without_password(url))
+    ):
+        return None
     if not store.read_only:
-        with suppress(PermissionError):
-            write(folder, store, config.store_url)
+        with suppress(OSError):  # The store has the truth, and the next opening tries again.
+            write(folder, store, store_url(document, store.keyring))
     return None
 
 
+def _cipher(secret: bytes) -> AESGCMSIV:
+    return AESGCMSIV(derive(secret, b"store url"))
+
+
 def _signature(store: Store, document: dict[str, Any]) -> str:
-    signed = {n: v for n, v in document.items() if n not in ("signature", "store_url")}
+    signed = {n: v for n, v in document.items() if n not in _UNSIGNED}
     return store.keyed_hash("settings", json.dumps(signed, sort_keys=True))

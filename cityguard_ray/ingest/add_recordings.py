@@ -37,7 +37,7 @@ class _Job:
 
     def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
         passages, done = Passages(self.recording, encoder, on_progress), self.done
-        result = Ingested(duplicates=done.tracks)
+        result = checkpoints.dealt_with(gallery, self.recording, done)
         for new in _commits(p for p in passages if not self.done.covers(p)):
             result.count(self._commit(gallery, encoder, new, done.tracks + 1))
             done = replace(done, tracks=done.tracks + len(new), last_start=new[-1].start)
@@ -86,9 +86,10 @@ def add_recordings(
         try:
             done, whole = checkpoints.resume(gallery, recording, stored)
             if done.finished == whole.finished:
-                result.duplicates += done.tracks
+                result += checkpoints.dealt_with(gallery, recording, done)
                 continue
-            others = [other for other in known if other is not done]
+            before = stored.get((recording.camera, recording.start))
+            others = [other for other in known if other is not before]
             _require_own_time(recording, whole, others)
         except InputError as error:
             if not skip_refused:
@@ -96,6 +97,7 @@ def add_recordings(
             result.refused.append(str(error))
             continue
         result.warnings += _warnings(gallery, recording, whole, others)
+        result.warnings += checkpoints.left_out(recording, before, done)
         known.append(whole)
         jobs.append(_Job(recording, done, whole, skip_refused, actor_of(None, actor)))
     large = len(jobs) > 1 and sum(job.whole.frames for job in jobs) >= RAY_FROM_FRAMES

@@ -1,11 +1,11 @@
-"""How far each recording is in a gallery, as entries of its audit log.
+"""How far each recording is in a gallery.
 
 A recording is known by its camera and start. The same frames, boxes and settings give the same
 tracks in the same order, so a later run passes over those that an earlier one dealt with. Other
 settings would cut the same passages differently and charge them again, so they are refused.
 
-An entry follows its commit. If a kill comes between the two, the next run gives those tracks the
-same names, and the ledger lets no name pay twice.
+A checkpoint follows its commit. If a kill comes between the two, the next run gives those tracks
+the same names, and the ledger lets no name pay twice.
 """
 
 import hashlib
@@ -13,15 +13,36 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
+
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.data.readers.boxes import Boxes
+from cityguard_ray.data.readers.boxes import NO_TRACK, Boxes
 from cityguard_ray.errors import ConflictError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.links import recorded_track
+from cityguard_ray.gallery.store import recordings, rows
+from cityguard_ray.gallery.store.schema import records
+from cityguard_ray.gallery.store.sql import chunks
+from cityguard_ray.ingest.commits import Ingested
 from cityguard_ray.ingest.recordings import Recording
 from cityguard_ray.ingest.tracking.passages import Passage, Passages
 
 _ACTION = "recording"
+_TRACKER = 2  # Raise it when the same settings come to give other tracks.
+_FIRST_DEFAULTS = {  # Of version 1, in the order and with the types that its digests took.
+    "confidence": 0.5,
+    "every": 1,
+    "min_height": 16,
+    "min_frames": 10,
+    "overlap": 0.3,
+    "lost_seconds": 0.5,
+    "sample_seconds": 1.0,
+    "split": 0.6,
+    "join": 0.4,
+    "gap_seconds": 15,
+    "mend_given": False,
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,7 @@ class Checkpoint:
     boxes_until: int = 0
     boxes: str | None = None  # A digest of those before the frame `boxes_until`.
     finished: str | None = None  # A digest of its files' sizes and dates, once it was read through.
+    tracker: int = 1  # The version that found its tracks.
 
     @property
     def end(self) -> float:
@@ -51,8 +73,8 @@ class Checkpoint:
 
 
 def read_checkpoints(gallery: Gallery) -> dict[tuple[str, float], Checkpoint]:
-    entries = audit.entries(gallery.store, where=audit.Where(actions=[_ACTION]))
-    saved = (Checkpoint(**json.loads(entry["detail"])) for entry in entries)
+    with gallery.store.read() as db:
+        saved = [Checkpoint(**progress) for progress in recordings.read(gallery.store, db)]
     return {(each.camera, each.start): each for each in saved}
 
 
@@ -72,7 +94,23 @@ def save_checkpoint(
         boxes=_boxes_digest(gallery, boxes, until),
     )
     with gallery.store.write() as db:
+        recordings.save(gallery.store, db, asdict(done))
         audit.log(gallery.store, db, audit.OPERATOR, _ACTION, **asdict(done))
+
+
+def dealt_with(gallery: Gallery, recording: Recording, done: Checkpoint) -> Ingested:
+    """Count the tracks that an earlier run named. Only those that are stored are duplicates."""
+    store, numbers = gallery.store, range(1, done.tracks + 1)
+    names = [recorded_track(done.camera, done.start, recording.name, n) for n in numbers]
+    lookups = [records.c.track_digest.in_(map(store.track_digest, some)) for some in chunks(names)]
+    found = [record for each in lookups for page in rows.picked(store, each) for record in page]
+    if len(found) < done.tracks:  # The file may have had another name then.
+        prefix = recorded_track(done.camera, done.start, "", 0).removesuffix("/0")
+        near = rows.picked(store, rows.around(done.start, done.end))
+        found = [record for page in near for record in page if record.track.startswith(prefix)]
+    cutoff = gallery.retention_cutoff
+    stored = min(done.tracks, sum(record.age_from >= cutoff for record in found))
+    return Ingested(duplicates=stored, gone=done.tracks - stored)
 
 
 def resume(
@@ -86,6 +124,7 @@ def resume(
         recording.start,
         video=_digest(gallery, next(video.frames()).image().tobytes()),
         settings=_digest(gallery, json.dumps([tracking, options.fps]).encode(), mask.tobytes()),
+        tracker=_TRACKER,
     )
     whole = replace(
         fresh,
@@ -94,7 +133,9 @@ def resume(
         finished=_files_digest(gallery, recording),
     )
     done = stored.get((recording.camera, recording.start), fresh)
-    if (done.video, done.settings, done.finished) == (whole.video, whole.settings, whole.finished):
+    outdated = done.tracker < _TRACKER and done.tracks > 0  # No settings give its tracks again.
+    same_settings = outdated or done.settings == whole.settings
+    if same_settings and (done.video, done.finished) == (whole.video, whole.finished):
         return done, whole
     boxes = recording.read_boxes(video)
     if not done.tracks:
@@ -106,13 +147,41 @@ def resume(
             "start."
         )
     same_boxes = done.boxes == _boxes_digest(gallery, boxes, done.boxes_until)
-    if done.settings != whole.settings or not same_boxes:
+    if not (same_settings and same_boxes):
         raise ConflictError(
             f"{recording.path}, {known_as}, was added with other "
             f"{'settings or masks' if same_boxes else 'boxes'}. Tracking it anew would charge its "
             "passages twice. Use the same as then, or another gallery."
         )
+    if outdated:
+        if not _same_given_tracks(gallery, recording, done, boxes, mask):
+            # Any passage that began in what was read may be one that is stored, cut another way.
+            done = replace(done, last_start=max(done.last_start, done.boxes_until))
+        done = replace(done, settings=whole.settings, tracker=_TRACKER)
     return done, whole
+
+
+def left_out(recording: Recording, stored: Checkpoint | None, resumed: Checkpoint) -> list[str]:
+    """Return a warning if `resume` passes over frames whose passages may not all be stored."""
+    if stored is None or stored.finished or resumed.last_start <= stored.last_start:
+        return []
+    return [
+        f"{recording.name}: An earlier release stopped in the middle of it, and tracked another "
+        f"way. So that nobody is charged twice, those who came into view in frames "
+        f"{stored.last_start + 1} to {resumed.last_start} are left out."
+    ]
+
+
+def _same_given_tracks(
+    gallery: Gallery, recording: Recording, done: Checkpoint, boxes: Boxes | None, mask: np.ndarray
+) -> bool:
+    """Tell whether the first tracker took another tool's tracks just as they are taken now."""
+    config = recording.options.tracking
+    if boxes is None or (boxes.track == NO_TRACK).any() or config.mend_given or config.interval:
+        return False
+    then = json.dumps([_FIRST_DEFAULTS | {"every": config.every or 1}, recording.options.fps])
+    same_height = config.min_height == _FIRST_DEFAULTS["min_height"]
+    return same_height and done.settings == _digest(gallery, then.encode(), mask.tobytes())
 
 
 def _boxes_digest(gallery: Gallery, boxes: Boxes | None, until: int) -> str | None:

@@ -8,6 +8,7 @@ import logging
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -33,10 +34,12 @@ class Ingested:
     refused: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    gone: int = 0  # Tracks of recordings that were read before, and are not stored.
 
     def __iadd__(self, other: Self) -> Self:
         self.added += other.added
         self.duplicates += other.duplicates
+        self.gone += other.gone
         self.refused += other.refused
         self.skipped += other.skipped
         self.warnings += other.warnings
@@ -128,13 +131,17 @@ class _Worker:
     def __init__(self, gallery: str, inputs: list[storage.Location]) -> None:
         for location in inputs:
             location.fetch()
-        self.gallery = Gallery.open(gallery)
-        self.encoder = open_encoder(self.gallery)
+        self._path = gallery
+
+    @cached_property
+    def _opened(self) -> tuple[Gallery, Encoder]:
+        """Open the gallery late, so that a node without its secret gives an ordinary refusal."""
+        return (gallery := Gallery.open(self._path)), open_encoder(gallery)
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         outcome: Ingested | CityGuardError
         try:
-            outcome = pickle.loads(row["job"]).run(self.gallery, self.encoder, silent)
+            outcome = pickle.loads(row["job"]).run(*self._opened, silent)
         except CityGuardError as error:
             outcome = error
         return {"outcome": pickle.dumps(outcome)}

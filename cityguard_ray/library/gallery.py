@@ -16,7 +16,7 @@ from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
 from cityguard_ray.gallery.governance import erasure, subjects
 from cityguard_ray.gallery.governance.keys import actor_of
-from cityguard_ray.gallery.records import count as count_records
+from cityguard_ray.gallery.records import count_unexpired
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Answer, Query, Shard
 from cityguard_ray.gallery.upkeep import changes, integrity, sealing
@@ -193,7 +193,7 @@ class Gallery(folder.Gallery):
     def count(self) -> int:
         """The exact number of records, which is not private."""
         changes.tidy(self)
-        return count_records(self)
+        return count_unexpired(self)
 
     def flows(
         self,

@@ -8,8 +8,9 @@ from sqlalchemy.exc import MultipleResultsFound
 
 from cityguard_ray.errors import ConflictError
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.governance import admission, audit, keys
-from tests.builders import all_bytes, logged, sqlite_only, tracks, unit_vectors
+from cityguard_ray.gallery.governance import admission, audit, erasure, keys
+from tests.builders import all_bytes, logged, tracks, unit_vectors
+from tests.gallery.conftest import on_both_stores
 
 
 def log(gallery, purpose):
@@ -53,7 +54,6 @@ def test_tampering_shows_even_after_later_entries(gallery, statements):
     assert audit.verify(gallery.store).problem
 
 
-@sqlite_only
 def test_a_known_head_exposes_a_rollback(gallery):
     gallery.store.close()
     database = gallery.path / "store.sqlite"
@@ -94,6 +94,7 @@ def test_keys_are_stored_as_hashes_and_their_names_are_never_reused(gallery):
         keys.create_key(gallery, "desk", "search")
 
 
+@on_both_stores
 def test_quotas_stay_exact_and_the_chain_whole_when_groups_race_with_writers(gallery):
     key = keys.authenticate(gallery, keys.create_key(gallery, "desk", "search", quota=50))
 
@@ -109,6 +110,7 @@ def test_quotas_stay_exact_and_the_chain_whole_when_groups_race_with_writers(gal
     assert audit.verify(gallery.store).problem is None
 
 
+@on_both_stores
 def test_the_log_is_filtered_by_key_action_and_time(gallery, cli, monkeypatch):
     later = time.time() + 86_400
     monkeypatch.setattr(time, "time", lambda: later)
@@ -130,3 +132,37 @@ def test_nothing_is_logged_while_the_log_has_two_ends(gallery):
         db.exec_driver_sql("INSERT INTO audit_end VALUES (0, 'other', 'other')")
     with pytest.raises(MultipleResultsFound):
         admission.note(gallery, audit.Entry("desk", "search"))
+
+
+@on_both_stores
+def test_old_entries_are_archived_and_the_chain_is_still_proved(gallery, cli, clock, tmp_path):
+    verify, head = ["gallery", "verify", gallery.path], audit.verify(gallery.store).head
+    records.add(gallery, tracks(1), unit_vectors(1))
+    erasure.preview(gallery, erasure.Selection(["track-0000"]), "shown", "officer")
+    files = [tmp_path / "first", tmp_path / "second"]
+    for file in files:
+        clock.move(days=1)
+        cli("gallery", "archive", gallery.path, "--before", clock.now - 1, "--out", file)
+        cli("gallery", "seal", gallery.path, "--rotate")
+    actions = [entry["action"] for entry in audit.entries(gallery.store)]
+    assert actions == ["preview-erasure", "archive", "seal", "seal"]  # Its record is still stored.
+    assert b"case" not in files[0].read_bytes()
+    assert cli(*verify)["entries"] == 13
+    assert "archive" in cli(*verify, "--head", head, status=1)["error"]
+    assert cli(*verify, "--head", head, "--archive", files[1], "--archive", files[0])
+    assert "Entry 8 " in cli(*verify, "--archive", files[0], status=1)["error"]
+    cli("gallery", "read-archive", gallery.path, *files, "--csv", tmp_path / "old.csv")
+    assert "case 3" in (tmp_path / "old.csv").read_text()
+    with gallery.store.write() as db:
+        db.exec_driver_sql("DELETE FROM audit WHERE id = 11")
+        db.exec_driver_sql("UPDATE audit_start SET entries = 11")
+    cli(*verify, status=1)
+
+
+def test_the_log_of_recordings_is_filtered_by_track_and_record(gallery, cli):
+    records.add(gallery, tracks(1), unit_vectors(1))
+    admission.note(gallery, audit.Entry(audit.OPERATOR, "recording", detail={"tracks": 1}))
+    (record,) = erasure.erase(gallery, erasure.Selection(["track-0000"]))["records"]
+    for flags in (["--track", record["track"]], ["--record", record["id"]]):
+        (entry,) = cli("gallery", "audit", gallery.path, *flags)["entries"]
+        assert entry["action"] == "erase"

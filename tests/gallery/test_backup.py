@@ -1,3 +1,5 @@
+import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.parquet as pq
@@ -11,7 +13,9 @@ from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.info import gallery_info
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from tests.builders import all_bytes, spent, sqlite_only, stored, tracks, unit_vectors
+from cityguard_ray.gallery.upkeep import sealing
+from tests.builders import all_bytes, spent, stored, tracks, unit_vectors
+from tests.gallery.conftest import on_both_stores
 from tests.servers import missing
 
 FLOWS = FlowQuery(0, 1e6, 6, (("cam0", "cam1"),), threshold=0.5)
@@ -31,6 +35,8 @@ def go_on(gallery):
     records.erase(gallery, track="track-0003")
     private_flows(gallery, FLOWS)
     keys.revoke_key(gallery, "leaving")
+    gallery.configured(shards=7)
+    sealing.seal(gallery, rotate=True)
 
 
 def assert_nothing_came_back(gallery):
@@ -39,10 +45,13 @@ def assert_nothing_came_back(gallery):
     with pytest.raises(BudgetError):
         private_flows(gallery, FLOWS)
     assert [key["name"] for key in keys.list_keys(gallery) if key["revoked"]] == ["leaving"]
+    assert gallery.policy.shards == 7
+    assert gallery.store.vault.secret == gallery.store.keyring.secrets()[0]
     assert "rollback" in [entry["action"] for entry in audit.entries(gallery.store)]
     assert audit.verify(gallery.store).problem is None
 
 
+@on_both_stores
 def test_restoring_repeats_later_charges_erasures_and_revocations(
     gallery, cli, tmp_path, new_store
 ):
@@ -66,6 +75,9 @@ def test_restoring_repeats_later_charges_erasures_and_revocations(
     assert [result[name] for name in ("records", "records_erased", "keys_revoked")] == [9, 1, 1]
     restored = Gallery.open(tmp_path / "new")
     assert_nothing_came_back(restored)
+    assert restored.store.vault.keys == gallery.store.vault.keys
+    (refusal,) = records.add(restored, tracks(11)[10:], unit_vectors(1))
+    assert "lost in a restore" in str(refusal)
     assert all((before[name] == vector).all() for name, vector in stored(restored).items())
     assert sealed_vector not in all_bytes(restored.path)
 
@@ -80,8 +92,11 @@ def test_restoring_repeats_later_charges_erasures_and_revocations(
 
 def test_restoring_without_a_journal_assumes_the_worst_and_says_so(gallery, cli, tmp_path):
     cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
-    cli("gallery", "restore", tmp_path / "backup", tmp_path / "new", "--without-journal")
+    sealing.seal(gallery, rotate=True)
+    result = cli("gallery", "restore", tmp_path / "backup", tmp_path / "new", "--without-journal")
+    assert "settings are unknown" in result["warnings"][1]
     restored = Gallery.open(tmp_path / "new")
+    assert restored.store.vault.secret == gallery.store.vault.secret
     assert all(key["revoked"] for key in keys.list_keys(restored))
     assert "without its journal" in gallery_info(restored)["warnings"][-1]
     with pytest.raises(BudgetError):
@@ -89,7 +104,42 @@ def test_restoring_without_a_journal_assumes_the_worst_and_says_so(gallery, cli,
     assert records.add(restored, tracks(11)[10:], unit_vectors(1)) == ["new"]
 
 
-@sqlite_only
+def test_a_restore_keeps_a_longer_retention_and_a_linked_journal(
+    bare_gallery, cli, tmp_path, clock
+):
+    gallery, elsewhere = bare_gallery(epsilon=5, retention_days=7), tmp_path / "other-disk"
+    (link := gallery.path / "journal").rename(elsewhere)
+    link.symlink_to(elsewhere)
+    records.add(gallery, clock.tracks(5), unit_vectors(5))
+    cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
+    cli("gallery", "configure", gallery.path, "--retention-days", 90)
+    clock.move(days=10)
+    restore = ["gallery", "restore", tmp_path / "backup"]
+    assert cli(*restore, tmp_path / "new", "--journal", link)["records"] == 5
+    assert (tmp_path / "new/journal").resolve() == elsewhere != link.resolve()
+    for each in (gallery, Gallery.open(tmp_path / "new")):  # Neither disturbs the other.
+        assert records.add(each, clock.tracks(1), unit_vectors(1)) == ["new"]
+        cli("gallery", "verify", each.path)
+    shutil.rmtree(tmp_path / "new")
+    cli(*restore, tmp_path / "again", "--journal", elsewhere)
+    assert (tmp_path / "again/journal").resolve() == elsewhere
+    longer = ["--without-journal", "--retention-days", 90]
+    assert cli(*restore, tmp_path / "blind", *longer)["records"] == 5
+
+
+def test_a_restore_keeps_an_upgrade_or_says_that_it_cannot(cli, model_folder, tmp_path):
+    old, backup = tmp_path / "old", tmp_path / "backup"
+    cli("gallery", "create", old, "--model", model_folder, "--epsilon", 50, "--dim", 8)
+    cli("gallery", "backup", old, "--out", backup)
+    cli("gallery", "upgrade", old, "--model", model_folder, "--dim", 32)
+    alone = shutil.copy(old / "journal", tmp_path)
+    for name, journal, dim in (("a", old / "journal", 32), ("b", alone, 8)):
+        result = cli("gallery", "restore", backup, tmp_path / name, "--journal", journal)
+        assert ("gallery upgrade" in result["warnings"][-1]) == (dim == 8)
+        assert cli("gallery", "info", tmp_path / name)["dim"] == dim
+        cli("gallery", "verify", tmp_path / name)
+
+
 def test_putting_an_old_database_back_is_noticed_and_mended(gallery):
     gallery.store.close()
     old = (gallery.path / "store.sqlite").read_bytes()
@@ -105,6 +155,7 @@ def test_putting_an_old_database_back_is_noticed_and_mended(gallery):
     assert len(running) == 9
 
 
+@on_both_stores
 def test_concurrent_writers_leave_no_gap_for_a_shard_or_in_the_journal(bare_gallery):
     gallery = bare_gallery(epsilon=5)
     following = Shard(gallery, 0, 1)
@@ -156,6 +207,12 @@ def test_a_database_that_is_taken_or_unreachable_is_refused_without_its_password
     url = postgres.new_database().replace("test@", "test:hunter2@")
     create = ["gallery", "create", "--model", model_folder, "--mechanism", "none", "--store"]
     assert "hunter2" not in str(cli(*create, url, tmp_path / "first"))
+    file = tmp_path / "first/gallery.json"
+    for edit in ({}, {"store_url": url.replace(":hunter2", "") + "?password=hunter2"}):
+        file.write_text(json.dumps(json.loads(file.read_text()) | edit))
+        for _ in range(2):  # The first opening seals a password that was edited in.
+            assert "hunter2" in Gallery.open(file.parent).store.engine.url.render_as_string(False)
+        assert b"hunter2" not in all_bytes(file.parent)
     for given, status, word in (
         (url, 2, "empty"),
         (url + "x", 1, "exist"),

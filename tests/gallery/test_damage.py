@@ -1,3 +1,5 @@
+import errno
+import hashlib
 import json
 import os
 import shutil
@@ -6,11 +8,12 @@ import time
 import pytest
 
 from cityguard_ray.errors import BudgetError, InputError
-from cityguard_ray.gallery import leftovers, records
+from cityguard_ray.gallery import records, settings_file
 from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import keys
 from cityguard_ray.gallery.store import databases
-from cityguard_ray.runtime.storage import PARTIAL
-from tests.builders import all_bytes, sqlite_only, tracks, unit_vectors
+from tests.builders import all_bytes, tracks, unit_vectors
+from tests.gallery.conftest import on_both_stores
 
 
 @pytest.fixture
@@ -44,13 +47,20 @@ def test_edited_settings_are_refused_with_the_remedy(gallery, cli, name):
     ],
     ids=["deleted", "emptied", "zeroed"],
 )
-def test_a_lost_journal_is_refused_and_can_be_started_anew(gallery, cli, damage):
+@on_both_stores
+def test_a_lost_journal_is_refused_and_can_be_started_anew(gallery, cli, damage, tmp_path):
+    cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
+    records.erase(gallery, track="track-0002")
     damage(gallery.path / "journal")
     assert "gallery repair" in cli("gallery", "verify", gallery.path, status=2)["error"]
     assert cli("gallery", "repair", gallery.path) == {"repaired": ["journal"]}
     cli("gallery", "verify", gallery.path)
     (refusal,) = records.add(gallery, [tracks(2)[1]], unit_vectors(1))
     assert isinstance(refusal, BudgetError)
+    journal = ["--journal", gallery.path / "journal"]
+    assert (
+        cli("gallery", "restore", tmp_path / "backup", tmp_path / "new", *journal)["records"] == 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +86,6 @@ def test_verify_finds_a_damaged_model(cli, model_folder, tmp_path):
     assert "missing" in cli("gallery", "verify", tmp_path / "g", status=2)["error"]
 
 
-@sqlite_only
 def test_a_read_only_gallery_is_read_and_never_written(gallery, cli, monkeypatch):
     gallery.store.close()
     before = all_bytes(gallery.path)
@@ -88,14 +97,35 @@ def test_a_read_only_gallery_is_read_and_never_written(gallery, cli, monkeypatch
     assert all_bytes(gallery.path) == before
 
 
-@sqlite_only
-def test_partial_files_are_cleared_unless_their_writer_lives(gallery):
-    (left := gallery.path / f"{PARTIAL}1234-gallery.json").write_text("half")
-    with leftovers.scratch_folder(gallery.path) as in_use:
-        Gallery.open(gallery.path)
-        assert in_use.exists()
+@on_both_stores
+def test_a_key_that_was_written_into_the_database_is_refused(gallery, cli):
+    token = keys.create_key(gallery, "desk", "search")
+    keys.revoke_key(gallery, "desk")
+    other = keys.create_key(gallery, "night", "search")
+    with gallery.store.write() as db:
+        db.exec_driver_sql("UPDATE keys SET role = 'admin' WHERE name = 'night'")
+    assert "'night'" in cli("gallery", "verify", gallery.path, status=2)["error"]
+    with gallery.store.write() as db:
+        db.exec_driver_sql("UPDATE keys SET revoked = NULL")
+        db.exec_driver_sql(
+            f"INSERT INTO keys SELECT 'own', '{hashlib.sha256(b'cg_own').hexdigest()}', 'search', "
+            "budget, quota, created, revoked, 0, 0, signature FROM keys WHERE name = 'night'"
+        )
+    for each in (token, other, "cg_own"):
+        with pytest.raises(keys.UnknownKeyError):
+            keys.authenticate(gallery, each)
+
+
+def test_a_setting_holds_when_the_disk_has_no_room_for_its_copy(gallery, cli, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(settings_file, "write_json", full)
+        assert cli("gallery", "configure", gallery.path, "--shards", 5)["shards"] == 5
+        assert cli("gallery", "info", gallery.path)["shards"] == 5
     Gallery.open(gallery.path)
-    assert not left.exists()
+    assert settings_file.read(gallery.path)["policy"]["shards"] == 5
 
 
 def test_a_shorter_retention_first_shows_what_it_would_erase(gallery, cli, tmp_path):

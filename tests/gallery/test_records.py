@@ -16,7 +16,8 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import admission, audit, erasure, keys, releases
 from cityguard_ray.gallery.search.shard import Filter, Shard, merge
 from cityguard_ray.gallery.store import databases, schema
-from tests.builders import all_bytes, held, logged, spent, sqlite_only, stored, tracks, unit_vectors
+from tests.builders import all_bytes, held, logged, spent, stored, tracks, unit_vectors
+from tests.gallery.conftest import on_both_stores
 
 
 @pytest.mark.parametrize("mechanism", ["privunit", "gaussian"])
@@ -31,6 +32,7 @@ def test_a_retry_keeps_the_vector_and_other_images_are_refused(bare_gallery, mec
     assert spent(gallery, track.name) == pytest.approx(5)
 
 
+@on_both_stores
 def test_erasing_and_adding_again_keeps_the_spending(bare_gallery):
     gallery, one = bare_gallery(epsilon=5, track_budget=10), tracks(1)
     records.add(gallery, one, unit_vectors(1))
@@ -44,7 +46,6 @@ def test_erasing_and_adding_again_keeps_the_spending(bare_gallery):
     assert (spent(gallery, one[0].name), records.count(gallery)) == (10, 0)
 
 
-@sqlite_only
 def test_erased_vectors_are_in_no_file_and_no_shard(bare_gallery):
     """Rounds of scattered erasures and additions make SQLite rearrange its pages."""
     gallery, everyone, seen = bare_gallery(epsilon=20, sealed=False), tracks(1200), {}
@@ -63,26 +64,25 @@ def test_erased_vectors_are_in_no_file_and_no_shard(bare_gallery):
     assert len(shard) == len(left) == 266
 
 
-def test_retention_hides_at_once_erases_later_and_refuses_old_tracks(bare_gallery, monkeypatch):
-    gallery, now = bare_gallery(epsilon=5, retention_days=2), time.time()
-    days_ago = {"old": 3, "recent": 1.5, "future": -400}
-    given = [records.Track(name, None, now - days * 86400, "") for name, days in days_ago.items()]
-    old, *added = records.add(
-        gallery, [*given, records.Track("untimed", None, None, "")], unit_vectors(4)
-    )
-    assert "retention" in str(old)
-    assert (added, records.enforce_retention(gallery)) == (["new"] * 3, 0)
-    monkeypatch.setattr(time, "time", lambda: now + 86400)
-    assert {row.track for row in records.describe(gallery, [1, 2, 3]).values()} == {
-        "future",
-        "untimed",
-    }
-    assert records.enforce_retention(gallery) == 1
-    monkeypatch.setattr(time, "time", lambda: now + 3 * 86400)
-    assert records.enforce_retention(gallery) == 2
+@on_both_stores
+def test_an_erasure_takes_what_a_search_of_its_period_finds(bare_gallery):
+    gallery, now = bare_gallery(epsilon=5), time.time()
+    times = {"ahead": now + 7200, "edge": now + 9000, "past": now - 60, "untimed": None}
+    records.add(gallery, [records.Track(n, "a", t, "") for n, t in times.items()], unit_vectors(4))
+    shard, query = Shard(gallery, 0, 1), unit_vectors(1)[0]
+    for since, until, expected in [
+        (now + 3600, now + 9000, {"ahead"}),
+        (None, now + 3600, {"past"}),
+        (now - 60, None, {"ahead", "edge", "past"}),
+    ]:
+        hits = shard.search(query, 10, Filter(since=since, until=until))
+        found = records.describe(gallery, hits.records.tolist()).values()
+        erased = erasure.erase(gallery, erasure.Selection(since=since, before=until), dry_run=True)
+        assert {r["track"] for r in erased["records"]} == {r.track for r in found} == expected
+        assert "1 record(s) have no time" in erased["warnings"][0]
 
 
-def release_until_killed(path, token, last_step):
+def release_until_killed(path, token, new, last_step):
     gallery, steps = Gallery.open(path), count(1)
     key = keys.authenticate(gallery, token)
 
@@ -94,23 +94,24 @@ def release_until_killed(path, token, last_step):
         event.listen(gallery.store.engine, moment, step)
     write = gallery.store.journal.write
     gallery.store.journal.write = lambda line: (step(), write(line))
-    records.add(gallery, tracks(2), unit_vectors(2))
+    records.add(gallery, new, unit_vectors(2))
     with gallery.store.write() as db:
-        releases.vector_release(gallery, key, gallery.config.models[0], "pixels").settle(
+        releases.vector_release(gallery, key, gallery.config.models[0], new[0].content).settle(
             db, lambda: b"noised"
         )
     os._exit(0)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@on_both_stores
 def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
-    outcomes = set()
+    gallery, outcomes, before = bare_gallery(epsilon=5), set(), (0, 0)
+    token = keys.create_key(gallery, "analyst", "search")
     for last_step in count(1, 2):  # A kill after one statement is one before the next.
-        gallery = bare_gallery(f"gallery{last_step}", epsilon=5)
-        token = keys.create_key(gallery, "analyst", "search")
+        new = tracks(last_step + 1)[-2:]
         gallery.store.close()
         child = multiprocessing.get_context("fork").Process(
-            target=release_until_killed, args=(gallery.path, token, last_step)
+            target=release_until_killed, args=(gallery.path, token, new, last_step)
         )
         child.start()
         child.join()
@@ -119,14 +120,12 @@ def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
         with gallery.store.read() as db:
             replies = len(db.execute(select(schema.replies)).all())
         kept = stored(gallery)
-        assert [spent(gallery, t.name) for t in tracks(2)] == [
-            5 * (t.name in kept) for t in tracks(2)
-        ]
+        assert [spent(gallery, t.name) for t in new] == [5 * (t.name in kept) for t in new]
         assert keys.budget_of(gallery, keys.authenticate(gallery, token))["spent"] == 5 * replies
         assert audit.verify(gallery.store).problem is None
         assert sum(map(len, journalled)) == 2 * len(kept) + 2 * replies
-        outcomes.add((len(kept), replies))
-        gallery.store.close()
+        outcomes.add((len(kept) - before[0], replies - before[1]))
+        before = len(kept), replies
         if child.exitcode != 9:
             break
     assert outcomes == {(0, 0), (2, 0), (2, 1)}
@@ -135,6 +134,7 @@ def test_a_kill_between_any_two_steps_leaves_no_release_uncharged(bare_gallery):
 @pytest.mark.parametrize(
     "where", [Filter(), Filter(("cam1", "absent")), Filter(since=1190, until=1197)]
 )
+@on_both_stores
 def test_shards_follow_the_store_and_equal_brute_force(bare_gallery, where):
     gallery, everyone = bare_gallery(epsilon=20), tracks(200)
     shards = [Shard(gallery, number, 3) for number in range(3)]
@@ -179,11 +179,12 @@ def test_bad_policies_are_refused_by_name(policy, message):
 
 def test_another_secret_cannot_reset_the_ledger(bare_gallery):
     gallery = bare_gallery(epsilon=5)
-    (gallery.path / "secret").write_text("00" * 32)
+    gallery.store.keyring.file_apart.write_text("00" * 32)
     with pytest.raises(InputError, match="not this gallery's"):
         Gallery.open(gallery.path)
 
 
+@on_both_stores
 def test_a_tracker_s_number_is_another_track_in_another_camera_or_a_later_passage(bare_gallery):
     gallery, first = bare_gallery(epsilon=5), records.Track("7", "gate", 50_000.0, "first")
     others = [replace(first, camera="yard"), replace(first, time=first.time + 3601, content="b")]
@@ -195,6 +196,7 @@ def test_a_tracker_s_number_is_another_track_in_another_camera_or_a_later_passag
         assert isinstance(refusal, BudgetError)
 
 
+@on_both_stores
 def test_an_erasure_has_a_preview_a_purpose_and_a_receipt(bare_gallery, cli, monkeypatch):
     gallery = bare_gallery(epsilon=5)
     records.add(gallery, tracks(9), unit_vectors(9))
@@ -226,7 +228,6 @@ def test_no_repeated_flag_is_dropped_in_silence(bare_gallery, cli, capsys):
     assert "--before was given 2 times" in capsys.readouterr().err
 
 
-@sqlite_only
 def test_an_erasure_during_a_backup_does_not_hold_the_lock(bare_gallery, monkeypatch):
     gallery = bare_gallery(epsilon=5)
     records.add(gallery, tracks(3), unit_vectors(3))

@@ -14,7 +14,8 @@ from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.store import schema, secret
 from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.upkeep import integrity, sealing
-from tests.builders import all_bytes, held, logged, sqlite_only, tracks, unit_vectors
+from tests.builders import all_bytes, held, logged, tracks, unit_vectors
+from tests.gallery.conftest import on_both_stores
 
 FLOWS = FlowQuery(0, 1e6, 1, (("cam0", "cam1"),), threshold=0.5)
 
@@ -48,7 +49,9 @@ def test_a_new_gallery_its_snapshots_and_its_backup_show_nothing(
     (shard := Shard(gallery, 0, 1)).maintain()
     cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
     assert shard.snapshot.path.exists()
-    keys = [*secret.read(file), gallery.store.vault.digest_key, *gallery.store.vault.keys.values()]
+    own = gallery.store.vault.secret
+    assert own.hex() in file.read_text()
+    keys = [own, gallery.store.vault.digest_key, *gallery.store.vault.keys.values()]
     keys += [key.hex().encode() for key in keys]
     assert not readable(gallery, private + keys, tmp_path / "backup")
     monkeypatch.delenv(secret.VARIABLE)
@@ -73,7 +76,8 @@ def test_a_sealed_value_opens_in_its_own_row_alone(bare_gallery, statement):
         integrity.verify(gallery)
 
 
-def test_sealing_and_rotating_keep_all_and_leave_no_plain_copy(bare_gallery, cli, tmp_path):
+@on_both_stores
+def test_sealing_and_rotating_keep_all_and_leave_no_plain_copy(bare_gallery, cli):
     gallery = bare_gallery(epsilon=5, sealed=False)
     private, before, flows = used(gallery), held(gallery), private_flows(gallery, FLOWS)
     assert len(readable(gallery, private)) > 20
@@ -81,7 +85,6 @@ def test_sealing_and_rotating_keep_all_and_leave_no_plain_copy(bare_gallery, cli
     assert cli("gallery", "seal", gallery.path) == {"sealed": True, "changed": True}
     assert not cli("gallery", "seal", gallery.path)["changed"]
     assert not readable(gallery, private)
-    cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
     cli("gallery", "seal", gallery.path, "--rotate")
 
     assert (held(gallery), private_flows(gallery, FLOWS)) == (before, flows)
@@ -89,12 +92,6 @@ def test_sealing_and_rotating_keep_all_and_leave_no_plain_copy(bare_gallery, cli
     assert (new, type(refusal)) == ("new", BudgetError)
     running.follow()
     assert len(running) == 21
-    journal = gallery.path / "journal"
-    assert cli("gallery", "restore", tmp_path / "backup", tmp_path / "r", "--journal", journal)
-    newest, old = secret.read(gallery.store.secret_file)
-    secret.write(gallery.store.secret_file, [old])
-    cli("gallery", "info", gallery.path, status=2)
-    secret.write(gallery.store.secret_file, [newest])
     cli("gallery", "verify", gallery.path, "--head", head)
 
 
@@ -109,7 +106,6 @@ def seal_until_killed(path, last_step):
     os._exit(0)
 
 
-@sqlite_only
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_sealing_survives_a_kill_at_any_point(bare_gallery, monkeypatch):
     monkeypatch.setattr(sealing, "_BATCH", 8)

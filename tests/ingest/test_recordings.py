@@ -85,10 +85,21 @@ def test_a_finished_recording_is_not_read_again_even_after_an_erasure(
 ):
     assert counts(add(video)) == (3, 0)
     records.erase(gallery, track="gate/1970-01-01T00:16:40Z/a.mkv/2")
-    assert counts(add(write_walks(video.with_name("copy.mkv"), WALKS, 120))) == (0, 3)
+    assert counts(add(write_walks(video.with_name("copy.mkv"), WALKS, 120))) == (0, 2)
     monkeypatch.setattr(adding, "Passages", None)
-    assert counts(add(video.with_name("copy.mkv"))) == (0, 3)
-    assert records.count(gallery) == 2
+    again = add(video.with_name("copy.mkv"))
+    assert (counts(again), again.gone, records.count(gallery)) == ((0, 2), 1, 2)
+
+
+def test_footage_that_a_restore_lost_is_never_called_a_duplicate(cli, gallery, video, tmp_path):
+    table, new = video.with_name("day.csv"), tmp_path / "new"
+    table.write_text("path,camera,start,boxes\na.mkv,gate,0,a.txt\n")
+    cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
+    cli("gallery", "add", gallery.path, table)
+    cli("gallery", "restore", tmp_path / "backup", new, "--journal", gallery.path / "journal")
+    first, second = (cli("gallery", "add", new, table, "--skip-refused") for _ in range(2))
+    assert ["lost in a restore" in each for each in first["refused"]] == [True] * 3
+    assert [second[name] for name in ("added", "duplicates", "gone")] == [0, 0, 3]
 
 
 @pytest.mark.parametrize("dies_at", [2, 3])

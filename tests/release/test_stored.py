@@ -138,11 +138,11 @@ def test_no_stored_file_names_a_module_that_could_move(stored):
     assert not [file for file in files if re.search(rb"cityguard_ray\.\w", file.read_bytes())]
 
 
-def move_to_postgres(gallery, server):
+def move_to_postgres(gallery, server, tables="postgresql.sql"):
     """The same rows, in the tables that the release made there."""
     url, folder = server.new_database(), Path(gallery)
     with server.connect(url.rpartition("/")[2]) as target:
-        target.execute((calls.HERE / "postgresql.sql").read_text())
+        target.execute((calls.HERE / tables).read_text())
         with closing(sqlite3.connect(folder / "store.sqlite")) as source:
             for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
                 with target.cursor().copy(f"COPY {table} FROM STDIN") as copy:

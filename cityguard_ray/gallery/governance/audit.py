@@ -4,11 +4,11 @@ import base64
 import csv
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
-from typing import Any, TextIO
+from itertools import chain, islice
+from typing import Any, NamedTuple, TextIO
 
 from sqlalchemy import ColumnElement, Connection, select
 
@@ -16,7 +16,7 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.documents import Receipt
 from cityguard_ray.gallery.names import checked_text, nearest_name
-from cityguard_ray.gallery.store.schema import audit, audit_end
+from cityguard_ray.gallery.store.schema import audit, audit_end, audit_start
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
 from cityguard_ray.gallery.store.vault import DamageError, Vault
 
@@ -24,10 +24,10 @@ MAX_PAGE = 1000
 # The actors that are not keys.
 OPERATOR, RETENTION, UNKNOWN = "(operator)", "(retention)", "(unknown)"
 ACTIONS = (
-    *("add", "backup", "configure", "create", "create-key", "disclose", "drop-model", "embed"),
-    *("erase", "export", "failed-key", "flows", "preview-erasure", "recording", "refused"),
-    *("repair", "restore", "results", "revoke-key", "rollback", "seal", "search"),
-    *("subject-search", "upgrade"),
+    *("add", "archive", "backup", "clock", "configure", "create", "create-key", "disclose"),
+    *("drop-model", "embed", "erase", "export", "failed-key", "flows", "preview-erasure"),
+    *("recording", "refused", "repair", "restore", "results", "revoke-key", "rollback", "seal"),
+    *("search", "subject-search", "upgrade"),
 )
 _MAX_NAMED = 100
 _FIELDS = ("id", "time", "actor", "action", "purpose", "detail")
@@ -68,6 +68,13 @@ class Verification:
     entries: int
     head: str
     problem: str | None
+
+
+class Link(NamedTuple):
+    """A place in the chain: the number of an entry, and its hash."""
+
+    entries: int = 0
+    head: str = ""
 
 
 def log(
@@ -150,28 +157,55 @@ def page(
     return list(islice(entries(store, after, where, before), limit))
 
 
-def verify(store: Store, known_head: str | None = None) -> Verification:
-    """Find changed, removed or inserted entries.
+def start(store: Store, db: Connection) -> Link:
+    """Return the last entry that is archived. A forged one counts as none."""
+    *link, signature = db.execute(select(audit_start)).one()
+    return Link(*link) if signature == store.keyed_hash("archived", *link) else Link()
+
+
+def set_start(store: Store, db: Connection, link: Link) -> None:
+    signature = store.keyed_hash("archived", *link)
+    db.execute(audit_start.update().values(**link._asdict(), signature=signature))
+
+
+def chained(store: Store, found: Iterable[dict[str, Any]], after: Link) -> Iterator[dict[str, Any]]:
+    """Yield the entries, and raise at the first that does not follow from the one before."""
+    count, head = after
+    for entry in found:
+        if entry["hash"] != store.keyed_hash("audit", head, *(entry[n] for n in _FIELDS)):
+            raise DamageError(f"Entry {count + 1} was changed, removed or inserted.")
+        count, head = count + 1, entry["hash"]
+        yield entry
+
+
+def verify(
+    store: Store,
+    known_head: str | None = None,
+    archived: tuple[Link, Iterable[dict[str, Any]]] | None = None,
+) -> Verification:
+    """Find changed, removed or inserted entries, also in those that were `archived`.
 
     Whoever holds the secret can rewrite the chain, and anyone can put back an older database.
     A `known_head`, kept elsewhere from an earlier verification, exposes both.
     """
     with store.read() as db:
-        end = db.execute(select(audit_end)).one()
-    count, head, anchored = 0, "", not known_head
+        end, begin = db.execute(select(audit_end)).one(), start(store, db)
+    (count, head), earlier = first = archived or (begin, ())
+    anchored = not known_head or head == known_head
     try:
-        for entry in entries(store):
-            if entry["hash"] != store.keyed_hash("audit", head, *(entry[n] for n in _FIELDS)):
-                raise DamageError
+        for entry in chained(store, chain(earlier, entries(store, begin.entries)), first[0]):
             count, head = count + 1, entry["hash"]
             anchored |= head == known_head
     except DamageError:
-        return Verification(count, head, f"Entry {count + 1} was changed, removed or inserted.")
+        missing = ", or its archive is damaged or was not given" * (count < begin.entries)
+        problem = f"Entry {count + 1} was changed, removed or inserted{missing}."
+        return Verification(count, head, problem)
     if end.signature != store.keyed_hash("seal", end.entries, end.head) or count < end.entries:
         return Verification(count, head, f"Entries after {count} were removed.")
-    problem = (
-        None if anchored else "The known head is not in the log: it was rolled back or redone."
-    )
+    if anchored:
+        return Verification(count, head, None)
+    elsewhere = ", or the head is in an archive that was not given" * bool(first[0].entries)
+    problem = f"The known head is not in the log: it was rolled back or redone{elsewhere}."
     return Verification(count, head, problem)
 
 

@@ -12,6 +12,7 @@ from cityguard_ray.gallery.documents import Erasure, StoredTrack
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
+from cityguard_ray.gallery.periods import within
 from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.store import removal, rows
 from cityguard_ray.gallery.store.rows import Record
@@ -30,16 +31,18 @@ _STILL_ON_DISK = (
 
 @dataclass(frozen=True)
 class Selection:
-    """A record must meet all that is given, and any one of a list. Times are those of its age."""
+    """A record must meet all that is given, and any one of a list. A period is a search's."""
 
     tracks: Sequence[str] = ()
     cameras: Sequence[str] = ()
     ids: Sequence[str] = ()
     since: float | None = None
     before: float | None = None
+    aged_before: float | None = None  # For expiry, which also takes records without a time.
 
     def __post_init__(self) -> None:
-        if not (self.tracks or self.cameras or self.ids) and self.since is self.before is None:
+        timeless = self.since is self.before is self.aged_before is None
+        if timeless and not (self.tracks or self.cameras or self.ids):
             raise InputError("Say what to erase, by record, track, camera or before.")
         if max(map(len, (self.tracks, self.cameras, self.ids))) > MAX_NAMED:
             raise TooLargeError(f"Name at most {MAX_NAMED} records, tracks or cameras at once.")
@@ -50,8 +53,16 @@ class Selection:
                 checked_text(name, field)
 
     def find(self, store: Store) -> Iterator[Record]:
-        since = -math.inf if self.since is None else self.since
-        before = math.inf if self.before is None else self.before
+        return filter(self.holds, self.candidates(store))
+
+    def holds(self, record: Record) -> bool:
+        """Tell whether a candidate is in the period."""
+        if self.aged_before is not None and record.age_from >= self.aged_before:
+            return False
+        return bool(within(record.time, self.since, self.before))
+
+    def candidates(self, store: Store) -> Iterator[Record]:
+        """Yield the records that meet all but the period, without most that lie outside it."""
         ids, tracks, cameras = set(self.ids), set(self.tracks), set(self.cameras)
         if ids:
             numbers = sorted({rows.sequence_of(each) for each in ids})
@@ -59,15 +70,17 @@ class Selection:
         elif tracks:
             digests = [store.track_digest(name) for name in tracks]
             lookups = [records.c.track_digest.in_(some) for some in chunks(digests)]
+        elif self.aged_before is not None:
+            lookups = [records.c.hour <= rows.hour(self.aged_before)]
         else:
-            lookups = [records.c.hour.between(rows.hour(since), rows.hour(before))]
+            since = -math.inf if self.since is None else self.since
+            lookups = [rows.around(since, math.inf if self.before is None else self.before)]
         return (
             record
             for lookup in lookups
             for page in rows.picked(store, lookup)
             for record in page
-            if since <= record.age_from < before
-            and (not ids or record.id in ids)
+            if (not ids or record.id in ids)
             and (not tracks or record.track in tracks)
             and (not cameras or record.camera in cameras)
         )
@@ -113,9 +126,9 @@ def erase(
     asked = {
         "cameras": list(selection.cameras) or None,
         "since": format_time(selection.since),
-        "before": format_time(selection.before),
+        "before": format_time(selection.aged_before if expiry else selection.before),
     }
-    pause = 0.0
+    pause, result["records"] = 0.0, []
     for batch in list(chunks(numbers, BATCH)) or [[]]:
         time.sleep(pause)  # SQLite's lock has no queue, so searches need a gap to get it.
         started = time.monotonic()
@@ -123,12 +136,18 @@ def erase(
             gone = removal.remove(store, db, batch)
             removal.announce(db, [record.sequence for record in gone])
             result["erased"] += len(gone)
+            result["records"] += map(described, gone[: MAX_NAMED - len(result["records"])])
             detail = asked | {"records": len(gone), "total": result["erased"]}
             detail |= {} if expiry else mentioned(store, list(map(described, gone)))
             result["receipt"] = audit.log(store, db, actor, "erase", purpose, **detail)
         if not expiry:  # Records expire all the time, and shards renew their own files.
             snapshots.discard_all(gallery.path)
         pause = time.monotonic() - started
+    if result["erased"] > MAX_NAMED:
+        result["warnings"].append(
+            f"The first {MAX_NAMED:,} of {result['erased']:,} records are listed. The audit log "
+            "has the ids of all."
+        )
     models.drop_unused(gallery)
     if not store.scrub():
         result["warnings"].append(_STILL_ON_DISK)
@@ -152,15 +171,29 @@ def _survey(
         "track": set(selection.tracks),
         "camera": set(selection.cameras),
     }
-    for record in selection.find(store):
+    untimed = 0
+    for record in selection.candidates(store):
+        if not selection.holds(record):
+            untimed += record.time is None and selection.aged_before is None
+            continue
         numbers.append(record.sequence)
-        times.append(record.age_from)
+        times.append(record.age_from if record.time is None else record.time)
         cameras[record.camera or ""] += 1
         if len(listed) < _LISTED:
             listed.append(described(record))
         for field, names in unmet.items():
             if names:
                 names.discard(getattr(record, field))
+    warnings = [
+        f"No record that meets the conditions has the {field} {some_of(sorted(names))}."
+        for field, names in unmet.items()
+        if names
+    ]
+    if untimed:
+        warnings.append(
+            f"{untimed:,} record(s) have no time, so they are in no period and stay. Erase them "
+            "by record, track or camera alone."
+        )
     return numbers, Erasure(
         erased=0,
         matched=len(numbers),
@@ -171,9 +204,5 @@ def _survey(
         records=listed,
         purpose=purpose,
         receipt=None,
-        warnings=[
-            f"No record that meets the conditions has the {field} {some_of(sorted(names))}."
-            for field, names in unmet.items()
-            if names
-        ],
+        warnings=warnings,
     )

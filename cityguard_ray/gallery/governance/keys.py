@@ -1,4 +1,4 @@
-"""API keys: roles, quotas and budgets. The store holds only a hash of each key."""
+"""API keys: roles, quotas and budgets. The store holds only a signed hash of each key."""
 
 import hashlib
 import secrets
@@ -14,7 +14,7 @@ from cityguard_ray.errors import CityGuardError, ConflictError, InputError, NotF
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, ledger
 from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.store import journal
+from cityguard_ray.gallery.store import journal, key_rows
 from cityguard_ray.gallery.store.schema import keys
 from cityguard_ray.gallery.store.sql import POSITION
 from cityguard_ray.privacy.checks import require_epsilon
@@ -105,7 +105,8 @@ def create_key(
         ):
             raise ConflictError(f"The name {name!r} is taken, and is never reused. Choose another.")
         terms: dict[str, Any] = {"name": name, "role": role, "budget": budget, "quota": quota}
-        db.execute(keys.insert().values(**terms, hash=_hash(token), created=time.time()))
+        row = terms | {"hash": _hash(token), "created": time.time()}
+        db.execute(keys.insert().values(**row, signature=key_rows.signature(gallery.store, row)))
         audit.log(gallery.store, db, actor_of(None, actor), "create-key", **terms)
     return token
 
@@ -118,7 +119,7 @@ def revoke_key(gallery: Gallery, *names: str) -> None:
             if not (row := db.execute(select(keys).where(keys.c.name == name)).first()):
                 raise NotFoundError(f"No key is named {name!r}. See `cityguard keys list`.")
             if row.revoked is None:
-                db.execute(keys.update().where(keys.c.name == name).values(revoked=time.time()))
+                key_rows.revoke(db, keys.c.name == name)
                 journal.changes(db).revoked.append(name)
                 audit.log(gallery.store, db, audit.OPERATOR, "revoke-key", name=name)
 
@@ -136,7 +137,11 @@ def list_keys(gallery: Gallery) -> list[dict[str, Any]]:
 def authenticate(gallery: Gallery, token: str) -> Key:
     with gallery.store.read() as db:
         row = db.execute(_BY_HASH, {"hash": _hash(token)}).first()
-    if row is None or row.revoked is not None:
+    if (
+        row is None
+        or row.revoked is not None
+        or not key_rows.is_signed(gallery.store, row._mapping)
+    ):
         raise UnknownKeyError(row.name if row else None)
     return _key(row)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from sqlalchemy import Connection, bindparam, select
 
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery.store import journal
-from cityguard_ray.gallery.store.schema import ledger
+from cityguard_ray.gallery.store.schema import ledger, retention
 from cityguard_ray.gallery.store.sql import chunks
 from cityguard_ray.privacy.accounting import Spend
 
@@ -22,13 +23,41 @@ class Account:
     remedy: str
 
 
-def balances(db: Connection, names: Sequence[str]) -> dict[str, Spend]:
-    found = {
-        account: Spend(pure, mu_squared)
+class Entry(NamedTuple):
+    """An account's row. With an `hour`, it is forgotten once that hour's tracks have expired."""
+
+    pure: float = 0.0
+    mu_squared: float = 0.0
+    hour: int | None = None
+
+    @property
+    def spent(self) -> Spend:
+        return Spend(self.pure, self.mu_squared)
+
+    def covers(self, earlier: Self, accounts_from: int) -> bool:
+        """Tell whether nothing of an earlier state of the account was lost that is still needed."""
+        if earlier.hour is not None and earlier.hour < accounts_from:
+            return True
+        return self.pure >= earlier.pure and self.mu_squared >= earlier.mu_squared
+
+
+def entries(db: Connection, names: Sequence[str]) -> dict[str, Entry]:
+    """Return those of the accounts that exist."""
+    return {
+        account: Entry(*entry)
         for chunk in chunks(names)
-        for account, pure, mu_squared in db.execute(_BALANCES, {"names": chunk})
+        for account, *entry in db.execute(_BALANCES, {"names": chunk})
     }
-    return {name: found.get(name, Spend()) for name in names}
+
+
+def balances(db: Connection, names: Sequence[str]) -> dict[str, Spend]:
+    found = entries(db, names)
+    return {name: found[name].spent if name in found else Spend() for name in names}
+
+
+def accounts_from(db: Connection) -> int:
+    """Return the first hour whose accounts are all still there, or 0 if none was forgotten."""
+    return db.execute(select(retention.c.accounts_from)).scalar_one()
 
 
 def refusal(account: Account, spent: Spend, cost: Spend, delta: float) -> BudgetError | None:
@@ -57,11 +86,11 @@ def charge(db: Connection, accounts: Sequence[Account], cost: Spend, delta: floa
     require_funds(spent, accounts, cost, delta)
     if len(spent) != len(accounts):
         raise ValueError("An account that is named twice would be charged once.")
-    set_balances(db, {name: before + cost for name, before in spent.items()})
+    set_entries(db, {name: Entry(**vars(before + cost)) for name, before in spent.items()})
 
 
-def set_balances(db: Connection, totals: Mapping[str, Spend]) -> None:
-    journal.changes(db).spent |= {name: (t.pure, t.mu_squared) for name, t in totals.items()}
+def set_entries(db: Connection, totals: Mapping[str, Entry]) -> None:
+    journal.changes(db).spent |= totals
     for names in chunks(list(totals)):
         db.execute(ledger.delete().where(ledger.c.account.in_(names)))
-        db.execute(ledger.insert(), [{"account": name, **vars(totals[name])} for name in names])
+        db.execute(ledger.insert(), [{"account": n, **totals[n]._asdict()} for n in names])

@@ -12,7 +12,7 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import DAY, Gallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.keys import Key, actor_of
 from cityguard_ray.gallery.store.schema import replies
@@ -83,8 +83,9 @@ def noised_bytes(mechanism: Mechanism, clean: np.ndarray) -> bytes:
     return mechanism.release(clean[None])[0].astype(VECTOR_TYPE).tobytes()
 
 
-def forget_old_replies(gallery: Gallery) -> None:
-    expired = replies.c.created < max(time.time() - REPLY_SECONDS, gallery.retention_cutoff)
+def forget_old_replies(gallery: Gallery, now: float) -> None:
+    kept = min(REPLY_SECONDS, (gallery.policy.retention_days or 1) * DAY)
+    expired = replies.c.created < now - kept
     with gallery.store.read() as db:
         if not db.execute(select(replies.c.digest).where(expired).limit(1)).first():
             return

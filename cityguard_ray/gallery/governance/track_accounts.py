@@ -4,7 +4,7 @@ Trackers reuse their numbers, so a name alone is not a track. Accounts are by th
 track answers for its own and both neighbours. So a name that returns to a camera within half an
 hour is always the same track, and after an hour always another. A track without a time is the same
 as any of its name in its camera. Accounts are keyed digests: they outlive an erasure, and the
-name, camera and time do not.
+name and camera do not. Those of a track with a time also have its hour, by which they expire.
 """
 
 import math
@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 
 from cityguard_ray.data.manifest import PASSAGE_SECONDS
 from cityguard_ray.gallery.governance import ledger
+from cityguard_ray.gallery.store import rows
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
 from cityguard_ray.privacy.accounting import Spend
 
@@ -50,8 +51,11 @@ class TrackAccounts:
         ]
         wanted = {name for names in self._names for name in names}
         wanted |= {name + end for name in self._by_name if name for end in ("", _MOVED)}
-        self._balances = ledger.balances(db, list(wanted))
-        self._changed: dict[str, Spend] = {}
+        self._entries = ledger.entries(db, list(wanted))
+        self._balances = {name: self._entries.get(name, ledger.Entry()).spent for name in wanted}
+        # Hour 0 stands for "nothing forgotten", so earlier ones count as that.
+        self._hours = [None if t.time is None else max(0, rows.hour(t.time)) for t in tracks]
+        self._changed: dict[str, ledger.Entry] = {}
 
     def spent(self, number: int) -> Spend:
         untimed, costliest, *periods = (self._balances[name] for name in self._names[number])
@@ -69,12 +73,13 @@ class TrackAccounts:
         if cost == Spend():
             return
         untimed, costliest, *periods = self._names[number]
-        own = periods[1] if periods else untimed
-        self._set(own, self._balances[own] + cost)
+        own, hour = periods[1] if periods else untimed, self._hours[number]
+        self._set(own, self._balances[own] + cost, hour)
         if periods:
             total = sum((self._balances[name] for name in periods), Spend())
             most = self._balances[costliest]
-            self._set(costliest, Spend(*map(max, vars(total).values(), vars(most).values())))
+            most = Spend(*map(max, vars(total).values(), vars(most).values()))
+            self._set(costliest, most, hour)
 
     def move_from_name(self, number: int, cost: Spend) -> None:
         """Free a name for other tracks, if this track is the only one that it has paid for."""
@@ -84,10 +89,19 @@ class TrackAccounts:
             self.charge(number, paid)
 
     def save(self, db: Connection) -> None:
-        ledger.set_balances(db, self._changed)
+        ledger.set_entries(db, self._changed)
 
-    def _set(self, name: str, total: Spend) -> None:
-        self._balances[name] = self._changed[name] = total
+    def _set(self, name: str, total: Spend, hour: int | None = None) -> None:
+        if hour is not None and (before := self._entries.get(name)):
+            hour = None if before.hour is None else max(hour, before.hour)
+        self._balances[name] = total
+        self._entries[name] = self._changed[name] = ledger.Entry(**vars(total), hour=hour)
+
+
+def accounted_from(db: Connection) -> float:
+    """Return the earliest time of a track whose spending is still known."""
+    hour = ledger.accounts_from(db)
+    return hour * 3600 + PASSAGE_SECONDS / 2 if hour else -math.inf
 
 
 def _period(time: float) -> int:

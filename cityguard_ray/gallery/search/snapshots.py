@@ -17,14 +17,13 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from cityguard_ray.gallery import leftovers
 from cityguard_ray.gallery.store.sql import Store
 from cityguard_ray.gallery.store.vault import Vault
-from cityguard_ray.runtime.storage import PARTIAL
+from cityguard_ray.runtime import leftovers
 
 _SIGNED_VERSION, _SEALED_VERSION = 1, 2
 _PIECE = 1 << 26  # The cipher takes at most 2 GB at once.
-_ERASING = f"{PARTIAL}erasing-"
+_ERASING = f"{leftovers.PARTIAL}erasing-"
 Arrays = dict[str, np.ndarray]
 Facts = dict[str, Any]
 logger = logging.getLogger(__name__)
@@ -72,7 +71,6 @@ class Snapshot:
             scratch = self.path.with_name(".unwritable")
             with suppress(OSError):
                 self.path.parent.mkdir(exist_ok=True)
-                leftovers.clear(self.path.parent)
                 scratch = stack.enter_context(leftovers.scratch_folder(self.path.parent))
             yield save
 
@@ -122,5 +120,11 @@ def discard_all(gallery_folder: Path) -> None:
     """Renaming the folder first also takes the scratch folders of saves that are under way."""
     with suppress(FileNotFoundError):
         (gallery_folder / "snapshots").rename(gallery_folder / f"{_ERASING}{secrets.token_hex(4)}")
+    clear_leftovers(gallery_folder)
+
+
+def clear_leftovers(gallery_folder: Path) -> None:
+    """Remove what a killed save or a killed erasure left."""
+    leftovers.clear_own(gallery_folder / "snapshots")
     for folder in gallery_folder.glob(f"{_ERASING}*"):
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,9 +1,10 @@
 """All that differs between SQLite and PostgreSQL."""
 
+import glob
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,6 +39,16 @@ class Sqlite:
             url = url.set(database=file.as_uri(), query=mode | {"uri": "true"})
         self.engine = create_engine(url, **_ENGINE)
         event.listen(self.engine, "connect", self._prepare)
+
+    def make_private(self) -> None:
+        """Shut other users out before anything is written. SQLite gives its logs the same mode."""
+        if not self.file.exists():
+            self.file.touch(mode=0o600)
+        for file in self.file.parent.glob(f"{glob.escape(self.file.name)}*"):
+            if file.name.removeprefix(self.file.name) in ("", "-wal", "-shm"):
+                with suppress(OSError):  # Only its owner may, and not on every file system.
+                    mode = file.stat().st_mode  # A group that may write was given that on purpose.
+                    file.chmod(mode & (0o660 if mode & 0o020 else 0o600))
 
     def begin(self, db: Connection, lock: Lock | None) -> None:
         db.exec_driver_sql("BEGIN IMMEDIATE" if lock else "BEGIN")
@@ -89,6 +100,9 @@ class Postgres:
     def __init__(self, url: URL) -> None:
         self.engine = postgres_engine(url)
         event.listen(self.engine, "connect", self._prepare)
+
+    def make_private(self) -> None:
+        """Leave it to the server, whose new tables are their owner's alone."""
 
     def begin(self, db: Connection, lock: Lock | None) -> None:
         if lock:
@@ -150,6 +164,16 @@ def postgres_engine(url: URL) -> Engine:
         raise InputError(
             "PostgreSQL needs its driver. Install CityGuard with the extra `postgres`."
         ) from None
+
+
+def without_password(text: str) -> str:
+    """Return a URL as it is if it holds no password, and otherwise without it."""
+    url = store_url(text)
+    query = {name: value for name, value in url.query.items() if "password" not in name}
+    if url.password is None and len(query) == len(url.query):
+        return text
+    public = URL.create(url.drivername, url.username, None, url.host, url.port, url.database, query)
+    return public.render_as_string()
 
 
 def store_url(text: str) -> URL:

@@ -1,35 +1,46 @@
 """A second record, outside the database, of what may never be undone.
 
-Every transaction that charges, adds, erases or revokes gives one signed line, which holds no
-vector and no track name. The store knows how long the file should be, so a longer file shows that
-the store was rolled back, and holds what it forgot.
+Every transaction that charges, adds, erases, revokes or changes a setting gives one signed line,
+which holds no vector and no track name. The store knows how long the journal should be, so a longer
+one shows that the store was rolled back, and holds what it forgot.
 
 A line commits with its transaction, and is then written at its own offset before the caller goes
 on. Writing it twice does no harm, so the next writer makes up for one that died in between.
+
+The file may begin with a summary, which stands for all lines up to some offset. Offsets go on as
+if those lines were still there, so summarising changes nothing in the store or in any backup.
 """
 
 import json
 import os
+import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from sqlalchemy import Connection, select
 
 from cityguard_ray.gallery.store import schema
-from cityguard_ray.gallery.store.vault import DamageError
+from cityguard_ray.gallery.store.vault import DamageError, Header
 
 _SIGNATURE = 64
+_SUMMARY = b"summary "
+_TITLE = len(_SUMMARY) + 2 * 21 + _SIGNATURE + 1
 REMEDY = "Put back a whole copy, or start a new one with `cityguard gallery repair`."
 
 
 @dataclass
 class Changes:
     sequence: int = 0
-    spent: dict[str, tuple[float, float]] = field(default_factory=dict)  # Totals, not increments.
+    # An account's totals, not increments, and its hour if it has one.
+    spent: dict[str, tuple] = field(default_factory=dict)
     erased: list[int] = field(default_factory=list)
     revoked: list[str] = field(default_factory=list)
+    header: str = ""
+    accounts_from: int = 0  # These two are as in the table `retention`.
+    records_from: int = 0
     time: float = 0.0
 
 
@@ -39,8 +50,22 @@ class Line:
     text: bytes
 
 
+class Layout(NamedTuple):
+    covered: int  # The offset up to which the summary stands for the lines.
+    summary: int  # Its bytes.
+    lines: int  # The bytes that follow it.
+
+    @property
+    def end(self) -> int:
+        return self.covered + self.lines
+
+    def place(self, offset: int) -> int:
+        """Return where in the file a line of this offset starts."""
+        return offset - self.covered + self.summary
+
+
 def changes(db: Connection) -> Changes:
-    """Where a write transaction notes what its line must say."""
+    """Return where a write transaction notes what its line must say."""
     return db.info["changes"]
 
 
@@ -48,61 +73,140 @@ class Journal:
     def __init__(self, path: Path, sign: Callable[..., str]) -> None:
         self.path, self._sign = path, sign
 
+    def layout(self) -> Layout:
+        with self._open() as stream:  # Opening refreshes a network file system's cache.
+            return self._layout(stream)
+
     def size(self) -> int:
-        try:
-            with self.path.open("rb") as stream:  # Opening refreshes a network file system's cache.
-                return stream.seek(0, os.SEEK_END)
-        except FileNotFoundError:
-            raise DamageError(f"The journal {self.path} is missing. {REMEDY}") from None
+        return self.layout().end
 
     def require(self, length: int) -> None:
         """Refuse a file that lacks more than the store can write again."""
         if self.size() < length:
             raise DamageError(f"The journal {self.path} was cut short. {REMEDY}")
 
-    def signed(self, noted: Changes, start: int) -> bytes:
-        body = json.dumps(vars(noted) | {"time": time.time()}, separators=(",", ":"))
-        return f"{self._sign('journal', start, body)}{body}\n".encode()
-
     def stage(self, db: Connection, start: int) -> Line | None:
         if (noted := changes(db)) == Changes():
             return None
-        text = self.signed(noted, start)
-        db.execute(schema.journal.update().values(length=start + len(text), last_line=text))
+        text = self._signed(noted, "journal", start)
+        known = {"revision": Header.parsed(noted.header).revision} if noted.header else {}
+        db.execute(
+            schema.journal.update().values(length=start + len(text), last_line=text, **known)
+        )
         return Line(start + len(text), text)
 
     def write(self, line: Line) -> None:
-        with self.path.open("r+b") as stream:
-            stream.seek(line.end - len(line.text))
-            stream.write(line.text)
-            stream.flush()
-            os.fsync(stream.fileno())
+        with self._open("r+b") as stream:
+            if line.end > (layout := self._layout(stream)).covered:
+                stream.seek(layout.place(line.end - len(line.text)))
+                stream.write(line.text)
+                _sync(stream)
+
+    def continues(self, line: Line) -> bool:
+        """Tell whether this line is in its place, or in the summary."""
+        with self._open() as stream:
+            if line.end <= (layout := self._layout(stream)).covered:
+                return True
+            stream.seek(max(0, layout.place(line.end - len(line.text))))
+            return stream.read(len(line.text)) == line.text and layout.end >= line.end
+
+    def truncate(self, end: int) -> None:
+        with self._open("r+b") as stream:
+            stream.truncate(self._layout(stream).place(end))
 
     def read(self, start: int) -> Iterator[tuple[Changes, int]]:
-        """Each line from `start` on, and its end. A torn last line was never acknowledged."""
-        with self.path.open("rb") as stream:
-            stream.seek(start)
+        """Yield each line from `start` on, and its end. A torn last line was never acknowledged."""
+        with self._open() as stream:
+            layout = self._layout(stream)
+            if layout.summary and (not start or start < layout.covered):
+                stream.seek(0)
+                if stream.read(_TITLE) != self._title(layout.covered, layout.summary):
+                    raise self._damaged(0)
+                while (at := stream.tell()) < layout.summary:
+                    signed_as = "summary", layout.covered, at
+                    yield self._opened(stream.readline(), at, *signed_as), layout.covered
+                start = layout.covered
+            stream.seek(layout.place(start))
             for text in stream:
                 if not text.endswith(b"\n"):
                     return
-                line = text[:-1].decode(errors="replace")
-                if line[:_SIGNATURE] != self._sign("journal", start, line[_SIGNATURE:]):
-                    raise DamageError(
-                        f"The journal {self.path} is damaged at byte {start}, or is another "
-                        f"gallery's. {REMEDY}"
-                    )
+                yield self._opened(text, layout.place(start), "journal", start), start + len(text)
                 start += len(text)
-                yield Changes(**json.loads(line[_SIGNATURE:])), start
 
-    def since(self, start: int) -> tuple[Changes, int]:
-        """The lines from `start` on as one, and where they end."""
-        total, end = Changes(), start
-        for line, end in self.read(start):  # noqa: B007 (the last end is wanted)
-            total.spent |= line.spent
-            total.erased += line.erased
-            total.revoked += line.revoked
-            total.sequence, total.time = max(total.sequence, line.sequence), line.time
-        return total, end
+    def write_summary(self, file: Path, covered: int, known: Iterable[Changes]) -> None:
+        """Begin a journal in `file`, in which `known` stands for the lines up to `covered`."""
+        with file.open("wb") as stream:
+            stream.seek(_TITLE)
+            for noted in known:
+                stream.write(self._signed(noted, "summary", covered, stream.tell()))
+                _sync(stream)  # One long wait at the end would outlast an idle transaction's limit.
+            title = self._title(covered, stream.tell())
+            stream.seek(0)
+            stream.write(title)
+
+    def copy_lines(self, start: int, file: Path) -> None:
+        """Append the lines from `start` on to `file`."""
+        with self._open() as stream, file.open("ab") as target:
+            stream.seek(self._layout(stream).place(start))
+            shutil.copyfileobj(stream, target)
+
+    def _open(self, mode: str = "rb") -> BinaryIO:
+        try:
+            return self.path.open(mode)  # type: ignore[return-value]
+        except FileNotFoundError:
+            raise DamageError(f"The journal {self.path} is missing. {REMEDY}") from None
+
+    def _layout(self, stream: BinaryIO) -> Layout:
+        title, size = stream.read(_TITLE), stream.seek(0, os.SEEK_END)
+        try:
+            covered, summary = (
+                map(int, title.split()[1:3]) if title.startswith(_SUMMARY) else (0, 0)
+            )
+        except ValueError:
+            raise self._damaged(0) from None
+        if size < summary:
+            raise DamageError(f"The journal {self.path} was cut short. {REMEDY}")
+        return Layout(covered, summary, size - summary)
+
+    def _title(self, covered: int, size: int) -> bytes:
+        signature = self._sign("title", covered, size)
+        return _SUMMARY + f"{covered:020d} {size:020d} {signature}\n".encode()
+
+    def _signed(self, noted: Changes, *place: object) -> bytes:
+        said = {name: value for name, value in vars(noted).items() if value}
+        body = json.dumps(said | {"time": time.time()}, separators=(",", ":"))
+        return f"{self._sign(*place, body)}{body}\n".encode()
+
+    def _opened(self, text: bytes, at: int, *place: object) -> Changes:
+        line = text[:-1].decode(errors="replace")
+        if line[:_SIGNATURE] != self._sign(*place, line[_SIGNATURE:]):
+            raise self._damaged(at)
+        return Changes(**json.loads(line[_SIGNATURE:]))
+
+    def _damaged(self, at: int) -> DamageError:
+        return DamageError(
+            f"The journal {self.path} is damaged at byte {at}, or is another gallery's. {REMEDY}"
+        )
+
+
+def merged(lines: Iterable[tuple[Changes, int]], size: int = 5000) -> Iterator[tuple[Changes, int]]:
+    """Join lines until they name `size` accounts and records, and give where each batch ends.
+
+    Single values carry on from batch to batch, so the last batch has the latest of each.
+    """
+    total, end = Changes(), None
+    for line, line_end in lines:
+        if end is not None and len(total.spent) + len(total.erased) >= size:
+            yield total, end
+            total = Changes(**vars(total) | {"spent": {}, "erased": [], "revoked": []})
+        total.spent |= line.spent
+        total.erased += line.erased
+        total.revoked += line.revoked
+        total.header, total.time, end = line.header or total.header, line.time, line_end
+        for name in ("sequence", "accounts_from", "records_from"):
+            setattr(total, name, max(getattr(total, name), getattr(line, name)))
+    if end is not None:
+        yield total, end
 
 
 def expected_length(db: Connection) -> int:
@@ -111,3 +215,8 @@ def expected_length(db: Connection) -> int:
 
 def last_line(db: Connection) -> Line:
     return Line(*db.execute(select(schema.journal.c.length, schema.journal.c.last_line)).one())
+
+
+def _sync(stream: BinaryIO) -> None:
+    stream.flush()
+    os.fsync(stream.fileno())

@@ -1,17 +1,30 @@
-"""Bringing a store of version 1 or 2 to version 3, in one transaction. It stays unsealed."""
+"""Bringing a store of an earlier version up to date, in one transaction.
+
+It writes nothing to the journal, and the same store always comes to the same keys. So an older
+database or a backup that is migrated later still fits the journal.
+"""
 
 import json
+import time
+from dataclasses import replace
+from datetime import datetime
 
-from sqlalchemy import Connection, text
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from sqlalchemy import Connection, Row, select, text
 
 from cityguard_ray.gallery.config import GalleryConfig
+from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.governance.track_accounts import TrackAccounts
-from cityguard_ray.gallery.store import cameras, journal, rows, schema, secret
+from cityguard_ray.gallery.store import cameras, journal, key_rows, recordings, rows, schema
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import DamageError, Vault, wrong_secret
+from cityguard_ray.gallery.store.vault import DamageError, Vault, decrypt, derive
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 
 _COULD_CHANGE = ("shards", "index", "video_url")
+_JOURNAL_OF_2 = (  # Version 1 knew only SQLite.
+    "CREATE TABLE journal (length BIGINT NOT NULL, last_line BLOB NOT NULL, unknown_since TEXT)",
+    "INSERT INTO journal VALUES (0, x'', NULL)",
+)
 _OLD_RECORDS = text(
     "SELECT sequence, slot, track, camera, time, age_from, digest FROM old_records "
     "WHERE sequence > :after ORDER BY sequence LIMIT 5000"
@@ -19,31 +32,92 @@ _OLD_RECORDS = text(
 
 
 def migrate(store: Store, config: GalleryConfig) -> None:
+    store.database.make_private()
     with store.locked() as db:
         if (version := store.version(db)) == schema.VERSION:  # Another process was first.
             return
         old = db.execute(text("SELECT * FROM state")).one()
-        vault = _vault(store, config, old.secret_check)
-        _require_unedited(db, config)
         if version == 1:
-            schema.journal.create(db)
-            db.execute(schema.journal.insert())
-        if not journal.expected_length(db):  # The file was made by the first line.
-            store.journal.path.touch(mode=0o600)
-        _change_tables(db, config.dim * VECTOR_TYPE.itemsize)
-        store.initialise(db, vault, old.sequence)
-        end = {"entries": old.audit_length, "head": old.audit_hash, "signature": old.audit_seal}
-        db.execute(schema.audit_end.insert().values(**end))
-        _move_records(store, db, config)
+            for statement in _JOURNAL_OF_2:
+                db.exec_driver_sql(statement)
+        _add_tables_of_4(db)
+        if version == 3:
+            db.execute(schema.state.delete())
+            store.initialise(db, _vault_of_3(store, old), old.sequence, old.revision)
+        else:
+            _from_2(store, db, config, old)
+        _take_state_from_log(store, db)
 
 
-def _vault(store: Store, config: GalleryConfig, check: str) -> Vault:
-    """The secret itself keyed the digests, and goes on doing so."""
-    for each in secret.read(store.secret_file):
+def _from_2(store: Store, db: Connection, config: GalleryConfig, old: Row) -> None:
+    """Leave it unsealed."""
+    vault = _vault_of_2(store, config, old.secret_check)
+    _require_unedited(db, config)
+    if not journal.expected_length(db):  # The file was made by the first line.
+        store.journal.path.touch(mode=0o600)
+    _change_tables(db, config.dim * VECTOR_TYPE.itemsize)
+    store.initialise(db, vault, old.sequence)
+    end = {"entries": old.audit_length, "head": old.audit_hash, "signature": old.audit_seal}
+    db.execute(schema.audit_end.insert().values(**end))
+    _move_records(store, db, config)
+
+
+def _vault_of_2(store: Store, config: GalleryConfig, check: str) -> Vault:
+    """Go on keying the digests with the secret itself."""
+    for each in store.keyring.secrets():
         vault = Vault(each, each, {0: b""}, config.protected(), name_accounts=True)
         if vault.keyed_hash("secret") == check:
             return vault
-    raise wrong_secret()
+    raise store.keyring.refusal()
+
+
+def _vault_of_3(store: Store, old: Row) -> Vault:
+    """Keep the old keys for the values that they sealed, and derive one for all new values."""
+    for each in store.keyring.secrets():
+        if plain := decrypt(AESGCM(derive(each, b"header")), old.header, b"%d" % old.revision):
+            vault = Vault.parsed(each, plain)
+            if not (last := vault.generation):
+                return vault
+            keys = {**vault.keys, last + 1: derive(vault.keys[last], b"format 4")}
+            return replace(vault, keys=keys, gcm_until=last, resealing=len(vault.keys) > 1)
+    raise store.keyring.refusal()
+
+
+def _add_tables_of_4(db: Connection) -> None:
+    for statement in (
+        "ALTER TABLE journal ADD COLUMN revision INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE ledger ADD COLUMN hour INTEGER",
+        "ALTER TABLE erasures ADD COLUMN lost_at DOUBLE PRECISION",
+        "ALTER TABLE keys ADD COLUMN signature TEXT NOT NULL DEFAULT ''",
+    ):
+        db.exec_driver_sql(statement)
+    for table in (schema.audit_start, schema.retention, schema.recordings):
+        table.create(db)
+    for index in (*schema.ledger.indexes, *schema.erasures.indexes):
+        index.create(db)
+    db.execute(schema.audit_start.insert())
+
+
+def _take_state_from_log(store: Store, db: Connection) -> None:
+    """Find the recordings' progress, the keys that CityGuard made, and the last known time."""
+    log, made = schema.audit, {}
+    wanted = log.c.action.in_(["recording", "create-key", "revoke-key"])
+    query, after = select(log).where(wanted).order_by(log.c.id).limit(audit.MAX_PAGE), 0
+    while page := db.execute(query.where(log.c.id > after)).mappings().all():
+        for row in page:
+            detail, after = json.loads(audit.opened(store, row)["detail"]), row["id"]
+            if row["action"] == "recording":
+                recordings.save(store, db, detail)
+            else:
+                made[detail["name"]] = detail
+    keys = schema.keys
+    for key in db.execute(select(keys).where(keys.c.revoked.is_(None))).mappings().all():
+        if all(made.get(key["name"], {}).get(n) == key[n] for n in ("role", "budget", "quota")):
+            signed = keys.update().values(signature=key_rows.signature(store, key))
+            db.execute(signed.where(keys.c.name == key["name"]))
+    last = db.execute(select(log.c.time).order_by(log.c.id.desc()).limit(1)).scalar_one()
+    trusted = min(datetime.fromisoformat(last).timestamp(), time.time())
+    db.execute(schema.retention.insert().values(trusted=trusted))
 
 
 def _require_unedited(db: Connection, config: GalleryConfig) -> None:

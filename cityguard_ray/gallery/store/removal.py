@@ -22,8 +22,11 @@ def remove(store: Store, db: Connection, numbers: Sequence[int]) -> list[rows.Re
     return gone
 
 
-def announce(db: Connection, numbers: Sequence[int]) -> None:
+def announce(db: Connection, numbers: Sequence[int], lost_at: float | None = None) -> None:
+    """Note records as erased, or else as lost, which a newer backup may still bring back."""
     if numbers:
-        journal.changes(db).erased += numbers
+        if lost_at is None:
+            journal.changes(db).erased += numbers
         pairs = zip(take_sequence(db, len(numbers)), numbers, strict=True)
-        db.execute(erasures.insert(), [{"sequence": n, "record": record} for n, record in pairs])
+        new = [{"sequence": n, "record": record, "lost_at": lost_at} for n, record in pairs]
+        db.execute(erasures.insert(), new)

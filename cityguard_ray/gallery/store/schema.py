@@ -16,7 +16,7 @@ from sqlalchemy import (
     Text,
 )
 
-VERSION = 3
+VERSION = 4
 metadata = MetaData()
 _ROW_ID = BigInteger().with_variant(Integer, "sqlite")
 
@@ -39,6 +39,26 @@ audit_end = Table(
     Column("signature", Text, nullable=False),
 )
 
+# One row, which says where the log starts if its first entries are archived.
+audit_start = Table(
+    "audit_start",
+    metadata,
+    Column("entries", BigInteger, nullable=False, default=0),
+    Column("head", Text, nullable=False, default=""),
+    Column("signature", Text, nullable=False, default=""),
+)
+
+# One row: what `clock` believes, and how much has been forgotten.
+retention = Table(
+    "retention",
+    metadata,
+    Column("trusted", Double, nullable=False),
+    Column("doubted_from", Double),
+    Column("doubted_to", Double),
+    Column("accounts_from", Integer, nullable=False, default=0),  # No earlier hour has accounts.
+    Column("records_from", BigInteger, nullable=False, default=0),  # All lower numbers are erased.
+)
+
 # One row, which says where the journal's file should end.
 journal = Table(
     "journal",
@@ -46,6 +66,7 @@ journal = Table(
     Column("length", BigInteger, nullable=False, default=0),
     Column("last_line", LargeBinary, nullable=False, default=b""),
     Column("unknown_since", Text),  # Set by restoring a backup of this time without a journal.
+    Column("revision", Integer, nullable=False, default=1),  # Of the last header that it was given.
 )
 
 records = Table(
@@ -64,6 +85,14 @@ records = Table(
 
 cameras = Table(
     "cameras",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("generation", Integer, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
+)
+
+recordings = Table(
+    "recordings",
     metadata,
     Column("digest", Text, primary_key=True),
     Column("generation", Integer, nullable=False),
@@ -91,7 +120,8 @@ erasures = Table(
     "erasures",
     metadata,
     Column("sequence", BigInteger, primary_key=True),
-    Column("record", BigInteger, nullable=False),
+    Column("record", BigInteger, nullable=False, index=True),
+    Column("lost_at", Double, index=True),  # Set if a rollback took the record, and no erasure.
 )
 
 ledger = Table(
@@ -100,6 +130,7 @@ ledger = Table(
     Column("account", Text, primary_key=True),
     Column("pure", Double, nullable=False),
     Column("mu_squared", Double, nullable=False),
+    Column("hour", Integer, index=True),  # Of a track's time. An account without one is for good.
 )
 
 replies = Table(
@@ -123,6 +154,7 @@ keys = Table(
     Column("revoked", Double),
     Column("quota_day", Integer, nullable=False, default=0),
     Column("quota_used", Integer, nullable=False, default=0),
+    Column("signature", Text, nullable=False),
 )
 
 # A sealed entry has an empty `purpose`, and both texts in its `detail`.

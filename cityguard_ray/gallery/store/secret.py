@@ -1,53 +1,150 @@
-"""The secret's file: one secret to a line, in hexadecimal, the newest first."""
+"""Where a gallery's secret is kept, and its file.
 
+A file has one line for each gallery: its id, a colon, and its secrets in hexadecimal, the newest
+first. The older ones open earlier backups, so no line ever needs editing. A line without an id is
+an earlier release's or the operator's own, may serve any gallery, and is never changed.
+"""
+
+import fcntl
 import os
 import secrets
-from collections.abc import Sequence
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.files import read_text
-from cityguard_ray.gallery import leftovers
+from cityguard_ray.files import atomic, read_text
+from cityguard_ray.gallery.store import recovery_key
+from cityguard_ray.gallery.store.vault import DamageError, Header, Vault
 
 VARIABLE = "CITYGUARD_SECRET_FILE"
+MOVE_IT = "Move the secret out with `cityguard gallery move-secret`."
 _BYTES = 32
+
+
+@dataclass
+class Keyring:
+    """The secrets within reach of one gallery."""
+
+    folders: list[Path]  # Earlier releases kept a file `secret` in a gallery and in its backups.
+    gallery_id: str = ""
+    recovery_key: str | None = field(default=None, repr=False)
+
+    @property
+    def file_apart(self) -> Path:
+        if named := os.environ.get(VARIABLE):
+            return Path(named).absolute()
+        configuration = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        return configuration.absolute() / "cityguard" / "secrets" / self.gallery_id
+
+    def file_for(self, vault: Vault) -> Path:
+        """Return the file in which this vault's secret belongs."""
+        return self.folders[0] / "secret" if stays_in_folder(vault) else self.file_apart
+
+    def secrets(self) -> list[bytes]:
+        return [secret for line in self._lines() for secret in line]
+
+    def line_of(self, secret: bytes) -> list[bytes]:
+        """Return the secrets that came after and before this one, the newest first."""
+        return next((line for line in self._lines() if secret in line), [secret])
+
+    def unwrap(self, header: Header) -> Vault:
+        self.gallery_id, known = header.gallery, []
+        if self.recovery_key:
+            known += filter(None, [recovery_key.unwrap(header.wrapped_secret, self.recovery_key)])
+        if vault := Vault.unwrapped(header, known) or Vault.unwrapped(header, self.secrets()):
+            return vault
+        raise self.refusal(recoverable=bool(header.wrapped_secret))
+
+    def refusal(self, recoverable: bool = False) -> InputError:
+        if self.recovery_key and recoverable:
+            return InputError(
+                "The recovery key is another gallery's, or was replaced by `gallery move-secret`."
+            )
+        file = self.file_apart if recoverable or kept_apart() else self.folders[0] / "secret"
+        remedy = f"Put it back on every node, or name its file in {VARIABLE}."
+        if recoverable:
+            remedy += " If it is lost, give `recovery_key=...` to `gallery recover` or `restore`."
+        if not os.path.isfile(file):
+            return InputError(f"The secret {file} is missing on {socket.gethostname()}. {remedy}")
+        return DamageError(f"The secret in {file} is not this gallery's. {remedy}")
+
+    def keep(self, vault: Vault, earlier: Sequence[bytes] = (), like: Path | None = None) -> None:
+        """Make the vault's secret the first of its gallery's line, unless its file has it.
+
+        The file keeps its owner. A new one gets that of `like`.
+        """
+        self.gallery_id = vault.gallery_id
+        file = self.file_for(vault).resolve()
+        if os.path.isfile(file) and any(vault.secret in line for line in _read(file).values()):
+            return
+        with _locked(file):
+            lines = _read(file)
+            own = dict.fromkeys([vault.secret, *earlier, *lines.pop(self.gallery_id, [])])
+            text = [" ".join([f"{self.gallery_id}:", *(secret.hex() for secret in own)])]
+            text += [" ".join([f"{id}:", *(s.hex() for s in v)]) for id, v in lines.items() if id]
+            text += [secret.hex() for secret in lines.get("", [])]
+            with atomic(file, like=file if file.stat().st_size else like) as scratch:
+                scratch.write_text("\n".join(text) + "\n")
+
+    def _lines(self) -> Iterator[list[bytes]]:
+        for file in (self.file_apart, *(folder / "secret" for folder in self.folders)):
+            if os.path.isfile(file):
+                yield from _read(file).values()
 
 
 def kept_apart() -> bool:
     return bool(os.environ.get(VARIABLE))
 
 
-def file_of(folder: Path) -> Path:
-    return Path(os.environ.get(VARIABLE) or folder / "secret").absolute()
+def stays_in_folder(vault: Vault) -> bool:
+    """Tell whether this is an earlier release's gallery, whose secret was never moved out."""
+    return not (vault.recovery or kept_apart())
 
 
 def new() -> bytes:
     return secrets.token_bytes(_BYTES)
 
 
-def read(file: Path) -> list[bytes]:
-    if not file.is_file():
-        raise InputError(f"The secret {file} is missing. Put it back, or name it in {VARIABLE}.")
-    text = read_text(file)
-    try:
-        found = [bytes.fromhex(line) for line in text.split()]
-    except ValueError:
-        found = []
-    if not found or min(map(len, found)) < _BYTES:
-        raise InputError(
-            f"The secret in {file} is unusable. Each line needs {2 * _BYTES} hexadecimal digits."
-        )
+def first() -> bytes:
+    """Return the secret for a new gallery: the operator's own if they supply one."""
+    file = Path(os.environ.get(VARIABLE, ""))
+    return _read(file).get("", [new()])[0] if file.is_file() else new()
+
+
+def _read(file: Path) -> dict[str, list[bytes]]:
+    """Return the secrets by their gallery's id."""
+    found: dict[str, list[bytes]] = {}
+    for line in filter(str.strip, read_text(file).splitlines()):
+        label, _, listed = line.rpartition(":")
+        try:
+            own = [bytes.fromhex(word) for word in listed.split()]
+        except ValueError:
+            own = []
+        if not own or min(map(len, own)) < _BYTES:
+            raise InputError(
+                f"A secret in {file} is unusable: each needs {2 * _BYTES} hexadecimal digits. "
+                "Put back a whole copy of the file."
+            )
+        found.setdefault(label.strip(), []).extend(own)
     return found
 
 
-def write(file: Path, kept: Sequence[bytes]) -> None:
-    with leftovers.writing(file.resolve()) as scratch:
-        scratch.touch(mode=0o600)
-        scratch.write_text("\n".join(secret.hex() for secret in kept))
-
-
-def provide(folder: Path) -> bytes:
-    """The secret for a new gallery. One that is kept apart is used if it is there already."""
-    if not (file := file_of(folder)).exists():
-        write(file, [new()])
-    return read(file)[0]
+@contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    """Keep other galleries that share the file from replacing it meanwhile."""
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        while True:
+            with open(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "rb") as stream:
+                fcntl.flock(stream, fcntl.LOCK_EX)
+                if os.path.samestat(os.fstat(stream.fileno()), file.stat()):
+                    yield
+                    return
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the secret {file}: {error.strerror}. Make room there, or name another "
+            f"file in {VARIABLE}."
+        ) from None

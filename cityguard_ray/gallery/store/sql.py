@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Row, Select, exc, func, inspect, select, true
 
 from cityguard_ray.errors import ConflictError, InputError
-from cityguard_ray.gallery.store import journal, schema, secret
+from cityguard_ray.gallery.store import journal, schema
 from cityguard_ray.gallery.store.databases import Lock, StoreUnavailableError, database_at
-from cityguard_ray.gallery.store.vault import Vault
+from cityguard_ray.gallery.store.secret import Keyring
+from cityguard_ray.gallery.store.vault import Header, Vault
 
 T = TypeVar("T")
 DIGEST_LENGTH = 32
+_ROLLED_BACK = "The store was rolled back, and must catch up with its journal. Try again."
 POSITION = select(
     schema.state.c.sequence,
     schema.state.c.revision,
@@ -29,8 +31,8 @@ POSITION = select(
 class Store:
     vault: Vault
 
-    def __init__(self, url: URL, secret_file: Path, journal_file: Path) -> None:
-        self.secret_file, self.revision = secret_file, 0
+    def __init__(self, url: URL, keyring: Keyring, journal_file: Path) -> None:
+        self.keyring, self.revision = keyring, 0
         self.database = database_at(url)
         self.engine, self.read_only = self.database.engine, self.database.read_only
         self.journal = journal.Journal(journal_file, self.keyed_hash)
@@ -47,12 +49,18 @@ class Store:
 
     def unseal(self, generation: int, blob: bytes, context: bytes) -> bytes:
         if generation not in self.vault.keys:  # Another process may have changed the key.
-            self.refresh()
+            written = self.journal.size()
+            with self.read() as db:
+                self.refresh(db)
+                if generation not in self.vault.keys and written > journal.expected_length(db):
+                    raise StoreUnavailableError(_ROLLED_BACK)
         return self.vault.unseal(generation, blob, context)
 
     @contextmanager
     def creating(self) -> Iterator[Connection]:
         """A transaction with new, empty tables, which are gone again if it fails."""
+        with self._failures_explained():
+            self.database.make_private()
         with self.locked() as db:
             if taken := schema.metadata.tables.keys() & inspect(db).get_table_names():
                 raise ConflictError(
@@ -61,10 +69,18 @@ class Store:
             schema.metadata.create_all(db)
             yield db
 
-    def initialise(self, db: Connection, vault: Vault, sequence: int = 0) -> None:
-        self.vault, self.revision = vault, 1
-        first = {"version": schema.VERSION, "sequence": sequence, "revision": 1}
-        db.execute(schema.state.insert().values(**first, header=vault.wrapped(1)))
+    def initialise(
+        self, db: Connection, vault: Vault, sequence: int = 0, revision: int = 1
+    ) -> None:
+        self.vault, self.revision = vault, revision
+        self.keyring.gallery_id = vault.gallery_id
+        first = {"version": schema.VERSION, "sequence": sequence, "revision": revision}
+        db.execute(
+            schema.state.insert().values(**first, header=vault.wrapped(revision).text.encode())
+        )
+
+    def header(self, db: Connection) -> Header:
+        return Header.parsed(db.execute(select(schema.state.c.header)).scalar_one())
 
     def version(self, db: Connection) -> int:
         if not inspect(db).has_table(schema.state.name):
@@ -81,8 +97,7 @@ class Store:
         revision = db.execute(select(schema.state.c.revision)).scalar_one()
         with self._loading:
             if revision > self.revision or (locked and revision < self.revision):
-                header = db.execute(select(schema.state.c.header)).scalar_one()
-                self.vault = Vault.unwrapped(header, revision, secret.read(self.secret_file))
+                self.vault = self.keyring.unwrap(self.header(db)._replace(revision=revision))
                 for watcher in self.watchers:
                     watcher()
                 self.revision = revision
@@ -92,7 +107,8 @@ class Store:
         """Every process, this one too, takes it up at its next transaction that writes or logs."""
         self.lock_audit(db)
         revision = max(self.revision, after) + 1
-        db.execute(schema.state.update().values(revision=revision, header=vault.wrapped(revision)))
+        header = journal.changes(db).header = vault.wrapped(revision).text
+        db.execute(schema.state.update().values(revision=revision, header=header.encode()))
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -171,9 +187,7 @@ class Store:
 
     def _checked(self, db: Connection, at: Row[Any], written: int) -> Row[Any]:
         if written > at.length:
-            raise StoreUnavailableError(
-                "The store was rolled back, and must catch up with its journal. Try again."
-            )
+            raise StoreUnavailableError(_ROLLED_BACK)
         if written < at.last_start:
             self.journal.require(at.last_start)
         if at.revision != self.revision:

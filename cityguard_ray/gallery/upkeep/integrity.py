@@ -1,109 +1,103 @@
-"""Finding damage, and mending the two files that the store can give again."""
+"""Finding damage, and mending what the store or the recovery key can give again."""
 
 import struct
-import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import Connection, select
 
 from cityguard_ray.errors import CityGuardError, InputError
-from cityguard_ray.gallery import leftovers, settings_file
-from cityguard_ray.gallery.folder import Gallery, store_of
-from cityguard_ray.gallery.governance import audit, ledger
-from cityguard_ray.gallery.store import cameras, journal, migration, recovery, rows, schema
-from cityguard_ray.gallery.store.sql import Store, chunks, sequence
+from cityguard_ray.gallery import settings_file
+from cityguard_ray.gallery.config import GalleryModel
+from cityguard_ray.gallery.folder import Gallery, open_store
+from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.store import cameras, key_rows, recovery, rows, schema
 from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.gallery.upkeep import archive, summary
+from cityguard_ray.gallery.upkeep.summary import RESTORE
 
-_RESTORE = "Restore the gallery from a backup."
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 5000
 
 
-def verify(gallery: Gallery, known_head: str | None = None) -> audit.Verification:
-    """Raise at the first damage. Opening the gallery has checked its secret and settings."""
+def verify(
+    gallery: Gallery, known_head: str | None = None, archives: Sequence[Path] = ()
+) -> audit.Verification:
+    """Raise at the first damage. Opening the gallery has checked its secret and settings.
+
+    `archives` are checked as part of the audit log, and must reach up to its start.
+    """
     store = gallery.store
     gallery.catch_up()
-    if (result := audit.verify(store, known_head)).problem:
-        raise CityGuardError(f"The audit log was tampered with. {result.problem}")
-    _check_journal(store)
-    _check_models(gallery)
+    archived = archive.read(store, archives) if archives else None
+    if (result := audit.verify(store, known_head, archived)).problem:
+        raise CityGuardError(f"The audit log cannot be proved. {result.problem}")
+    summary.check(store)
+    for model in gallery.config.models:
+        if not is_intact(gallery.path, model):
+            folder = gallery.path / model.folder
+            raise DamageError(f"{folder} is missing or was replaced. Put it back from a backup.")
     with store.read() as db:
         store.refresh(db)
         _check_records(gallery, db)
-        for row in db.execute(select(schema.replies)):
-            try:
-                store.unseal(row.generation, row.payload, row.digest.encode())
-            except DamageError:
-                raise DamageError(f"A kept reply was changed. {_RESTORE}") from None
+        for table in (schema.replies, schema.recordings):
+            for row in db.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE)):
+                try:
+                    store.unseal(row.generation, row.payload, row.digest.encode())
+                except DamageError:
+                    raise DamageError(f"A row of {table.name} was changed. {RESTORE}") from None
+        valid = select(schema.keys).where(schema.keys.c.revoked.is_(None))
+        for key in db.execute(valid).mappings().all():
+            if not key_rows.is_signed(store, key):
+                raise DamageError(
+                    f"The key {key['name']!r} was added or changed outside CityGuard, and is "
+                    "refused. Revoke it, and find out who can write to the database."
+                )
     return result
+
+
+def is_intact(gallery_folder: Path, model: GalleryModel) -> bool:
+    if not model.fingerprint:  # A gallery of bare vectors names no model.
+        return True
+    from cityguard_ray.model.folder import intact_card  # Imports torch, which repairs do without.
+
+    folder = gallery_folder / model.folder
+    return folder.is_dir() and intact_card(folder)[1] == model.fingerprint
 
 
 def repair(path: Path) -> list[str]:
     """Write `gallery.json` and the journal anew if they are damaged. Returns those that were."""
-    folder = path.expanduser().absolute()
-    store_url, mended = settings_file.read(folder).get("store_url"), []
-    with closing(store_of(folder, store_url)) as store:
-        with store.read() as db:
-            outdated = store.version(db) < schema.VERSION
-        if outdated:
-            migration.migrate(store, settings_file.stated(settings_file.read(folder)))
-        store.refresh()
+    folder, mended = path.expanduser().absolute(), []
+    document = settings_file.read(folder)
+    with closing(open_store(folder, document)) as store:
         try:
             settings_file.reconcile(folder, store)
         except InputError:
-            settings_file.write(folder, store, store_url)
+            settings_file.write(folder, store, settings_file.store_url(document, store.keyring))
             mended.append("gallery.json")
         try:
-            recovery.catch_up(store)
-            _whole_journal(store)
+            deque(summary.whole_journal(store), maxlen=0)
         except DamageError:
-            _start_journal(store)
+            summary.start_anew(store)
             mended.append("journal")
+        recovery.catch_up(store)
         if mended:
             with store.write() as db:
                 audit.log(store, db, audit.OPERATOR, "repair", files=mended)
     return mended
 
 
-def _whole_journal(store: Store) -> journal.Changes:
-    with store.read() as db:
-        last = journal.last_line(db)
-    written = store.journal.size()  # It may lack the last line, which the store writes again.
-    total, end = store.journal.since(0)
-    if end < (last.end if written >= last.end else last.end - len(last.text)):
-        raise DamageError(f"The journal {store.journal.path} is damaged. {journal.REMEDY}")
-    return total
-
-
-def _check_journal(store: Store) -> None:
-    """The store may be ahead of what was read from the journal, and never behind it."""
-    noted = _whole_journal(store)
-    with store.read() as db:
-        balances = ledger.balances(db, list(noted.spent))
-        if any(
-            balances[name].pure < pure or balances[name].mu_squared < mu_squared
-            for name, (pure, mu_squared) in noted.spent.items()
-        ):
-            raise DamageError(f"The ledger has less than the journal says was spent. {_RESTORE}")
-        if any(rows.numbered(store, db, some) for some in chunks(noted.erased)):
-            raise DamageError(f"The store holds records that were erased. {_RESTORE}")
-        valid = set(db.scalars(select(schema.keys.c.name).where(schema.keys.c.revoked.is_(None))))
-        if valid.intersection(noted.revoked):
-            raise DamageError("A key that was revoked is valid again. Revoke it once more.")
-
-
-def _check_models(gallery: Gallery) -> None:
-    from cityguard_ray.model.folder import intact_card  # Imports torch, which repairs do without.
-
-    for model in gallery.config.models:
-        folder = gallery.path / model.folder
-        if not model.fingerprint:  # A gallery of bare vectors names no model.
-            continue
-        if not folder.is_dir() or intact_card(folder)[1] != model.fingerprint:
-            raise DamageError(f"{folder} is missing or was replaced. Put it back from a backup.")
+def recover(path: Path, recovery_key: str) -> Path:
+    """Write a gallery's secret anew from its recovery key, and return the secret's file."""
+    folder = path.expanduser().absolute()
+    with closing(open_store(folder, settings_file.read(folder), recovery_key)) as store:
+        recovery.catch_up(store)
+        store.keyring.keep(store.vault)
+        with store.write() as db:
+            audit.log(store, db, audit.OPERATOR, "repair", files=["secret"])
+        return store.keyring.file_for(store.vault)
 
 
 def _check_records(gallery: Gallery, db: Connection) -> None:
@@ -119,31 +113,7 @@ def _check_records(gallery: Gallery, db: Connection) -> None:
         except (KeyError, ValueError, struct.error):
             whole = False
         if not whole:
-            raise DamageError(f"Record {row.sequence} was changed or moved. {_RESTORE}")
+            raise DamageError(f"Record {row.sequence} was changed or moved. {RESTORE}")
         counted[record.camera or ""] += 1
     if counted != Counter({name: t.records for name, t in cameras.read(store, db).items()}):
-        raise DamageError(f"Records were removed or copied outside CityGuard. {_RESTORE}")
-
-
-def _start_journal(store: Store) -> None:
-    """Its lines say all that the store knows. The damaged file is kept beside it."""
-    file, length = store.journal.path.resolve(), 0
-    with store.locked() as db:
-        if file.exists():
-            file.rename(file.with_name(f"{file.name}.damaged-{time.time():.0f}"))
-        with leftovers.writing(file) as scratch:
-            scratch.touch(mode=0o600)
-            with scratch.open("wb") as stream:
-                for noted in _known(db):
-                    length += stream.write(text := store.journal.signed(noted, length))
-        db.execute(schema.journal.update().values(length=length, last_line=text))
-
-
-def _known(db: Connection) -> Iterator[journal.Changes]:
-    keys = schema.keys
-    for some in db.execute(select(schema.ledger)).partitions(_ROWS_AT_ONCE):
-        yield journal.Changes(spent={name: (pure, mu_squared) for name, pure, mu_squared in some})
-    for numbers in db.scalars(select(schema.erasures.c.record)).partitions(_ROWS_AT_ONCE):
-        yield journal.Changes(erased=list(numbers))
-    revoked = list(db.scalars(select(keys.c.name).where(keys.c.revoked.is_not(None))))
-    yield journal.Changes(sequence(db), revoked=revoked)
+        raise DamageError(f"Records were removed or copied outside CityGuard. {RESTORE}")

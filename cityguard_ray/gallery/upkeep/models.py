@@ -6,12 +6,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from cityguard_ray.gallery import leftovers
+from cityguard_ray.files import atomic
 from cityguard_ray.gallery.config import GalleryConfig, GalleryModel
 from cityguard_ray.gallery.folder import Gallery, copy_model
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.store.schema import records
+from cityguard_ray.runtime import leftovers
 
 
 def upgrade(gallery: Gallery, model: GalleryModel, source: Path, actor: str) -> None:
@@ -29,7 +30,7 @@ def upgrade(gallery: Gallery, model: GalleryModel, source: Path, actor: str) -> 
 
     detail = {"model": model.fingerprint, "dim": model.dim}
     with leftovers.scratch_folder(gallery.path) as copy:  # Copied before the store is locked.
-        with leftovers.writing(copy / "files") as files:
+        with atomic(copy / "files", like=gallery.path) as files:
             copy_model(source, files)
         gallery.change(changed, audit.Entry(actor, "upgrade", detail=detail))
     drop_unused(gallery)

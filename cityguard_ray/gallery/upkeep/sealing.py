@@ -4,19 +4,24 @@ The new key is stored first, beside the old one, and every writer takes it up at
 rows are sealed anew in short transactions, the files are rewritten, and the old key is forgotten.
 """
 
+import os
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Column, Connection, Table, bindparam, select
 
+from cityguard_ray.errors import InputError
+from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.search import snapshots
-from cityguard_ray.gallery.store import rows, schema, secret, vectors
+from cityguard_ray.gallery.store import recovery_key, rows, schema, secret, vectors
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from cityguard_ray.gallery.store.sql import Store
+from cityguard_ray.gallery.store.vault import Vault
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 _BATCH = 800
@@ -33,16 +38,49 @@ def seal(
     store = gallery.store
     with store.write() as db:
         vault = store.vault
-        if len(vault.keys) == 1 and vault.generation and not rotate:
+        if vault.generation and not (vault.resealing or rotate):
             return False
         if rotate:
-            # The old secret stays in the file: it opens older backups, and the store until this
-            # transaction commits.
-            secret.write(store.secret_file, [new := secret.new(), *secret.read(store.secret_file)])
-            store.save(db, vault.rotated(new))
+            _take_secret(store, db, vault.rotated(secret.new()))
         elif not vault.generation:
             store.save(db, vault.rotated(vault.secret))
         audit.log(store, db, actor, "seal", step="begun", rotated=rotate)
+    _reseal(gallery, actor, on_progress)
+    return True
+
+
+def move_secret(
+    gallery: Gallery, actor: str = audit.OPERATOR, on_progress: OnProgress = silent
+) -> str:
+    """Seal anew under a secret that is kept outside the folder, and return a new recovery key.
+
+    The old secret will not do, since every earlier copy of the folder and every backup has it.
+    """
+    store, (key, public) = gallery.store, recovery_key.new()
+    if gallery.path.stat().st_uid != os.geteuid() and not secret.kept_apart():
+        raise InputError(
+            f"{gallery.path} is another user's, who could not read a secret in your configuration "
+            f"folder. Run this as that user, or name a file in {secret.VARIABLE}."
+        )
+    with store.write() as db:
+        _take_secret(store, db, replace(store.vault.rotated(secret.new()), recovery=public))
+        audit.log(store, db, actor, "seal", step="begun", rotated=True, moved=True)
+    _reseal(gallery, actor, on_progress)
+    beside, kept = gallery.path / "secret", store.keyring.file_for(store.vault)
+    if beside.resolve() != kept.resolve():
+        beside.unlink(missing_ok=True)
+    return key
+
+
+def _take_secret(store: Store, db: Connection, vault: Vault) -> None:
+    """Keep the old secrets too: they open older backups, and the store until this commits."""
+    keyring, folder = store.keyring, store.journal.path.parent
+    keyring.keep(vault, keyring.line_of(store.vault.secret), like=folder)
+    store.save(db, vault)
+
+
+def _reseal(gallery: Gallery, actor: str, on_progress: OnProgress) -> None:
+    store = gallery.store
     store.refresh()
     generation = store.vault.generation
     for key, reseal in _TABLES:
@@ -59,8 +97,7 @@ def seal(
         if store.vault.generation == generation:  # Otherwise a later rotation will finish it.
             store.save(db, store.vault.finished())
             audit.log(store, db, actor, "seal", step="finished")
-    store.refresh()
-    return True
+    settings_file.reconcile(gallery.path, store)
 
 
 def _sweep(store: Store, key: Column, reseal: Reseal) -> None:
@@ -110,8 +147,9 @@ def _payloads(table: Table, store: Store, db: Connection, digests: Sequence[str]
     _update(db, table.c.digest, changes)
 
 
+_WITH_PAYLOADS = schema.cameras, schema.replies, schema.recordings
 _TABLES: list[tuple[Column, Reseal]] = [
     (schema.records.c.sequence, _records),
     (schema.audit.c.id, _audit),
-    *((table.c.digest, partial(_payloads, table)) for table in (schema.cameras, schema.replies)),
+    *((table.c.digest, partial(_payloads, table)) for table in _WITH_PAYLOADS),
 ]
