@@ -1,5 +1,7 @@
 """Small recordings whose every frame shows its own number."""
 
+import struct
+from datetime import timedelta
 from fractions import Fraction
 
 import av
@@ -12,9 +14,12 @@ _QUIET = {
 
 
 def numbered_frame(number):
-    """96 by 64 pixels. The left half's grey is six times the number, and the right is white."""
+    """96 by 64 pixels. The left half's grey is six times the number, and the right is white.
+
+    A black corner tells its top from its bottom.
+    """
     pixels = np.full((64, 96, 3), 255, np.uint8)
-    pixels[:, :48] = 6 * number
+    pixels[:, :48], pixels[48:, 80:] = 6 * number, 0
     return pixels
 
 
@@ -22,20 +27,52 @@ def number_of(pixels):
     return round(float(np.asarray(pixels)[2:6, 2:6].mean()) / 6)
 
 
-def write_video(path, frames=30, codec="libx264", milliseconds=None, rotation=0, **muxing):
+def write_video(
+    path, frames=30, codec="libx264", milliseconds=None, display=None, aspect=None, **muxing
+):
     """Ten frames a second, unless `milliseconds` gives each its time. Every eighth is a key."""
     with av.open(str(path), "w", options=muxing) as container:
         stream = container.add_stream(codec, 10, _QUIET.get(codec, {"g": "8", "qmax": "8"}))
         stream.width, stream.height = 96, 64
         if milliseconds:
             stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if display:
+            stream.set_display_rotation(*display)
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = aspect
         for index, stamp in enumerate(milliseconds or range(frames)):
             picture = av.VideoFrame.from_ndarray(numbered_frame(index + 1))
             picture.pts = stamp
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
+    return path
+
+
+def restamped(source, path, milliseconds=None, first=0):
+    """The packets of a video without reordered frames, from `first` on, with other timestamps."""
+    with av.open(str(source)) as given, av.open(str(path), "w") as container:
+        stream = container.add_stream_from_template(given.streams.video[0])
+        packets = [packet for packet in given.demux() if packet.size]
+        for index, packet in list(enumerate(packets))[first:]:
+            if milliseconds:  # Matroska stores only the time of showing, and takes any.
+                packet.time_base, packet.duration = Fraction(1, 1000), 0
+                packet.pts, packet.dts = milliseconds[index], 0
+            packet.stream = stream
+            container.mux(packet)
+    return path
+
+
+def write_dav(path, raw, start):
+    """Dahua's container, around a raw H.264 stream at ten frames a second."""
+    with av.open(str(raw)) as given, path.open("wb") as file:
+        for index, packet in enumerate(each for each in given.demux() if each.size):
+            at = start + timedelta(seconds=index / 10)
+            date = (at.year - 2000) << 26 | at.month << 22 | at.day << 17
+            date |= at.hour << 12 | at.minute << 6 | at.second
+            kind, size = 0xFD if packet.is_keyframe else 0xFC, packet.size + 40
+            file.write(b"DHAV" + struct.pack("<I3IHBB", kind, index, size, date, 100 * index, 8, 0))
+            file.write(bytes([0x80, 0, 12, 8, 0x81, 0, 2, 10]) + bytes(packet))
+            file.write(b"dhav" + struct.pack("<I", size))
     return path
 
 

@@ -103,12 +103,16 @@ Levels = Annotated[
 
 # These fill the fields of the same names in `data.readers.boxes.BoxOptions`.
 BoxFormat = Annotated[
-    Literal["mot", "supervision", "ultralytics", "kitti"] | None,
+    Literal["mot", "supervision", "ultralytics", "kitti", "aicity"] | None,
     Option(help="The format of --boxes, if it is not recognised. CVAT's export is mot."),
 ]
 PersonClass = Annotated[
     list[str] | None,
     Option(help="A class of --boxes that is people, by name or number. Repeatable."),
+]
+ClassColumn = Annotated[
+    str | None,
+    Option(help="The column of --boxes that holds the class: its name, its number, or none."),
 ]
 SixthColumn = Annotated[
     Literal["confidence", "track"] | None,
@@ -119,9 +123,7 @@ FirstFrame = Annotated[
 ]
 BoxSource = Annotated[
     str | None,
-    Option(
-        help="How the names of this recording's files start, if --boxes holds those of several."
-    ),
+    Option(help="This recording's name or camera, if --boxes holds the boxes of several."),
 ]
 BoxFrameSize = Annotated[
     str | None,

@@ -53,6 +53,7 @@ class VideoFlags:
     ] = None
     box_format: shared.BoxFormat = None
     person_class: shared.PersonClass = None
+    class_column: shared.ClassColumn = None
     sixth_column: shared.SixthColumn = None
     first_frame: shared.FirstFrame = None
     box_source: shared.BoxSource = None

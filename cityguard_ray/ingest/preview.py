@@ -38,6 +38,7 @@ def write_preview(
     with atomic(file) as scratch, av.open(str(scratch), "w", "mp4") as container:
         stream = container.add_stream("libx264", options={"preset": "veryfast"})
         stream.width, stream.height = (side + side % 2 for side in video.size)
+        stream.codec_context.sample_aspect_ratio = Fraction(video.aspect).limit_denominator(1000)
         stream.codec_context.time_base, stamp = _MILLISECOND, -1
         for frame in video.frames():
             pixels, rows = np.array(frame.image()), np.array(rows_of.get(frame.number, []), int)

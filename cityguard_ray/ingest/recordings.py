@@ -65,7 +65,7 @@ class Recording:
     def read_boxes(self, video: Video) -> Boxes | None:
         if self.options.boxes is None:
             return None
-        return read_boxes(self.options.boxes, self.options.box_options, video.size)
+        return read_boxes(self.options.boxes, self.options.box_options, video.size, video.length)
 
 
 class _OpenRecording(Recording):

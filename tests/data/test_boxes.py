@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,20 @@ KITTI = "{} 0.0 0 0.0 {} 0.0 0.0 0.0 0.0 0.0 0.0 0.0{}\n"
 FIRST, SECOND = "100.0 50.0 140.0 150.0", "110.0 50.0 150.0 150.0"
 SUPERVISION = "x_min,y_min,x_max,y_max,class_id,confidence,tracker_id,{}\n"
 MOT = "1,7,100,50,40,100,0.9,-1,-1,-1\n3,7,110,50,40,100,0.8,-1,-1,-1\n"
+BOXES = [(1, [100, 50, 40, 100], 0.9), (3, [110, 50, 40, 100], 0.8)]
+COCO = [{"image_id": n, "category_id": 1, "bbox": box, "score": score} for n, box, score in BOXES]
+
+
+def label_studio(*keys, frames=3):
+    sequence = [
+        {"frame": n, "x": x, "y": 10, "width": 4, "height": 20, "enabled": on} for n, x, on in keys
+    ]
+    regions = [
+        {"value": {"labels": [label], "framesCount": frames, "sequence": sequence}}
+        for label in ("Person", "Car")
+    ]
+    return json.dumps([{"data": {"video": "/a.mp4"}, "annotations": [{"result": regions}]}])
+
 
 # One person in frames 1 and 3: the files, then the track and the confidences that they tell.
 FORMATS = {
@@ -47,6 +63,22 @@ FORMATS = {
         7,
         [1, 1],
     ),
+    "coco results": ({"boxes": json.dumps(COCO)}, -1, [0.9, 0.8]),
+    "coco with tracks": (
+        {
+            "boxes": json.dumps(
+                {
+                    "images": [{"id": n + 1, "file_name": f"frame_{n:06}.png"} for n in range(3)],
+                    "annotations": [box | {"attributes": {"track_id": 7}} for box in COCO]
+                    + [COCO[0] | {"category_id": 2}],
+                    "categories": [{"id": 1, "name": "person"}, {"id": 2, "name": "car"}],
+                }
+            )
+        },
+        7,
+        [0.9, 0.8],
+    ),
+    "label studio": ({"boxes": label_studio((1, 10, False), (3, 11, True))}, 1, [1, 1]),
     "supervision": (
         {
             "boxes": SUPERVISION.format("frame_index")
@@ -148,6 +180,44 @@ def test_every_format_gives_the_same_person(name, tmp_path):
             5,
             2,
         ),
+        (
+            {"boxes": "4 2 100 50 40 100 0 -1 -1 0\n1 9 5 5 90 40 1 -1 -1 0"},
+            "class_column",
+            "7",
+            4,
+            2,
+        ),
+        (
+            {"boxes": "4,2,100,50,40,100,.9,0,-1,-1\n1,9,5,5,9,4,.9,2,-1,-1"},
+            "class_column",
+            "8",
+            4,
+            2,
+        ),
+        ({"boxes": "4,-1,100,50,40,100,0\n1,-1,5,5,90,40,2"}, "class_column", "7", 4, -1),
+        ({"boxes": "4,2,100,50,40,100,55"}, "class_column", "none", 4, 2),
+        (
+            {
+                "boxes": "frame,id,bb_left,bb_top,bb_width,bb_height,Object\n"
+                "4,2,100,50,40,100,person\n"
+                "1,9,5,5,90,40,car"
+            },
+            "class_column",
+            "Object",
+            4,
+            2,
+        ),
+        (
+            {
+                "boxes": "".join(
+                    f"{c} 2 {n + c} 100 50 40 100 -1 -1\n" for c in (1, 4) for n in range(9)
+                )
+            },
+            "box_source",
+            "4",
+            4,
+            2,
+        ),
         ({"boxes": "4,2,1000,500,400,1000"}, "box_frame_size", "10000x5000", 4, 2),
         ({"boxes": "4,2,0.1,0.1,0.04,0.2"}, "box_frame_size", "1x1", 4, 2),
         (
@@ -173,6 +243,8 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(
     ("files", "message"),
     [
         ({}, "does not exist"),
+        ({"boxes": json.dumps(COCO)[:-9]}, "not valid JSON.*cut off"),
+        ({"boxes": '{"frames": []}'}, "neither COCO's boxes nor Label Studio's"),
         ({"boxes": ""}, "lists no boxes"),
         ({"boxes": MOT + "4,7,110,50,40,10"}, "line 3.*cut off"),
         ({"boxes": MOT.replace("110", "nan")}, "line 2.*not a number"),
@@ -187,6 +259,13 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(
 def test_a_broken_file_is_refused_with_its_cause(files, message, tmp_path):
     with pytest.raises(InputError, match=message):
         read(tmp_path, files)
+
+
+def test_label_studio_moves_a_box_between_its_key_frames_at_the_videos_own_rate(tmp_path):
+    (tmp_path / "a.json").write_text(label_studio((1, 10, True), (9, 14, False), frames=20))
+    boxes = read_boxes(tmp_path / "a.json", frame_size=SIZE, length=10)
+    assert boxes.frame.tolist() == [1, 2, 3, 4, 5]
+    assert boxes.xywh[:, 0] == pytest.approx([100, 110, 120, 130, 140])
 
 
 def test_the_user_learns_which_classes_were_left_out(tmp_path):

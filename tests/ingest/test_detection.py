@@ -163,7 +163,7 @@ class Blobs:
         return Detections(corners, np.ones(len(corners)))
 
 
-def scanned(scenes, detector, masked=None):
+def scanned(scenes, detector, masked=None, aspect=1):
     """Each scene is a list of white blocks, in a frame of 640 by 360 with a sensor's noise."""
 
     def frame(number, blocks):
@@ -173,7 +173,8 @@ def scanned(scenes, detector, masked=None):
         image = Image.fromarray(pixels)
         return Frame(number, 0, lambda: image, lambda size: np.asarray(image.resize(size, 4)))
 
-    scanner = Scanner(detector, np.zeros((360, 640), bool) if masked is None else masked, 0.5)
+    masked = np.zeros((360, 640), bool) if masked is None else masked
+    scanner = Scanner(detector, masked, 0.5, aspect)
     found = scanner.scan(frame(*each) for each in enumerate(scenes))
     return [sorted(map(tuple, people.corners.tolist())) for _, people in found]
 
@@ -188,6 +189,18 @@ def test_distant_near_and_standing_people_are_found_in_a_large_frame(batch):
     scenes = [sorted([*scene, standing]) for scene in scenes] + [[standing], []]
     assert scanned(scenes, detector := Blobs(batch)) == scenes
     assert len(detector.calls) == -(-len(scenes) // batch)
+
+
+def test_the_detector_sees_square_pixels_and_the_boxes_fit_the_frame():
+    class Upright(Blobs):
+        def _find(self, image):
+            found = super()._find(image)
+            sides = found.corners[:, 2:] - found.corners[:, :2]
+            return found.take(sides[:, 0] > 0.4 * sides[:, 1])
+
+    squeezed = (300, 200, 310, 240)
+    assert scanned([[squeezed]], Upright()) == [[]]
+    assert scanned([[squeezed]], Upright(), aspect=2)[0] == [pytest.approx(squeezed, abs=1)]
 
 
 def test_a_still_scene_and_masked_motion_cost_no_detection():

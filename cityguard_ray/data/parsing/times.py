@@ -1,8 +1,10 @@
 """Clock times. Inside the package they are seconds since the epoch."""
 
+import difflib
 import re
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser
 
@@ -21,21 +23,71 @@ _EXIF_DATE = re.compile(r"^(\d{4}):(\d\d):(\d\d) ")
 _ZONES = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
 _ZONES |= {"AEST": 10, "AEDT": 11, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 _SHORT_OFFSET_NAME = re.compile(r"\s*\b(?:UTC|GMT)\s*(?=[+-]\d)")
+# As file names hold it. ISO 8601 would take the dashes of 15-05-10 for an offset from UTC.
+DATE = r"(?P<Y>(?:19|20)\d\d)[-_./]?(?P<m>0[1-9]|1[0-2])[-_./]?(?P<d>0[1-9]|[12]\d|3[01])"
+OFFSET = r"(?P<z>Z|[+-](?:0\d|1[0-4]):?(?:00|30|45))"
+_DASHED = re.compile(
+    DATE + r"[-_ T.]+(?P<H>\d\d?)[-_.h](?P<M>\d\d)(?:[-_.m](?P<S>\d\d)s?)?"
+    rf"(?:[-_.,](?P<f>\d{{3}}|\d{{6}}))? ?(?:{OFFSET}|(?P<name>[A-Z]{{3,4}}))?"
+)
 
 
 def parse_time(text: str) -> float:
     """Read epoch seconds or an unambiguous date. A time without a zone is UTC."""
+    moment = parse_moment(text)
+    return moment if isinstance(moment, float) else instants(moment, UTC)[0]
+
+
+def parse_moment(text: str) -> float | datetime:
+    """Read a time as epoch seconds, or as what a clock showed if it has no zone."""
     text = text.strip()
     if _RUN_TOGETHER.fullmatch(text):
         raise InputError(f"The time {text!r} is ambiguous: a date, or seconds? {_REMEDY}")
+    moment = None
     if re.fullmatch(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", text):
         seconds = float(text.replace(",", "."))
     else:
-        moment = _parse_date(text)
-        seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds()
+        seconds = instants(moment := _parse_date(text), UTC)[0]
     if not -_LAST_SECOND / 10 < seconds < _LAST_SECOND:
         raise InputError(f"The time {text!r} is out of range; is it in milliseconds? {_REMEDY}")
-    return seconds
+    return moment if moment and not moment.tzinfo else seconds
+
+
+def instants(moment: datetime, zone: tzinfo) -> list[float]:
+    """Return the epoch seconds at which the zone's clocks showed this, unless it has its own.
+
+    There are two in the hour that is repeated when summer time ends, and none in the skipped one.
+    """
+    if moment.tzinfo:
+        return [(moment - _EPOCH).total_seconds()]
+    first, second = (
+        (moment.replace(tzinfo=zone, fold=fold) - _EPOCH).total_seconds() for fold in (0, 1)
+    )
+    return [first] if first == second else [first, second] if first < second else []
+
+
+def parse_zone(name: str) -> tzinfo:
+    """Look up an IANA name, such as Europe/Berlin, or read a fixed offset, such as +02:00."""
+    if re.fullmatch(OFFSET, name):
+        return datetime.strptime(name, "%z").tzinfo or UTC
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        known = {each.rpartition("/")[2].lower(): each for each in sorted(available_timezones())}
+        close = difflib.get_close_matches(name.rpartition("/")[2].lower(), known, n=1)
+        raise InputError(
+            f"There is no time zone {name!r}. Give `zone=...` an IANA name, such as "
+            f"{known[close[0]] if close else 'Europe/Berlin'}."
+        ) from None
+
+
+def moment_of(parts: Mapping[str, str | None]) -> datetime:
+    """Put a time together from texts that are named by strftime's letters."""
+    numbers = (int(parts.get(letter) or 0) for letter in "YmdHMS")
+    year, month, day, hour, minute, second = numbers
+    fraction = int((parts.get("f") or "").ljust(6, "0")[:6])
+    zone = parse_zone(offset) if (offset := parts.get("z")) else None
+    return datetime(year, month, day, hour, minute, second, fraction, zone)
 
 
 def spreadsheet_damage(texts: Sequence[str]) -> tuple[int, str] | None:
@@ -68,7 +120,9 @@ def format_time(seconds: float | None) -> str | None:
 
 def _parse_date(text: str) -> datetime:
     try:
-        return datetime.fromisoformat(text)
+        if not (found := _DASHED.fullmatch(text)):
+            return datetime.fromisoformat(text)
+        text = f"{moment_of(found.groupdict())} {found['name'] or ''}".strip()
     except ValueError:
         pass
     if found := _YEAR_LAST.search(text):
@@ -77,6 +131,8 @@ def _parse_date(text: str) -> datetime:
             raise InputError(f"The date {text!r} is ambiguous: day or month first? {_REMEDY}")
         if second <= 12 and first != last <= 31:
             raise InputError(f"The date {text!r} is ambiguous: day or year first? {_REMEDY}")
+    if ":" not in text and re.search(r"[ T_-]\d\d?-\d\d(-\d\d)?$", text[8:]):
+        raise InputError(f"The time {text!r} is ambiguous: minutes, or an offset? {_REMEDY}")
     # dateutil reads "UTC+2" as POSIX does, two hours behind. People mean two hours ahead.
     plain = _EXIF_DATE.sub(r"\1-\2-\3 ", _SHORT_OFFSET_NAME.sub(" ", text))
     try:

@@ -9,6 +9,7 @@ import numpy as np
 
 from cityguard_ray.data.parsing.box_columns import PERSON_NAMES
 from cityguard_ray.data.parsing.parquet import is_parquet
+from cityguard_ray.data.readers.trackers.annotations import read_json
 from cityguard_ray.data.readers.trackers.listing import NO_CLASS, NO_TRACK, BoxOptions, Listing
 from cityguard_ray.data.readers.trackers.mot import has_header, read_mot
 from cityguard_ray.data.readers.trackers.named import read_named
@@ -37,13 +38,23 @@ class Boxes:
 
 
 def read_boxes(
-    path: Path | str, options: BoxOptions | None = None, frame_size: tuple[int, int] | None = None
+    path: Path | str,
+    options: BoxOptions | None = None,
+    frame_size: tuple[int, int] | None = None,
+    length: int | None = None,
 ) -> Boxes:
-    """Read a file of boxes, or a folder with a file a frame. `frame_size` is (width, height)."""
+    """Read another tool's boxes, and keep those of people.
+
+    Args:
+        path: A file of boxes, or a folder with a file a frame.
+        options: What the format leaves open.
+        frame_size: The recording's width and height.
+        length: How many frames it has.
+    """
     path, options = Path(path).expanduser(), options or BoxOptions()
     if path.is_dir():
         path = next((path / name for name in _USUAL_PLACES if (path / name).exists()), path)
-    listing = _listing(path, options)
+    listing = _listing(path, options, length)
     first = _first_frame(path, listing, options)
     entries, notes = _people(path, listing, options)
     xywh = _in_pixels(path, entries["xywh"], listing, options, frame_size)
@@ -55,7 +66,7 @@ def _people(
     path: Path, listing: Listing, options: BoxOptions
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """The entries that show people, once each and by frame, with notes on the others."""
-    entries, notes = listing.entries, []
+    entries, notes = listing.entries, list(listing.notes)
     if not len(entries):
         raise InputError(f"{path} lists no boxes to use. Check that the tool found anybody.")
     counts = Counter(entries["label"])
@@ -81,7 +92,7 @@ def _people(
     return entries, tuple(notes)
 
 
-def _listing(path: Path, options: BoxOptions) -> Listing:
+def _listing(path: Path, options: BoxOptions, length: int | None) -> Listing:
     chosen = options.box_format
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
@@ -92,9 +103,12 @@ def _listing(path: Path, options: BoxOptions) -> Listing:
         )
     if path.is_dir():
         return read_per_frame(path, options)
-    if chosen == "supervision" or is_parquet(path) or (not chosen and has_header(read_text(path))):
-        return read_named(path)
-    listing = read_mot(path)
+    text = "" if is_parquet(path) else read_text(path)
+    if text.lstrip().startswith(("[", "{")):
+        return read_json(path, text, options, length)
+    if chosen == "supervision" or is_parquet(path) or (not chosen and has_header(text)):
+        return read_named(path, options.class_column)
+    listing = read_mot(path, options)
     xywh = listing.entries["xywh"]
     if not chosen and len(xywh) >= 20 and (xywh[:, 2:] > xywh[:, :2]).all():
         raise InputError(

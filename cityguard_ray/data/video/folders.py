@@ -21,6 +21,7 @@ class FrameFolder:
 
     def __init__(self, path: Path, rate: float | None = None) -> None:
         self.path, self.cut_off, self.damaged = path, False, 0
+        self.aspect, self.repairs = 1.0, tuple[str, ...]()
         folder = path / "img1" if (path / "img1").is_dir() else path
         self.files = _numbered(folder)
         self.rate = rate or _stated_rate(folder)

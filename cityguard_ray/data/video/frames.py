@@ -1,16 +1,25 @@
 """What a video file and a folder of frames have in common."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path, PurePath
 from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
+from cityguard_ray.data.images import SUFFIXES as IMAGE_SUFFIXES
 from cityguard_ray.data.images import ImageError
 
-SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"})
+SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".flv", ".dav"}
+    | {".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".ps", ".vob"}
+    | {".264", ".h264", ".265", ".h265", ".hevc"}
+)
+# MPEG-PS, bare or under Hikvision's header, and Dahua's. Recorders give these any suffix.
+_SIGNATURES = (b"\0\0\1\xba", b"IMKH", b"DHAV", b"DAHU")
 MAX_FRAMES = 10_000_000
 
 
@@ -20,7 +29,7 @@ class VideoError(ImageError):
 
 @dataclass(frozen=True)
 class Frame:
-    """`number` counts from 1 and `seconds` from the first frame.
+    """`number` counts from 1 and `seconds` from the recording's start.
 
     `image()` is upright RGB, and `thumbnail((width, height))` its grey levels at that size. Both
     are made on demand, since most frames are only passed over.
@@ -35,10 +44,12 @@ class Frame:
 class Video(Protocol):
     path: Path
     size: tuple[int, int]  # Upright width and height.
+    aspect: float  # A pixel's width over its height.
     rate: float | None  # The usual frames per second.
-    length: int  # The stated number of frames, or 0.
-    seconds: float  # The stated length, or 0.
-    cut_off: bool  # Known once it has been read to its end.
+    length: int  # How many frames it holds.
+    seconds: float  # How long they last.
+    repairs: tuple[str, ...]  # Sentences on what was wrong with its timestamps.
+    cut_off: bool
     damaged: int  # Frames that were lost on the way.
 
     def frames(self, wanted: Sequence[int] | None = None) -> Iterator[Frame]:
@@ -46,13 +57,24 @@ class Video(Protocol):
 
 
 def is_video_file(path: str | PurePath) -> bool:
-    return PurePath(path).suffix.lower() in SUFFIXES
+    """Tell by its suffix, or else by its first bytes."""
+    if (suffix := PurePath(path).suffix.lower()) in SUFFIXES or suffix in IMAGE_SUFFIXES:
+        return suffix in SUFFIXES
+    with suppress(OSError, ValueError):
+        if Path(path).is_file():
+            with open(path, "rb") as file:
+                return file.read(4) in _SIGNATURES
+    return False
 
 
-def open_video(path: str | Path, rate: float | None = None) -> Video:
-    """`rate` replaces the recording's own clock, which a folder of frames may lack."""
+def open_video(path: str | Path, rate: float | None = None, room: float = inf) -> Video:
+    """Open a video file or a folder of frames.
+
+    `rate` replaces the recording's own clock, which a folder of frames may lack. `room` is the
+    seconds until the camera's next recording starts.
+    """
     from cityguard_ray.data.video.files import VideoFile  # FFmpeg loads only for those with video.
     from cityguard_ray.data.video.folders import FrameFolder
 
     path = Path(path)
-    return FrameFolder(path, rate) if path.is_dir() else VideoFile(path, rate)
+    return FrameFolder(path, rate) if path.is_dir() else VideoFile(path, rate, room)

@@ -36,11 +36,15 @@ class Scanner:
         detector: What finds people in a window.
         masked: Boolean (height, width). Motion there is ignored.
         threshold: The least score of a box.
+        aspect: A pixel's width over its height. The detector is shown square pixels.
     """
 
-    def __init__(self, detector: Detector, masked: np.ndarray, threshold: float) -> None:
+    def __init__(
+        self, detector: Detector, masked: np.ndarray, threshold: float, aspect: float = 1.0
+    ) -> None:
         self.detector, self.threshold = detector, threshold
-        self.size = width, height = masked.shape[1], masked.shape[0]
+        self.size = width, height = round(masked.shape[1] * aspect), masked.shape[0]
+        self._to_frame = np.tile([masked.shape[1] / width, 1], 2)
         cell = max(_SMALLEST_CELL, max(self.size) / _CELLS_ACROSS)
         self._grid = max(1, round(width / cell)), max(1, round(height / cell))
         self._cell = np.tile(np.divide(self.size, self._grid), 2)
@@ -58,7 +62,10 @@ class Scanner:
             for look in batch:
                 if look.windows:
                     self._people = self._merged(look, found)
-                yield look.frame, self._people
+                yield (
+                    look.frame,
+                    self._people._replace(corners=self._people.corners * self._to_frame),
+                )
 
     def _plan(self, frame: Frame) -> _Look:
         grey = frame.thumbnail(self._grid).astype(np.int16)
@@ -78,8 +85,12 @@ class Scanner:
         return _Look(frame, windows, whole)
 
     def _views(self, look: _Look) -> list[Image.Image]:
-        views = [look.frame.image().crop(tuple(window)) for window in look.windows]
-        return [*views, look.frame.image()] if look.whole else views
+        if not look.windows:
+            return []
+        if (image := look.frame.image()).size != self.size:
+            image = image.resize(self.size, Image.Resampling.BILINEAR)
+        views = [image.crop(tuple(window)) for window in look.windows]
+        return [*views, image] if look.whole else views
 
     def _merged(self, look: _Look, found: Iterator[Detections]) -> Detections:
         """Each window speaks for the people whom it shows whole, and the rest stay as they were."""

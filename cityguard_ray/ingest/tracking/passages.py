@@ -77,7 +77,7 @@ class Passages:
         last_frames = {}
         if given is None:
             detector = load_detector(config.detector)
-            self._scanner = Scanner(detector, self.mask, config.confidence / 2)
+            self._scanner = Scanner(detector, self.mask, config.confidence / 2, self.video.aspect)
         else:
             last_frames = dict(zip(given.track.tolist(), given.frame.tolist(), strict=True))
             last_frames.pop(NO_TRACK, None)
@@ -103,7 +103,7 @@ class Passages:
     @property
     def warnings(self) -> list[str]:
         """What the user should know, once the recording has been read."""
-        video, given, found = self.video, self.given, []
+        video, given, found = self.video, self.given, list(self.video.repairs)
         if not self._counts["tracks"]:
             found.append(f"Nobody was tracked in it: {self._why_nobody()}.")
         if self._motion and self._step > MAX_INTERVAL + 0.01:
@@ -193,7 +193,9 @@ class Passages:
         boxes["frame"], boxes["seconds"] = frame.number, frame.seconds
         boxes["xywh"] = xywh = self._clipped(xywh)
         boxes["visible"] = visible_shares(xywh)
-        large = (xywh[:, 3] >= config.min_height) & (xywh[:, 2] >= (_SLIVER * xywh[:, 3]).clip(2))
+        large = (xywh[:, 3] >= config.min_height) & (
+            xywh[:, 2] >= (_SLIVER / self.video.aspect * xywh[:, 3]).clip(2)
+        )
         kept = large & unmasked(xywh, self.mask)
         self._counts.update(found=len(xywh), large=large.sum(), unmasked=kept.sum())
         self._counts["confident"] += (

@@ -1,14 +1,17 @@
+from datetime import datetime
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from cityguard_ray.data import pixels
 from cityguard_ray.data.load import load_data
-from cityguard_ray.data.video import files
-from cityguard_ray.data.video.frames import VideoError, open_video
+from cityguard_ray.data.video import files, packets, pictures
+from cityguard_ray.data.video.frames import VideoError, is_video_file, open_video
 from cityguard_ray.errors import InputError
 from tests.builders import manifest_of, write_images
-from tests.videos import number_of, numbered_frame, write_video
+from tests.videos import number_of, numbered_frame, write_dav, write_video
 
 KINDS = [
     ("a.mp4", "libx264"),
@@ -17,14 +20,20 @@ KINDS = [
     ("a.mkv", "libx264"),
     ("a.avi", "libx264"),
     ("a.avi", "mpeg4"),
+    ("a.ts", "libx264"),
+    ("a.ts", "libx265"),
+    ("a.mpg", "libx264"),
+    ("a.flv", "libx264"),
+    ("a.h264", "libx264"),
+    ("a.hevc", "libx265"),
 ]
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """The numbers of the frames that FFmpeg has had to decode."""
-    numbers, frame = [], files.Frame
-    monkeypatch.setattr(files, "Frame", lambda n, *rest: numbers.append(n) or frame(n, *rest))
+    numbers, frame = [], pictures.Frame
+    monkeypatch.setattr(pictures, "Frame", lambda n, *rest: numbers.append(n) or frame(n, *rest))
     return numbers
 
 
@@ -56,11 +65,30 @@ def test_times_come_from_the_timestamps(tmp_path, name):
     assert not video.cut_off
 
 
-def test_a_turned_video_is_upright(tmp_path):
-    video = open_video(write_video(tmp_path / "phone.mp4", 3, rotation=-90))
-    image = np.asarray(next(video.frames()).image())
-    assert video.size == (64, 96)
-    assert image[:40].max() < 20 and image[56:].min() > 235  # Clockwise: the left is now on top.
+def test_recorders_own_containers_are_read_under_any_name(tmp_path):
+    program_stream = write_video(tmp_path / "a.vob").read_bytes()
+    (tmp_path / "hikvision.mp4").write_bytes(b"IMKH".ljust(40, b"\0") + program_stream)
+    (tmp_path / "export.bin").write_bytes(program_stream)
+    write_dav(
+        tmp_path / "a.dav", write_video(tmp_path / "a.h264"), start := datetime(2026, 5, 4, 8)
+    )
+    for name in ("hikvision.mp4", "export.bin", "a.dav"):
+        frames = list(open_video(tmp_path / name).frames())
+        assert is_video_file(tmp_path / name)
+        assert [number_of(f.image()) for f in frames] == list(range(1, 31))
+        assert [f.seconds for f in frames] == pytest.approx(np.arange(30) / 10)
+    assert files.stated_start(tmp_path / "a.dav") == start
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+def test_a_turned_or_mirrored_video_is_shown_as_a_player_shows_it(tmp_path, degrees, mirrored):
+    path = write_video(tmp_path / "a.mp4", 1, display=(degrees, mirrored), aspect=Fraction(2))
+    video, wanted = open_video(path), np.rot90(numbered_frame(1), degrees // 90)
+    wanted, frame = wanted[:, ::-1] if mirrored else wanted, next(video.frames())
+    assert np.abs(np.asarray(frame.image(), int) - wanted).mean() < 3
+    assert np.abs(frame.thumbnail(video.size).astype(int) - wanted[..., 0]).mean() < 3
+    assert video.aspect == (0.5 if degrees % 180 else 2)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
@@ -84,7 +112,7 @@ def test_only_a_video_file_is_opened(tmp_path):
 
 
 def test_the_limits_are_stated(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FRAMES", 5)
+    monkeypatch.setattr(packets, "MAX_FRAMES", 5)
     with pytest.raises(VideoError, match="more than 5 frames"):
         list(open_video(write_video(tmp_path / "a.mp4")).frames())
     monkeypatch.setattr(files, "MAX_PIXELS", 1000)

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Literal, TypeVar
 
 import numpy as np
 from pydantic import Field
 
 from cityguard_ray.data.parsing.numbers import parse_number
-from cityguard_ray.errors import InputError
+from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.settings import Settings
 
+T = TypeVar("T")
 NO_TRACK = -1
 NO_CLASS = "-1"
 Entry = tuple[int, int, Sequence[float], float, str]
@@ -23,11 +25,12 @@ _ENTRY = np.dtype(
 class BoxOptions(Settings):
     """What a file of boxes may leave open. Each field has a flag of the same name."""
 
-    box_format: Literal["mot", "supervision", "ultralytics", "kitti"] | None = None
+    box_format: Literal["mot", "supervision", "ultralytics", "kitti", "aicity"] | None = None
     person_class: list[str] | None = None  # Names or numbers.
+    class_column: str | None = None  # Its name, its number from 1, or "none".
     sixth_column: Literal["confidence", "track"] | None = None
     first_frame: int | None = Field(None, ge=0, le=2**53)
-    box_source: str | None = None  # Which recording, in a folder that holds the files of several.
+    box_source: str | None = None  # Which recording, where the boxes of several are together.
     box_frame_size: str | None = Field(None, pattern=r"^[1-9]\d{0,5}[xX×][1-9]\d{0,5}$")
 
 
@@ -38,6 +41,18 @@ class Listing:
     person_class: str = "0"  # COCO's number, as most detectors count.
     class_names: Mapping[str, str] = field(default_factory=dict)
     in_fractions: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def one_source(path: Path, sources: Mapping[str, T], chosen: str | None) -> T:
+    """Return the boxes of the chosen recording, or of the only one."""
+    if chosen is None and len(sources) == 1:
+        chosen = next(iter(sources))
+    if chosen is None or chosen not in sources:
+        raise InputError(
+            f"{path} holds the boxes of {some_of(sorted(sources))}. Choose `box_source=...`."
+        )
+    return sources[chosen]
 
 
 def as_array(entries: Iterable[Entry]) -> np.ndarray:

@@ -14,9 +14,10 @@ from cityguard_ray.data.readers.trackers.listing import (
     Listing,
     as_array,
     numbers,
+    one_source,
     whole,
 )
-from cityguard_ray.errors import InputError, some_of
+from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_text
 
 _FILE_NAME = re.compile(r"(.*?)[_-]?(\d+)\.txt", re.IGNORECASE)
@@ -47,13 +48,7 @@ def _files_of_one_source(folder: Path, source: str | None) -> Files:
             f"{folder} holds no text files whose names end in a frame's number. Give the folder "
             "that the tool wrote them to, or one file that lists all boxes."
         )
-    if source is None and len(sources) == 1:
-        source = next(iter(sources))
-    if source not in sources:
-        raise InputError(
-            f"{folder} holds the boxes of {some_of(sorted(sources))}. Choose `box_source=...`."
-        )
-    return sorted(sources[source])
+    return sorted(one_source(folder, sources, source))
 
 
 def _lines(files: Files) -> Iterator[tuple[int, str, str]]:
