@@ -2,8 +2,20 @@
 
 from playwright.sync_api import expect
 
-DESKTOP, PHONE = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 740}
 HOSTILE = "=1+<img src=x onerror=\"document.title='run'\">"
+
+
+def shortlisting(matches, length, **fields):
+    """An edit that gives a search's reply so many matches, in a shortlist of this length."""
+
+    def edit(reply):
+        for n, match in enumerate(reply["matches"]):
+            match.update(match=n < matches, confidence=0.9 if n < matches else 0.1)
+        whole = {"shortlist_needed": length, "shortlist_status": "complete", "advice": []}
+        reply.update(whole | {"shortlist": length} | fields)
+
+    return edit
 
 
 class Console:
@@ -14,7 +26,9 @@ class Console:
         self.verdict = page.locator("#verdict")
         self.matches = page.locator("#matches > li")
         self.pictures = self.main.get_by_role("list", name="Pictures").get_by_role("img")
+        self.candidates = page.locator("#candidates > li")
         self.dialog = page.locator("dialog")
+        self.warnings = []  # The browser's own dialogs, each of which was accepted.
 
     def sign_in(self, site, role, **terms):
         self.page.goto(f"{site.url}/#key={site.key(role, **terms)}")
@@ -60,6 +74,18 @@ class Console:
 
     def decide(self, verb, text):
         self.matches.filter(has_text=text).get_by_role("button", name=verb).click()
+
+    def fail_once(self, route):
+        self.page.route(f"**/v1/{route}", lambda request: request.abort(), times=1)
+
+    def edit_replies(self, route, change):
+        """The service answers, and `change` edits each reply on its way."""
+
+        def edited(request):
+            change(reply := request.fetch().json())
+            request.fulfill(json=reply)
+
+        self.page.route(f"**/v1/{route}", edited)
 
     def hold(self, route):
         """Leaves requests unanswered, and gives the list in which they wait."""

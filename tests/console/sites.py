@@ -6,17 +6,21 @@ import threading
 from contextlib import contextmanager
 from email import message_from_bytes
 from email.policy import HTTP
+from functools import partial
 from itertools import count
 
 import uvicorn
+from starlette.datastructures import MutableHeaders
 
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.governance import audit, keys
+from cityguard_ray.gallery.governance import audit, erasure, keys
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.serving.http.api import create_app
 from cityguard_ray.serving.service import Service
 from tests.builders import unit_vectors
 from tests.processes import eventually
+
+FILMED_ON = "2026-09-01"  # The day of the records that came from a recording.
 
 
 class Site:
@@ -36,6 +40,9 @@ class Site:
         tracks = [records.Track(*each, f"pixels {seed} {n}") for n, each in enumerate(sightings)]
         clean = unit_vectors(len(tracks), 32, seed) if vectors is None else vectors
         assert set(records.add(self.gallery, tracks, clean)) == {"new"}
+
+    def erase(self, *tracks):
+        assert erasure.erase(self.gallery, erasure.Selection(tracks))["erased"] == len(tracks)
 
     def entries(self, action=None):
         return [e for e in audit.entries(self.gallery.store) if action in (None, e["action"])]
@@ -72,6 +79,8 @@ class Site:
         return answer
 
     async def _tapped(self, scope, receive, send):
+        if scope.get("path", "").startswith("/console/"):
+            return await self._app(scope, receive, partial(_send_as_lasting, send))
         kind = dict(scope.get("headers", ())).get(b"content-type", b"")
         if not kind.startswith(b"multipart"):
             return await self._app(scope, receive, send)
@@ -83,3 +92,10 @@ class Site:
             return message
 
         return await self._app(scope, tapped, send)
+
+
+async def _send_as_lasting(send, message):
+    """Asking again for fifty scripts would be a third of each sign-in's time."""
+    if message["type"] == "http.response.start":
+        MutableHeaders(scope=message)["Cache-Control"] = "max-age=3600"
+    await send(message)

@@ -52,6 +52,9 @@ def test_filters_hold_for_older_entries_and_for_the_download(console, site, busy
     expect(console.main).to_contain_text("No entry meets the filters")
     console.button("Clear").click()
     expect(column(console, "Entry").first).to_have_text(str(site.entries()[-1]["id"]))
+    assert console.field("Action").locator("option").all_text_contents()[1:] == sorted(
+        audit.ACTIONS
+    )
 
 
 def test_an_override_of_direction_is_spelt_out(console, site, busy):

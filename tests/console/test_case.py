@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from cityguard_ray.data.parsing.times import parse_time
 from tests.builders import unit_vectors
-from tests.console.driver import HOSTILE
+from tests.console.driver import HOSTILE, shortlisting
 
 pytestmark = pytest.mark.system
 
@@ -52,6 +52,15 @@ def test_confirmed_matches_form_a_route_in_order_of_time(console, site, walk):
     expect(console.matches.get_by_role("button", pressed=True)).to_have_count(3)
 
 
+def test_a_double_click_counts_once(console, site, walk):
+    open_case(console, site)
+    stops = console.page.locator("#route .stops > li")
+    console.matches.filter(has_text="cam03").get_by_role("button", name="Confirm").dblclick()
+    expect(stops).to_have_count(4)
+    stops.first.get_by_role("button", name="Undo").dblclick()  # The next stop takes its place.
+    expect(stops).to_have_count(3)
+
+
 def test_searching_again_finds_a_track_that_looks_like_a_confirmed_one(console, site):
     noon = parse_time("2026-06-02T10:00:00Z")
     names = ["seen", "missed", *(f"other {n}" for n in range(6))]
@@ -66,7 +75,7 @@ def test_searching_again_finds_a_track_that_looks_like_a_confirmed_one(console, 
     console.decide("Confirm", "seen")
     console.decide("Reject", "other 0")
     console.search("Search again from confirmed")
-    expect(console.verdict).to_contain_text("Searched with 1 picture and 1 confirmed sighting.")
+    expect(console.verdict).to_contain_text("Searched with 1 picture and 1 confirmed sighting,")
     expect(console.matches).to_have_count(6)
 
     console.button("Remove picture 1").click()
@@ -75,6 +84,30 @@ def test_searching_again_finds_a_track_that_looks_like_a_confirmed_one(console, 
     expect(console.matches.first.locator(".track")).to_have_text("missed")
     console.page.locator("#route").get_by_role("button", name="Undo for seen").click()
     expect(console.main).to_contain_text("rests on a sighting that you no longer confirm")
+
+
+def test_searching_again_goes_on_without_a_confirmed_track_that_was_erased(console, site):
+    noon = parse_time("2026-06-03T10:00:00Z")
+    site.add(*((name, "cam01", noon + n) for n, name in enumerate(("went", "kept", "third"))))
+    console.sign_in(site, "search")
+    console.prepare()
+    console.only_on("2026-06-03")
+    console.search()
+    for name in ("went", "kept"):
+        console.decide("Confirm", name)
+    site.erase("went")
+    console.search("Search again from confirmed")
+    expect(console.verdict).to_contain_text("Searched with 1 picture and 1 confirmed sighting,")
+    expect(console.verdict).to_contain_text("left out 1 confirmed sighting that the gallery has")
+    marked = console.main.locator("li, tr", has_text="The gallery has since erased this track.")
+    expect(marked.locator(".track")).to_have_text(["went"])
+
+    site.erase("kept")
+    console.button("Remove picture 1").click()
+    console.button("Search again from confirmed").click()
+    expect(console.alert).to_contain_text("Every confirmed sighting has been erased")
+    console.go("Report")
+    expect(marked.locator(".track")).to_have_text(["went", "kept"])
 
 
 def test_the_next_person_inherits_nothing_unasked(console, site, walk, city):
@@ -89,9 +122,16 @@ def test_the_next_person_inherits_nothing_unasked(console, site, walk, city):
 
     console.toggle("Where the picture was taken")
     console.field("Camera").select_option("cam01")
-    console.add_picture(city.source(9)[0])  # This time the old picture goes last.
+    console.fill(Time="2026-06-01T11:30")
+    console.add_picture(city.source(9)[0])  # This time both are searched with before one goes.
+    console.search()
     console.button("Remove picture 1").click()
-    expect(console.field("Camera")).to_have_value("")
+    expect(console.dialog).to_contain_text("Is this the same person?")
+    for label in ("Camera", "Time"):
+        expect(console.field(label)).to_have_value("")
+    console.page.keyboard.press("Escape")  # That is no answer.
+    uploads = len(site.uploads)
+    console.button("Search again from confirmed").click()
     console.button("Start a new case").click()
     expect(stops).to_have_count(0)
     expect(console.pictures).to_have_count(1)
@@ -99,6 +139,34 @@ def test_the_next_person_inherits_nothing_unasked(console, site, walk, city):
         expect(console.field(label)).to_have_value("")
     console.go("Report")
     expect(console.main).to_contain_text("nothing to report")
+    assert len(site.uploads) == uploads
+
+
+def test_the_report_leads_with_what_nobody_has_checked(console, site):
+    console.sign_in(site, "search")
+    console.edit_replies("search", shortlisting(2, 4))
+    console.prepare()
+    console.search()
+    names = console.matches.locator(".track").all_text_contents()
+    console.go("Report")
+    lead = console.main.locator(".lead")
+    unchecked = console.main.get_by_role("table", name="Still to check").locator(".track")
+    expect(lead).to_have_text("2 matches, and 2 more to check")
+    expect(console.main).to_contain_text("Nobody has checked 2 matches and 2 more shortlisted")
+    expect(unchecked).to_have_text(names[:4])
+
+    def decide(verbs):
+        console.go("Search")
+        for place, verb in verbs.items():
+            console.matches.nth(place).get_by_role("button", name=verb).click()
+        console.go("Report")
+
+    decide({0: "Confirm", 1: "Reject", 2: "Reject"})
+    expect(lead).to_have_text("1 sighting confirmed, and 1 more to check")
+    expect(console.main).to_contain_text("2 tracks rejected. 1 shortlisted track not checked.")
+    expect(unchecked).to_have_text(names[3:4])
+    decide({0: "Reject", 3: "Reject"})
+    expect(lead).to_have_text("No sighting is confirmed, but a search can miss the person")
 
 
 def test_the_report_prints_and_saves_with_its_proof(console, site, walk, tmp_path):
@@ -127,10 +195,9 @@ def test_the_report_prints_and_saves_with_its_proof(console, site, walk, tmp_pat
     page.emulate_media(media="print")
     check()
     expect(page.get_by_role("button")).to_have_count(0)
+    expect(report).not_to_contain_text("unfinished")
 
-    asked = []
-    page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.accept()))
     page.goto(saved.as_uri())
     check()
-    assert (asked, page.title()) == (["beforeunload"], "Case report")
+    assert (console.warnings, page.title()) == (["beforeunload"], "Case report")
     assert "cg_" not in saved.read_text("utf-8")

@@ -13,15 +13,14 @@ def count(console, epsilon):
 
 
 def test_a_count_within_its_error_is_marked_in_the_table_and_on_the_map(console, site):
-    def edited(route):
-        reply = route.fetch().json()
+    def edit(reply):
         cases = [(30, 4, 2), (9, 4, 4), (6, None, None), (5, None, None)]
         for flow, (people, chance, error) in zip(reply["flows"], cases, strict=False):
             flow.update(count=people, error=5, chance=chance, matching_error=error)
-        route.fulfill(json=reply | {"flows": reply["flows"][:4]})
+        del reply["flows"][4:]
 
     console.sign_in(site, "aggregate")
-    console.page.route("**/v1/flows", edited)
+    console.edit_replies("flows", edit)
     count(console, 1)
     expect(console.page.get_by_text("2 of 4 counts stand out from zero")).to_be_focused()
     table, chart = console.page.locator("#flow-table tbody"), console.page.locator("#flow-map")
@@ -50,8 +49,12 @@ def test_a_slow_answer_is_drawn_though_the_user_was_on_another_page(console, sit
 
 def test_a_key_that_has_spent_its_budget_is_told_to_get_another(console, site):
     console.sign_in(site, "aggregate", budget=2)
+    console.fail_once("flows")
     count(console, 2)
+    console.fill(Purpose="corrected")
+    console.button("Try again").click()
     expect(console.page.locator("#flow-budget")).to_contain_text("All of your key's budget")
+    assert site.entries("flows")[-1]["purpose"] == "corrected"
     count(console, 0.5)
     expect(console.alert).to_contain_text("Ask your operator for a new key.")
 
@@ -59,6 +62,8 @@ def test_a_key_that_has_spent_its_budget_is_told_to_get_another(console, site):
 def test_pairs_without_a_map_and_advice_as_the_gallery_s_budget_runs_out(console, bare_site):
     console.sign_in(bare_site, "admin")
     console.go("Flows")
+    console.toggle("Matching")
+    console.fill(**{"Least similarity": "0.5"})  # This gallery has no threshold of its own.
     count(console, 9.7)
     expect(console.field("From camera")).to_be_focused()
     for start, end in (("door", "yard"), ("yard", "door")):

@@ -19,7 +19,7 @@ def test_a_key_is_stored_only_once_the_service_has_accepted_it(console, site):
     expect(console.alert).to_contain_text("unknown or revoked")
     assert stored(console) is None
 
-    console.page.route("**/v1/site", lambda route: route.abort(), times=1)
+    console.fail_once("site")
     console.fill(Key=(key := site.key("audit")))
     console.button("Sign in").click()
     expect(console.alert).to_contain_text("cannot be reached")
@@ -47,8 +47,27 @@ def test_a_revoked_key_ends_the_session_with_a_message_and_leaves_nothing(consol
     assert (stored(console), console.page.locator("img, [data-record]").count()) == (None, 0)
 
 
-def test_a_hung_search_shows_progress_and_has_a_time_limit(console, site):
-    console.page.clock.install()
+def test_a_key_in_the_address_asks_before_it_discards_the_case(console, site):
+    console.sign_in(site, "search")
+    console.prepare()
+    console.search()
+    console.matches.first.get_by_role("button", name="Confirm").click()
+    console.go("Report")
+    own, other = stored(console), site.key("audit")
+    console.page.goto(f"{site.url}/#key={other}")
+    expect(console.dialog).to_contain_text("The case is kept nowhere else")
+    console.button("Cancel").click()
+    expect(console.main).to_contain_text("1 sighting confirmed")
+    assert (stored(console), console.page.url) == (own, f"{site.url}/#report")
+
+    console.page.goto(f"{site.url}/#key={other}")
+    console.button("Sign in").click()
+    expect(console.page.get_by_role("heading", level=1)).to_have_text("Audit log")
+    assert (stored(console), console.warnings) == (other, [])
+
+
+def test_a_hung_search_shows_progress_and_has_a_time_limit(timed_console, site):
+    (console := timed_console).page.clock.install()
     console.sign_in(site, "search")
     console.prepare()
     held, busy = console.hold("search"), console.main.get_by_text("Searching…")
@@ -80,11 +99,13 @@ def test_a_proxy_s_own_pages_are_never_taken_for_an_answer(console, site):
         console.page.route("**/v1/search", lambda r, _, page=page: r.fulfill(**page), times=1)
         console.button("Search").click()
         expect(console.alert).to_contain_text(said)
-        expect(console.matches).to_have_count(0)
+        expect(console.matches).to_have_count(10)  # The list that was being worked on.
+    console.fill(Purpose="corrected")
     console.search("Try again")
+    assert site.entries("search")[-1]["purpose"] == "corrected"
 
 
-def test_a_shard_that_is_down_is_never_a_plain_no_match(console, site):
+def test_a_shard_that_is_down_is_named_in_the_answer_and_the_report(console, site):
     console.sign_in(site, "search")
     console.prepare()
     try:

@@ -62,13 +62,51 @@ def test_frames_of_a_local_video_add_up(console, site, tmp_path):
     console.dialog.get_by_label("Position").fill("1")
     console.button("Add and go on").click()
     expect(console.dialog).to_contain_text("1 picture added")
-    for _ in range(5):
-        console.button("Step forward").click()
+    console.button("Forward 0.2 seconds").click(click_count=5)
     console.button("Add").click()
     expect(console.pictures).to_have_count(2)
     console.fill(Purpose="lost child")
     console.search()
     assert [number_of(crop) for crop in sent_pictures(site)] == pytest.approx([11, 21], abs=1)
+
+
+def test_a_moment_of_a_two_hour_video_is_reached_by_its_time_and_by_steps(console, site, tmp_path):
+    seconds = [0, *range(5000, 5020), 7200]
+    video = write_video(
+        tmp_path / "long.webm", codec="libvpx", milliseconds=[1000 * each for each in seconds]
+    )
+    console.sign_in(site, "search")
+    console.choose(video)
+    time = console.dialog.get_by_label("Time in the video")
+    for typed, fault in (("noon", "Give a time such as"), ("3:00:00", "The video ends at 2:00:0")):
+        time.fill(typed)
+        time.press("Enter")
+        expect(console.dialog).to_contain_text(fault)
+    time.fill("1:23:20.5")
+    time.press("Enter")
+    for step in ("Forward 10", "Back 2", "Back 0.2"):
+        console.button(f"{step} seconds").click()
+    expect(time).to_have_value("1:23:28.3")
+    expect(console.dialog).not_to_contain_text("The video ends")
+    drag(console, (0.05, 0.1), (0.4, 0.9))
+    console.button("Add").click()
+    expect(console.pictures).to_have_count(1)
+    console.fill(Purpose="lost child")
+    console.search()
+    assert number_of(*sent_pictures(site)) == 1 + seconds.index(5008)
+
+
+def test_a_picture_that_is_cut_off_is_refused(console, site, tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 64, 3), np.uint8))
+    files = [tmp_path / f"cut.{kind}" for kind in ("png", "jpg", "webp", "bmp")]
+    for file in files:
+        noise.save(file)
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    console.sign_in(site, "search")
+    console.choose(*files)
+    expect(console.alert).to_contain_text([f"cannot open {file.name}." for file in files])
+    expect(console.alert.first).to_contain_text("It is cut off or damaged.")
+    expect(console.pictures).to_have_count(0)
 
 
 def test_pasted_dropped_and_chosen_pictures_add_up_and_each_can_be_removed(console, site, city):
@@ -100,11 +138,11 @@ def test_an_answer_is_never_shown_beside_other_pictures(console, site, city):
     console.button("Search").click()
     console.wait_for(held, 1)
     with console.page.expect_event("requestfailed"):  # The slow search is called off.
-        console.button("Remove picture 1").click()
+        console.button("Remove picture 2").click()
     expect(console.main).not_to_contain_text("Searching…")
     console.page.unroute_all()
     console.search()
-    expect(console.verdict).to_contain_text("Searched with 1 picture.")
+    expect(console.verdict).to_contain_text("Searched with 1 picture,")
 
 
 def test_back_restores_no_hidden_picture_or_filter(console, site):

@@ -1,34 +1,21 @@
 """Options, and what the console says of an answer."""
 
 import json
+import re
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.driver import PHONE
+from tests.console.driver import PHONE, shortlisting
 
 pytestmark = pytest.mark.system
-
-
-def answer_with(console, site, change):
-    """Answers the console's searches with a real reply, after `change` has edited it."""
-    reply = httpx.post(
-        f"{site.url}/v1/search",
-        headers={"Authorization": f"Bearer {site.key('search')}"},
-        files={"image": console.picture.read_bytes()},
-        data={"purpose": "test", "k": 3},
-        trust_env=False,
-        timeout=60,
-    ).json()
-    change(reply)
-    console.page.route("**/v1/search", lambda route: route.fulfill(json=reply))
 
 
 def test_a_search_by_keyboard_alone_on_a_phone(console, site):
     page = console.page
     page.set_viewport_size(PHONE)
     page.goto(site.url)
+    console.edit_replies("search", shortlisting(1, 3))
     expect(console.field("Key")).to_be_focused()
     page.keyboard.type(site.key("search") + "\n")
     expect(page.get_by_role("heading", name="Search", exact=True)).to_be_focused()
@@ -52,6 +39,12 @@ def test_a_search_by_keyboard_alone_on_a_phone(console, site):
     expect(page.locator(":focus")).to_have_attribute("aria-pressed", "true")
     expect(page.locator("#announcer")).to_have_text("1 sighting confirmed.")
     expect(console.button("Search again from confirmed")).to_be_in_viewport()
+    for key in ("ArrowDown", "ArrowDown", "ArrowUp"):
+        page.keyboard.press(key)
+    expect(console.matches.nth(1).get_by_role("button", name="Confirm")).to_be_focused()
+    for key in ("Tab", "Tab"):
+        page.keyboard.press(key)
+    expect(console.button("Search again from confirmed")).to_be_focused()
 
 
 def test_options_stay_on_show_when_folded_and_can_be_cleared(console, site):
@@ -121,18 +114,58 @@ def test_cameras_are_picked_from_the_service_s_list_and_its_warnings_are_shown(c
     expect(console.page.locator("#map")).to_contain_text("not on the map")
 
 
-def test_a_match_shows_one_number_that_agrees_with_its_verdict(console, site):
-    def edit(reply):
-        cases = [(1.05, 0.4999, False), (0.2, 0.5, True), (0.9, 1.0, True)]
-        for match, (score, confidence, passes) in zip(reply["matches"], cases, strict=True):
-            match.update(score=score, confidence=confidence, match=passes)
-
-    answer_with(console, site, edit)
+def test_an_answer_leads_with_its_shortlist(console, site):
     console.sign_in(site, "search")
     console.prepare()
+    headline, scores = console.verdict.get_by_role("heading"), console.page.locator(".score")
+    with console.page.expect_response("**/v1/search") as real:
+        console.search()
+    expect(headline).to_contain_text(real.value.json()["summary"])
+
+    def edit(reply):
+        shortlisting(2, 3)(reply)
+        for match, confidence in zip(reply["matches"], (1, 0.5, 0.4999), strict=False):
+            match.update(score=1.05, confidence=confidence)
+
+    console.edit_replies("search", edit)
     console.search()
-    expect(console.page.locator(".score")).to_have_text(["49% no match", "50% match", "99% match"])
+    expect(headline).to_have_text("2 matches, and 1 more to check")
+    expect(scores).to_contain_text(["99% match", "50% match", "shortlisted", "less likely"])
+    expect(scores.locator("b")).to_have_count(2)  # A low percentage would read as "not them".
+    expect(console.matches.nth(3)).to_contain_text("Less likely, but possible")
     expect(console.main).not_to_contain_text("1.05")
+
+    console.edit_replies("search", shortlisting(0, 2))
+    console.search()
+    expect(headline).to_have_text("No sure match; check these 2")
+    expect(console.verdict).to_contain_text("nine times in ten")
+    for place, said in enumerate(("No further sure match; check this one", "whole shortlist")):
+        console.matches.first.get_by_role("button", name="Reject").click()
+        console.search()
+        expect(headline).to_contain_text(said)
+        expect(console.verdict).to_contain_text(f"leaves out the {place + 1} track")
+    assert not re.search("no match|absent", console.main.inner_text(), re.IGNORECASE)
+
+
+def test_a_shortlist_that_is_cut_or_too_long_says_what_would_help(console, site):
+    console.sign_in(site, "search")
+    console.prepare()
+    advice = ["Raise k to see them all."]
+    cut = shortlisting(10, 10, shortlist_status="cut", shortlist_needed=23, advice=advice)
+    console.edit_replies("search", cut)
+    console.search()
+    expect(console.verdict).to_contain_text("At least 10 matches")
+    expect(console.verdict).to_contain_text("Raise “Tracks to list” to see them all.")
+
+    advice = ["Add more pictures."]
+    console.edit_replies("search", shortlisting(0, 23, shortlist_status="too_long", advice=advice))
+    console.search("List all 23")
+    expect(console.matches).to_have_count(23)
+    expect(console.verdict).to_contain_text("Add more pictures.")
+    expect(console.verdict).not_to_contain_text("nine times in ten")
+    console.go("Report")
+    expect(console.main.get_by_text("too short to rely on")).to_have_count(2)
+    expect(console.main).to_contain_text("The last search listed too few tracks to rely on.")
 
 
 def test_the_service_s_messages_name_the_form_s_fields(console, site):
@@ -154,7 +187,7 @@ def test_a_gallery_with_no_map_video_url_or_threshold(console, bare_site):
     console.sign_in(bare_site, "search")
     console.prepare()
     console.search()
-    expect(console.verdict).to_contain_text("The nearest among 3 tracks")
+    expect(console.verdict).to_contain_text("No sure match; check th")
     expect(console.verdict).to_contain_text("cannot say whether any is a match")
     expect(console.page.locator(".score small")).to_have_text(["similarity"] * 3)
     for camera in ("No camera", "yard", "door"):
@@ -167,23 +200,3 @@ def test_a_gallery_with_no_map_video_url_or_threshold(console, bare_site):
     console.go("Report")
     expect(console.main.get_by_text("No link")).to_have_count(3)
     expect(console.main).to_contain_text("Not known, because the model has no threshold")
-
-
-def test_no_match_from_an_adapted_model_asks_for_the_picture_s_camera(console, site):
-    def adapted(route):
-        route.fulfill(json=route.fetch().json() | {"adapted_on": ["station"]})
-
-    def unmatched(route):
-        reply = route.fetch().json()
-        route.fulfill(json=reply | {"matches": [m | {"match": False} for m in reply["matches"]]})
-
-    console.page.route("**/v1/site", adapted)
-    console.page.route("**/v1/search", unmatched)
-    console.sign_in(site, "search")
-    console.prepare()
-    console.search()
-    expect(console.verdict).to_contain_text("corrects each camera's colours")
-    console.toggle("Where the picture was taken")
-    console.field("Camera").select_option("cam01")
-    console.search()
-    expect(console.verdict).not_to_contain_text("corrects each camera's colours")

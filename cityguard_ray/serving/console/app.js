@@ -1,6 +1,5 @@
 // Which pages a key may open, and moving between them.
 
-import { currentCase } from "./case/case.js";
 import { reportPage } from "./case/report.js";
 import { searchPage } from "./case/search.js";
 import { auditPage } from "./pages/audit.js";
@@ -10,10 +9,10 @@ import { erasurePage } from "./pages/erasure.js";
 import { flowsPage } from "./pages/flows.js";
 import { requestsPage } from "./pages/requests.js";
 import { signIn } from "./pages/sign-in.js";
-import { adoptKeyFromAddress, signOut, storedKey } from "./service/session.js";
+import { signOut, storedKey, storeKey, takeKeyFromAddress } from "./service/session.js";
 import { CAMERA_ROLES, hasRole } from "./service/site.js";
-import { agrees } from "./widgets/dialog.js";
 import { $, bdi, button, fill, html } from "./widgets/dom.js";
+import { mayDiscard } from "./widgets/unsaved.js";
 
 // `build(site)` runs once, and gives the page's `element` and perhaps a `show` for each visit.
 const PAGES = [
@@ -58,16 +57,30 @@ function openPages(site) {
 }
 
 async function leave() {
-  const loss = "The case is kept nowhere else. Save its report first, if you need it.";
-  if (!currentCase.hasWork || (await agrees("Sign out and discard the case?", loss, "Sign out"))) signOut();
+  if (await mayDiscard("Sign out and discard your work?", "Sign out")) signOut();
 }
 
-addEventListener("hashchange", () => adoptKeyFromAddress() && signOut({ keepKey: true }));
+async function switchKey({ oldURL }) {
+  const key = takeKeyFromAddress(oldURL);
+  if (key === null || key === storedKey()) return;
+  if (await mayDiscard("Sign in with another key and discard your work?", "Sign in")) signOut({ nextKey: key });
+}
+
+// The second click of a double click would undo the first, or hit what has moved under the pointer.
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button:not([data-repeats]), .button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+addEventListener("hashchange", switchKey);
+addEventListener("click", ignoreSecondClick, { capture: true });
 // Back can bring a whole page out of the browser's cache after its key has gone.
 addEventListener("pageshow", ({ persisted }) => persisted && !storedKey() && signOut());
 // The browser would leave the page, and so the case, to show a file that misses its target.
 for (const type of ["dragover", "drop"]) {
   addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 }
-adoptKeyFromAddress();
+const givenKey = takeKeyFromAddress(location.pathname);
+if (givenKey !== null) storeKey(givenKey);
 signIn($("main")).then(openPages);

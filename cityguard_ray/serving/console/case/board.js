@@ -1,6 +1,7 @@
 // What stands beside the search form: the latest answer, the route, the map and the timeline.
 
 import { chart } from "../charts/chart.js";
+import { ARROW_KEYS } from "../widgets/arrow-keys.js";
 import { announce, button, card, fill, heading, hint, html } from "../widgets/dom.js";
 import { counted } from "../widgets/format.js";
 import { icon } from "../widgets/icons.js";
@@ -10,16 +11,14 @@ import { matchList } from "./matches.js";
 import { routeMap, routeTimeline } from "./route-charts.js";
 import { routeCard } from "./route-list.js";
 import { routeOf } from "./route.js";
+import { confidenceText } from "./sighting.js";
 
 const STEPS = [
   ["Show the person.", "Open a still or a video, and draw a box around them. Only the box is sent."],
-  ["Check each match in the video.", "Matches go by clothing and build, and are often wrong. Confirm or reject them."],
+  ["Check the shortlist in the video.", "It goes by clothing and build, and holds strangers too. Confirm or reject."],
   ["Search again from those confirmed.", "That finds the person in cameras that the first picture missed."],
   ["Print or save the report.", "The case is kept in this tab alone, and is gone when it closes."],
 ];
-const CONFIDENCE =
-  "The percentage says how rarely a stranger scores this high, and 50% or more is a match. " +
-  "It is not the chance that the match is right.";
 
 export class Board {
   search = null;
@@ -29,7 +28,7 @@ export class Board {
   #progress = html("p", { class: "status" });
   #next;
   #verdict = html("div", { id: "verdict", class: "stack" });
-  #matches = html("section", { class: "card", "aria-label": "Nearest tracks" });
+  #matches = html("section", { class: "card", "aria-label": "Tracks found" });
   #map = chart("map");
   #timeline = chart("timeline");
   #allTimes = html("input", { type: "checkbox", onchange: () => this.#update() });
@@ -64,7 +63,7 @@ export class Board {
     this.#panels = html(
       "div",
       { class: "panels" },
-      html("div", { class: "stack" }, this.#matches, this.#route.element),
+      html("div", { class: "stack" }, this.#matches, this.#next, this.#route.element),
       html("div", { class: "stack" }, this.#charts),
     );
     const light = (event) => this.#light(event);
@@ -74,7 +73,7 @@ export class Board {
       onfocusin: light,
       onclick: (event) => this.#follow(event),
     };
-    this.element = html("div", { class: "stack", ...pointing }, this.#guide, this.#verdict, this.#panels, this.#next);
+    this.element = html("div", { class: "stack", ...pointing }, this.#guide, this.#verdict, this.#panels);
     currentCase.addEventListener("change", () => {
       this.#update();
       announce(this.#progress.textContent);
@@ -86,7 +85,7 @@ export class Board {
   show(search = null, verdict = null) {
     [this.search, this.#list] = [search, search?.listed.length ? matchList(search) : null];
     fill(this.#verdict, verdict);
-    fill(this.#matches, this.#list && [this.#list.element, search.reply.threshold !== null && hint(CONFIDENCE)]);
+    fill(this.#matches, this.#list && [this.#list.element, hint(confidenceText(search.listed), ARROW_KEYS)]);
     this.#update();
     if (search) reveal(this.#verdict);
   }

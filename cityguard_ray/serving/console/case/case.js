@@ -1,10 +1,14 @@
 // The case: its searches, and what the investigator decided of each track. It lives in this tab's memory alone.
 
+import { guard } from "../widgets/unsaved.js";
+
 class Case extends EventTarget {
-  /** Each has its `number`, what was `asked`, its `pictures` and `records`, and the `reply`. */
+  /** Each has its `number`, what was `asked`, its `pictures` and `records`, the `reply` and the tracks `listed`. */
   searches = [];
   /** By id, since tracks' names repeat. Each has the `match`, the `search` that found it, and `confirmed`. */
   decisions = new Map();
+  /** The ids of confirmed tracks that the gallery turned out to have erased. */
+  erased = new Set();
   notes = "";
 
   get confirmed() {
@@ -13,6 +17,16 @@ class Case extends EventTarget {
 
   get rejected() {
     return [...this.decisions.values()].filter((decision) => !decision.confirmed);
+  }
+
+  /** The shortlisted tracks that nobody has decided on, each with the last `search` that shortlisted it. */
+  get unchecked() {
+    const open = this.searches.flatMap((search) =>
+      search.listed
+        .filter(({ id, shortlisted }) => shortlisted && !this.decisions.has(id))
+        .map((match) => [match.id, { match, search }]),
+    );
+    return [...new Map(open).values()];
   }
 
   /** Whether the investigator would lose anything that another search cannot bring back. */
@@ -35,8 +49,13 @@ class Case extends EventTarget {
     this.#changed();
   }
 
+  noteErased(ids) {
+    for (const id of ids) this.erased.add(id);
+    this.#changed();
+  }
+
   clear() {
-    Object.assign(this, { searches: [], decisions: new Map(), notes: "" });
+    Object.assign(this, { searches: [], decisions: new Map(), erased: new Set(), notes: "" });
     this.#changed();
   }
 
@@ -47,5 +66,5 @@ class Case extends EventTarget {
 
 export const currentCase = new Case();
 
-addEventListener("beforeunload", (event) => currentCase.hasWork && event.preventDefault());
+guard(() => currentCase.hasWork && "The case is kept nowhere else. Save its report first, if you need it.");
 addEventListener("signout", () => currentCase.clear());

@@ -28,14 +28,21 @@ export class Options {
   #time = timeInput("time");
   #since = timeInput("since");
   #until = timeInput("until");
-  #k = input("k", { type: "number", value: 10, min: 1, max: MAX_K, required: true });
   #rate = select("false_alarm_rate", RATES, USUAL_RATE);
   #camera;
   #cameras;
+  #k;
+  #pictures = [];
+  #described = new Map(); // For the camera and for the time, the pictures that it was given for.
 
-  constructor(site) {
+  constructor(site, k = 10) {
+    this.#k = input("k", { type: "number", value: k, min: 1, max: MAX_K, required: true });
     this.#camera = cameraSelect("camera", site, "Not known");
     this.#cameras = cameraChecklist("cameras", site, "Only these cameras");
+    for (const control of [this.#camera, this.#time]) {
+      this.#described.set(control, []);
+      control.addEventListener("input", () => this.#described.set(control, this.#pictures));
+    }
     // A half-typed time fires no input event, so keys are watched too.
     this.element = html(
       "div",
@@ -50,7 +57,7 @@ export class Options {
       fold(
         "More options",
         field("Tracks to list", this.#k),
-        field("False alarm rate", this.#rate, "The chance that somebody who is absent gets a match."),
+        field("False alarm rate", this.#rate, "The chance that a search matches a stranger."),
       ),
       html("div", { class: "in-force" }, this.#chips.element, this.#clearAll),
     );
@@ -73,9 +80,18 @@ export class Options {
     return [periodFault(this.#since, this.#until)];
   }
 
-  /** The camera and the time describe a picture, and go when it does. */
-  clearOrigin() {
-    this.#clear(this.#camera, this.#time);
+  /** Is told of every change of pictures. The camera and the time go with those that they were given for. */
+  follow(pictures) {
+    this.#pictures = pictures;
+    for (const [control, described] of this.#described) {
+      if (described.some((picture) => pictures.includes(picture))) continue;
+      if (described.length) this.#clear(control);
+      this.#described.set(control, pictures);
+    }
+  }
+
+  listAtLeast(count) {
+    this.#k.value = Math.min(count, MAX_K);
   }
 
   clearFilters() {
@@ -84,9 +100,8 @@ export class Options {
   }
 
   clear() {
-    this.clearOrigin();
     this.clearFilters();
-    this.#clear(this.#rate, this.#k);
+    this.#clear(this.#camera, this.#time, this.#rate, this.#k);
   }
 
   #clearEverything() {

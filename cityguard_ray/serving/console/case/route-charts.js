@@ -42,7 +42,7 @@ export function routeMap(width, cameras, route, candidates = []) {
   const key = [
     present("stop") && [pin({ kind: "stop", text: "A" }, 0, 0), "Confirmed"],
     present("match") && [pin({ kind: "match", text: "" }, 0, 0), "Match"],
-    present("near") && [pin({ kind: "near", text: "" }, 0, 0), candidates[0].match === null ? "Near" : "No match"],
+    present("near") && [pin({ kind: "near", text: "" }, 0, 0), "Possible"],
     present("too-fast") && [sampleArrow("too-fast"), "Too fast to walk"],
   ];
   return [map, cameras.length > 0 && legend(key)];

@@ -11,6 +11,9 @@ export const stepNote = (step) =>
   step &&
   html("p", { class: step.tooFast ? "step too-fast" : "step" }, step.tooFast && icon("warning"), stepText(step));
 
+export const erasedNote = ({ id }) =>
+  currentCase.erased.has(id) && html("p", { class: "erased" }, "The gallery has since erased this track.");
+
 export function routeCard() {
   const [title, stops, rejected, summary] = [
     heading(2, "Route"),
@@ -35,6 +38,7 @@ export function routeCard() {
       html("span", { class: "badge stop" }, letter),
       sighting(match),
       undo(match),
+      erasedNote(match),
     );
   const update = (route) => {
     const help =

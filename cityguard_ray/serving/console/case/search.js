@@ -1,23 +1,26 @@
 // The search page. An answer is shown only beside the pictures that it was asked with.
 
 import { Tray } from "../pictures/tray.js";
-import { call, formData } from "../service/api.js";
+import { call, formData, ServiceError } from "../service/api.js";
 import { agrees, choice } from "../widgets/dialog.js";
 import { button, fill, heading, html } from "../widgets/dom.js";
+import { counted } from "../widgets/format.js";
 import { field, form, purposeInput, submitButton } from "../widgets/forms.js";
 import { notice } from "../widgets/notice.js";
 import { Task } from "../widgets/task.js";
 import { Board } from "./board.js";
 import { currentCase } from "./case.js";
 import { MAX_K, Options } from "./options.js";
+import { listOf } from "./shortlist.js";
 import { verdict } from "./verdict.js";
 
 const MAX_RECORDS = 16;
+const ALL_ERASED = "Every confirmed sighting has been erased from the gallery. Add a picture to search with.";
 
 export function searchPage(site) {
   const [options, purpose, outdated] = [new Options(site), purposeInput(), html("div", { id: "outdated" })];
   const tray = new Tray(picturesChanged);
-  const board = new Board(site, () => start({ fromConfirmed: true }));
+  const board = new Board(site, () => start(true));
   const query = form(
     { submit: run, check: faults, class: "card" },
     html("div", { class: "card-head" }, heading(1, "Search"), button("New case", askForNewCase)),
@@ -27,42 +30,38 @@ export function searchPage(site) {
     submitButton("Search"),
   );
   const task = new Task(query);
-  let sources = []; // The confirmed tracks that the form is being submitted with.
-  let known = []; // The pictures that are taken to show the case's person.
+  let withConfirmed = false; // Whether the form is being submitted with the confirmed tracks.
+  let known = []; // The pictures of the case's first search, or those that the user has since vouched for.
 
-  function start({ fromConfirmed }) {
-    sources = fromConfirmed ? currentCase.confirmed.slice(-MAX_RECORDS).map(({ match }) => match.id) : [];
+  function start(fromConfirmed) {
+    withConfirmed = fromConfirmed;
     query.requestSubmit();
-    sources = [];
+    withConfirmed = false;
   }
 
   function faults() {
-    return [
-      !tray.pictures.length && !sources.length && [tray.control, "Add a picture of the person."],
-      ...options.faults,
-    ];
+    const something = tray.pictures.length > 0 || (withConfirmed && currentCase.confirmed.length > 0);
+    return [!something && [tray.control, "Add a picture of the person."], ...options.faults];
   }
 
-  function run() {
-    if (task.running) return;
-    const search = { pictures: tray.pictures, records: sources, purpose: purpose.value, asked: options.values };
-    known = [...known, ...tray.pictures];
+  // The last answer stays until the next has come, since the user may be halfway through it.
+  async function run() {
+    const fromConfirmed = withConfirmed;
+    if (task.running || (inDoubt() && !(await isSamePerson()))) return;
+    const search = { pictures: tray.pictures, fromConfirmed, purpose: purpose.value, asked: options.values };
     if (board.element.contains(document.activeElement)) task.element.focus();
-    showAnswer(null);
-    task.run("Searching…", async (signal) => {
+    const work = async (signal) => {
       const answer = await ask(search, signal);
       task.stop();
+      if (!known.length) known = search.pictures;
       showAnswer(currentCase.record({ ...search, ...answer }));
-    });
+    };
+    task.run("Searching…", work, { again: () => start(fromConfirmed) });
   }
 
   function showAnswer(search) {
-    const repeat = () => start({ fromConfirmed: search.records.length > 0 });
-    const unfiltered = () => {
-      options.clearFilters();
-      repeat();
-    };
-    board.show(search, search && verdict(search, site, query, { repeat, unfiltered }));
+    const repeat = () => start(search.fromConfirmed);
+    board.show(search, search && [verdict(search, { form: query, options, repeat }), erasedNotice(search)]);
     checkOutdated();
   }
 
@@ -73,28 +72,31 @@ export function searchPage(site) {
     const cause = withdrawn
       ? "This answer rests on a sighting that you no longer confirm."
       : "The options have changed since this answer.";
-    const update = () => start({ fromConfirmed: search.records.length > 0 });
+    const update = () => start(search.fromConfirmed);
     fill(outdated, (changed || withdrawn) && notice("warning", cause, button("Update it", update)));
   }
 
-  // Once the pictures that were searched with have gone, the next may well show somebody else.
-  function picturesChanged(before) {
-    const anyKnown = (pictures) => pictures.some((picture) => known.includes(picture));
+  function picturesChanged() {
     task.stop();
     showAnswer(null);
-    if (anyKnown(tray.pictures)) return;
-    if (anyKnown(before) || !tray.pictures.length) options.clearOrigin();
-    if (!known.length || !tray.pictures.length) return;
-    known = [];
-    if (currentCase.hasWork) askIfSamePerson();
-    else currentCase.clear();
+    options.follow(tray.pictures);
+    if (inDoubt()) isSamePerson();
   }
 
-  async function askIfSamePerson() {
+  /** Whether the pictures may well show somebody other than the case's person. */
+  function inDoubt() {
+    return known.length > 0 && tray.pictures.length > 0 && !tray.pictures.some((picture) => known.includes(picture));
+  }
+
+  // Escape settles nothing, so the next search asks again.
+  async function isSamePerson() {
     const answers = [["The same person"], ["Start a new case", "danger"]];
-    const loss = "None of the pictures that you searched with is left. A new case discards your decisions and notes.";
-    if ((await choice("Is this the same person?", loss, answers)) === 1) newCase();
-    else known = tray.pictures;
+    const loss =
+      "None of the pictures that this case began with is left. A new case discards its searches, decisions and notes.";
+    const answer = await choice("Is this the same person?", loss, answers);
+    if (answer === 0) known = tray.pictures;
+    if (answer === 1) newCase();
+    return answer === 0;
   }
 
   async function askForNewCase() {
@@ -123,12 +125,28 @@ export function searchPage(site) {
   };
 }
 
+const erasedNotice = ({ erased }) =>
+  erased > 0 &&
+  notice("info", `This search left out ${counted(erased, "confirmed sighting")} that the gallery has since erased.`);
+
 /** Asks for more than will be listed, so that the tracks already decided on can be left out. */
-async function ask({ pictures, records, purpose, asked }, signal) {
+async function ask(search, signal) {
+  const { pictures, fromConfirmed, purpose, asked } = search;
+  const confirmed = fromConfirmed ? currentCase.confirmed.map(({ match }) => match.id) : [];
+  const stored = confirmed.filter((id) => !currentCase.erased.has(id));
+  const records = stored.slice(-MAX_RECORDS);
+  if (!pictures.length && !records.length) throw new ServiceError(ALL_ERASED);
   const k = Math.min(asked.k + currentCase.decisions.size, MAX_K);
   const body = formData({ ...asked, k, purpose, record: records, image: pictures.map(({ blob }) => blob) });
-  const reply = await call("search", { body, signal });
-  const open = reply.matches.filter(({ id }) => !currentCase.decisions.has(id));
-  const more = open.length > asked.k || (reply.matches.length === k && k < reply.searched);
-  return { reply, listed: open.slice(0, asked.k), more, decided: currentCase.decisions.size };
+  try {
+    const reply = await call("search", { body, signal });
+    const [listed, decided] = [listOf(reply, asked.k, currentCase.decisions), currentCase.decisions.size];
+    return { reply, records, listed, decided, erased: confirmed.length - stored.length };
+  } catch (error) {
+    // The service refuses a record that it no longer has, and quotes its id.
+    const gone = records.filter((id) => error.message.includes(`'${id}'`));
+    if (!gone.length) throw error;
+    currentCase.noteErased(gone);
+    return ask(search, signal);
+  }
 }

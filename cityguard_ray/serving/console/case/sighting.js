@@ -1,14 +1,13 @@
 // How one stored track is written, wherever it is listed.
 
-import { bdi, html, joined, unseen } from "../widgets/dom.js";
+import { bdi, html, unseen } from "../widgets/dom.js";
 import { when } from "../widgets/format.js";
 import { icon } from "../widgets/icons.js";
 
-// A recording's track is named CAMERA/START/FILE/NUMBER, and a row gives the camera and time already.
-const RECORDED = /^.+\/\d{4}-\d\d-\d\dT[\d:.]+Z\/(?=.+\/\d+$)/;
-const trackName = ({ track }) => html("bdi", { class: "track", title: track }, track.replace(RECORDED, ""));
+/** The whole name, as Erasure and the audit log's filter take it. */
+export const trackName = ({ track }) => html("bdi", { class: "track" }, track);
 
-export const videoLink = ({ link, track }) =>
+const videoLink = ({ link, track }) =>
   link &&
   html(
     "a",
@@ -18,30 +17,42 @@ export const videoLink = ({ link, track }) =>
     icon("link"),
   );
 
-/** The camera, and under it the time, the track's name and its link. */
+/** The camera and the time, and under them the link and the track's name. */
 export const sighting = (match) =>
   html(
     "div",
     { class: "sighting" },
-    html("b", {}, bdi(match.camera ?? "No camera")),
-    html("span", {}, match.time ? when(match.time) : "No time"),
-    html("small", {}, joined([trackName(match), videoLink(match)].filter(Boolean), " · ")),
+    html(
+      "div",
+      {},
+      html("b", {}, bdi(match.camera ?? "No camera")),
+      html("span", {}, match.time ? when(match.time) : "No time"),
+    ),
+    html("small", {}, videoLink(match), match.link && " · ", trackName(match)),
   );
 
-/** The one number that is shown of a match, and the verdict, with which it always agrees. */
-export function judgement({ match, confidence, similarity }) {
+/**
+ * A track's verdict, and perhaps a number. Only a match shows its confidence: a column of "1%" would
+ * read as "not them", though the shortlist probably holds the person.
+ */
+export function judgement({ match, shortlisted, confidence, similarity }) {
   if (match === null) return { number: similarity.toFixed(2), verdict: "similarity" };
-  // Rounded down, so that 50% is always a match and nothing is ever certain.
-  return { number: `${Math.min(Math.floor(100 * confidence), 99)}%`, verdict: match ? "match" : "no match" };
+  if (!match) return { number: null, verdict: shortlisted ? "shortlisted" : "less likely" };
+  // Rounded down, so that nothing is ever certain.
+  return { number: `${Math.min(Math.floor(100 * confidence), 99)}%`, verdict: "match" };
 }
+
+/** What the numbers of these tracks mean, if any has one that needs it. */
+export const confidenceText = (listed) =>
+  listed.some(({ match }) => match) &&
+  "A match's percentage says how rarely a stranger scores this high. It is not the chance that this is the person. ";
 
 export function score(match) {
   const { number, verdict } = judgement(match);
   return html(
     "div",
     { class: match.match ? "score passes" : "score" },
-    html("b", {}, number),
-    " ",
+    number && [html("b", {}, number), " "],
     html("small", {}, verdict),
   );
 }

@@ -28,18 +28,18 @@ export function erasurePage(site) {
     !Object.keys(conditions()).length && [tracks, "Give a camera, a time or a track."],
   ];
   const request = form(
-    { submit: () => eraser.preview({ ...conditions(), purpose: purpose.value }), check, class: "card" },
+    { submit: () => eraser.preview(conditions()), check, class: "card" },
     heading(1, "Erasure"),
     hint("A record is erased if it meets all the conditions that you give."),
     cameras.element,
     field("From", since),
     field("Until", before, `In ${ZONE}.`),
-    field("Tracks", tracks, "One name to a line."),
+    field("Tracks", tracks, "One whole name to a line."),
     field("Purpose", purpose, "It goes in the audit log and on the receipt."),
     submitButton("Preview"),
   );
-  const eraser = new Eraser(request);
-  request.addEventListener("input", () => eraser.withdraw());
+  const eraser = new Eraser(purpose);
+  request.addEventListener("input", ({ target }) => target !== purpose && eraser.withdraw());
   const guide = notice("info", [
     "You see a preview before anything is erased. To erase one person's records, ",
     html("a", { href: "#requests" }, "find them by picture"),

@@ -82,7 +82,7 @@ export function flowsPage(site) {
       max_seconds: number(longest),
     };
     fill(results);
-    task.run("Counting…", async (signal) => {
+    const work = async (signal) => {
       const reply = await call("flows", { body, signal }).catch(async (error) => {
         throw error.type === BUDGET_SPENT ? refusal(await allowance(signal), body.epsilon) : error;
       });
@@ -90,7 +90,8 @@ export function flowsPage(site) {
       fill(results, flowCounts(reply, site.cameras, question));
       reveal(results);
       loadBalance();
-    });
+    };
+    task.run("Counting…", work, { again: () => question.requestSubmit() });
   }
 
   // The service's own advice, to ask with less, is no use when nothing is left.

@@ -21,12 +21,23 @@ export async function openSource(file) {
     URL.revokeObjectURL(url);
     throw new UnreadableFile("Use a JPEG, PNG, WebP or BMP picture, or an MP4 (H.264) or WebM video.");
   }
+  if (element instanceof HTMLImageElement && !(await isWhole(file))) {
+    URL.revokeObjectURL(url);
+    throw new UnreadableFile("It is cut off or damaged. Export or copy it again.");
+  }
   const release = () => {
     element.pause?.();
     URL.revokeObjectURL(url);
   };
   return { element, width, height, isVideo: element instanceof HTMLVideoElement, release };
 }
+
+// An <img> shows what there is of a damaged file, and the rest would be searched as black. A bitmap refuses it.
+const isWhole = (file) =>
+  createImageBitmap(file, { resizeWidth: 1, resizeHeight: 1 }).then(
+    () => true,
+    () => false,
+  );
 
 const load = (tag, event, src) =>
   new Promise((resolve, onerror) => {

@@ -16,7 +16,7 @@ export class Tray {
   #queue = Promise.resolve();
   #changed;
 
-  /** `changed` follows every change, and is given the pictures from before it. */
+  /** `changed` follows every change of the pictures. */
   constructor(changed) {
     this.#changed = changed;
     const faultId = uniqueId();
@@ -73,14 +73,13 @@ export class Tray {
   }
 
   #set(pictures) {
-    const before = this.pictures;
     this.pictures = pictures;
     fill(
       this.#list,
       pictures.map((picture, n) => this.#thumbnail(picture, n + 1)),
     );
     announce(`${counted(pictures.length, "picture")} chosen.`);
-    this.#changed(before);
+    this.#changed();
     this.element.dispatchEvent(new Event("input", { bubbles: true }));
   }
 

@@ -4,17 +4,21 @@ export const storedKey = () => sessionStorage.getItem("key");
 export const storeKey = (key) => sessionStorage.setItem("key", key);
 export const forgetKey = () => sessionStorage.removeItem("key");
 
-/** `cityguard demo --keep-running` passes its key in the fragment, which is sent to no server. */
-export function adoptKeyFromAddress() {
-  if (!location.hash.startsWith("#key=")) return false;
-  storeKey(location.hash.slice("#key=".length));
-  history.replaceState(null, "", location.pathname);
-  return true;
+/**
+ * Gives the key in the address, or null, and puts the address `instead` in its place.
+ * `cityguard demo --keep-running` passes its key in the fragment, which is sent to no server.
+ */
+export function takeKeyFromAddress(instead) {
+  if (!location.hash.startsWith("#key=")) return null;
+  const key = location.hash.slice("#key=".length);
+  history.replaceState(null, "", instead);
+  return key;
 }
 
 /** Reloads, which leaves no picture or result behind for the next person. */
-export function signOut({ reason = "", keepKey = false } = {}) {
-  if (!keepKey) forgetKey();
+export function signOut({ reason = "", nextKey = null } = {}) {
+  if (nextKey === null) forgetKey();
+  else storeKey(nextKey);
   sessionStorage.setItem("reason", reason);
   dispatchEvent(new Event("signout"));
   location.reload();

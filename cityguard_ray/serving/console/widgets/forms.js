@@ -62,6 +62,10 @@ export function form({ submit, check = () => [], ...attributes }, ...content) {
   return element;
 }
 
+/** Checks one field outside its form's submission, and shows its fault. */
+export const isValid = (control) =>
+  !showFaults(control.form, control.validity.valid ? [] : [[control, faultOf(control)]]);
+
 /** The fault, if any, of a period that does not start before it ends. */
 export const periodFault = (since, until) =>
   since.value && until.value && since.valueAsNumber >= until.valueAsNumber && [until, "Until must be later than From."];
@@ -70,7 +74,7 @@ export const periodFault = (since, until) =>
 export function inFormWords(message, within) {
   const label = (name) => [...(within?.elements ?? [])].find((each) => each.name === name)?.labels[0]?.textContent;
   const fieldName =
-    /`([a-z_]+)(?:=[^`]*)?`|(?<=^|\. )([a-z_]+)(?=:| is | has | holds | must )|\b([a-z]+(?:_[a-z]+)+)\b/g;
+    /`([a-z_]+)(?:[= ][^`]*)?`|(?<=^|\. )([a-z_]+)(?=:| is | has | holds | must )|\b([a-z]+(?:_[a-z]+)+|(?<= )k(?= ))\b/g;
   return message.replace(fieldName, (whole, ...names) => {
     const text = label(names.slice(0, 3).find(Boolean));
     return text ? `“${text}”` : whole.replaceAll("`", "");

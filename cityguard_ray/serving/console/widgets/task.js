@@ -27,9 +27,10 @@ export class Task {
   /**
    * Runs `work(signal)`, and stops any earlier run, whose answer is then never shown.
    * Without a `label` only a failure is shown. An error may bring a button as its `remedy`.
+   * “Try again” calls `again`, which work that read a form gives so that the form is read anew.
    * With `once`, for work that changes something, there is no button to cancel or repeat it.
    */
-  async run(label, work, { once = false } = {}) {
+  async run(label, work, { once = false, again = () => this.run(label, work) } = {}) {
     this.#running?.abort();
     const { signal } = (this.#running = new AbortController());
     const cancel = !once && button("Cancel", () => this.#cancel());
@@ -44,8 +45,8 @@ export class Task {
     } catch (error) {
       if (error === signal.reason) return;
       if (!(error instanceof ServiceError)) reportError(error);
-      const again = error.passing && !once && button("Try again", () => this.run(label, work));
-      failure = notice("error", inFormWords(error.message, this.#form), error.remedy || again);
+      const retry = error.passing && !once && button("Try again", again);
+      failure = notice("error", inFormWords(error.message, this.#form), error.remedy || retry);
     }
     if (signal.aborted) return;
     this.#running = null;
