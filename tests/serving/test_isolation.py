@@ -8,12 +8,14 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import httpx
+from fastapi.testclient import TestClient
 from sqlalchemy import event
 
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.serving import accountant, health
 from cityguard_ray.serving.client import Client
 from cityguard_ray.serving.http import refusals
+from cityguard_ray.serving.http.api import create_app
 from tests.builders import logged, sqlite_only
 from tests.processes import eventually
 
@@ -106,3 +108,12 @@ def test_a_flood_of_failed_keys_is_counted_in_a_few_entries(start, monkeypatch):
     assert (first["actor"], first["cause"]) == ("key1", "revoked")
     assert len(rest) < 10
     assert "guess" not in str(rest)
+
+
+@sqlite_only
+def test_refusals_that_were_only_counted_are_logged_as_the_service_stops(new_service):
+    service = new_service(epsilon=50)
+    with TestClient(create_app(service)) as http:
+        for _ in range(5):
+            http.get("/v1/site")
+    assert [entry["count"] for entry in logged(service.gallery, "failed-key")] == [1, 4]

@@ -1,5 +1,7 @@
 """The HTTP application: its routes, behind the gate, with errors as problem documents."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -25,10 +27,21 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 def create_app(service: Service) -> FastAPI:
+    refusals = Refusals(service.gallery)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await refusals.flush()
+
     app = FastAPI(
-        title="CityGuard", version=version("cityguard-ray"), docs_url=None, redoc_url=None
+        title="CityGuard",
+        version=version("cityguard-ray"),
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
     )
-    app.state.service, refusals = service, Refusals(service.gallery)
+    app.state.service = service
     for routes in (search, records, oversight):
         app.include_router(routes.router, responses=_REFUSALS)
     app.include_router(pages.router)

@@ -43,6 +43,12 @@ class Refusals:
         counter.add_done_callback(self._counters.discard)
         await self._log(kind)
 
+    async def flush(self) -> None:
+        """Log what has only been counted so far. A replica does so as it stops."""
+        for kind in list(self._unlogged):
+            if self._unlogged.get(kind):
+                await self._log(kind)
+
     async def _count(self, kind: _Kind) -> None:
         await asyncio.sleep(pause := FIRST_PAUSE_SECONDS)
         while self._unlogged[kind]:
