@@ -5,7 +5,7 @@ ratio is exp(d·z - d²/2). If the person is present, that says how likely each 
 """
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp, ndtri
+from scipy.special import log_ndtr, ndtri
 
 COVERAGE = 0.9
 USEFUL_LENGTH = 100  # Beyond the matches.
@@ -30,7 +30,7 @@ def needed_length(
     log_ratios = slope * deviates - slope**2 / 2
     # The records further down count together, as so many strangers would.
     rest = np.log(searched) + log_ndtr(-ndtri(min(len(deviates) / searched, 1)) - slope)
-    chances = np.exp(log_ratios - logsumexp(np.r_[log_ratios, rest]))
+    chances = np.exp(log_ratios - np.logaddexp.reduce(log_ratios, initial=rest))
     covering = 1 + int(np.searchsorted(chances.cumsum(), COVERAGE))
     if covering > min(len(deviates), matches + USEFUL_LENGTH):
         return None

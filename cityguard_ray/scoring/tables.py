@@ -16,7 +16,7 @@ from cityguard_ray.privacy.strangers import StrangerScores, noised_histogram
 from cityguard_ray.scoring.verdict import Rate
 
 if TYPE_CHECKING:  # They import torch, which shards do without.
-    from cityguard_ray.model.card import ModelCard
+    from cityguard_ray.model.card import ModelCard, ScoreHistogram
     from cityguard_ray.model.folder import Model
 
 # Normalising removes about this much of the strangers' tail beyond that of random directions.
@@ -24,7 +24,7 @@ _THINNING = 0.35
 # Pairs that were found without labels are the easy ones. All pairs score about this share of them.
 _UNLABELLED = 0.88
 _USUAL_SEPARATION = 2.5
-_SPREAD = 1.2  # Of one person's scores, in the strangers' deviations.
+_HARD_PAIRS = 0.15  # The share of one person's scores by whose best a size is judged.
 
 
 @dataclass(frozen=True)
@@ -41,19 +41,12 @@ class ScoreTables:
         cls, card: "ModelCard", dim: int, noise: Mechanism, query_noise: Mechanism | None = None
     ) -> Self | None:
         """Return None if the card has no scores at this size."""
-        histogram = card.scores.get(dim)
-        if not (histogram and any(histogram.same) and any(histogram.different)):
+        if not (histogram := _histogram(card, dim)):
             return None
-        noises = [noise, query_noise] if query_noise else [noise]
-        strangers, between_records = (
-            StrangerScores.fit(histogram.different, each).thinned(_THINNING)
-            for each in (noises, [noise, noise])
-        )
-        scores, shares = noised_histogram(histogram.same, noises)
-        separation = float(shares @ strangers.deviates(scores))
-        return cls(
-            strangers, between_records, separation * (_UNLABELLED if card.adaptations else 1)
-        )
+        strangers, deviates, shares = _against_strangers(histogram, noise, query_noise)
+        between_records = StrangerScores.fit(histogram.different, [noise, noise]).thinned(_THINNING)
+        separation = float(shares @ deviates) * (_UNLABELLED if card.adaptations else 1)
+        return cls(strangers, between_records, separation)
 
     @classmethod
     def estimated(cls, query: np.ndarray, cohort: np.ndarray) -> Self:
@@ -67,7 +60,7 @@ class ScoreTables:
     def misses(self, rate: Rate, records: int) -> float:
         """Estimate the share of a person's tracks that do not match in a search of this size."""
         threshold = self.strangers.threshold(rate.for_each(records))
-        return float(ndtr((self.strangers.deviates(threshold) - self.separation) / _SPREAD))
+        return float(ndtr(self.strangers.deviates(threshold) - self.separation))
 
 
 def best_dim(
@@ -76,10 +69,32 @@ def best_dim(
     noise: Callable[[int], Mechanism],
     query_noise: Callable[[int], Mechanism | None] = lambda _: None,
 ) -> int:
-    """Choose the size at which one person's scores lie furthest above strangers', once noised."""
+    """Choose the size at which a person's weaker scores lie furthest above strangers', once noised.
+
+    The mean score would favour large sizes, whose noise spreads the scores and so adds misses.
+    """
     if epsilon is None:
         return model.network.dim
-    found = {d: ScoreTables.of(model.card, d, noise(d), query_noise(d)) for d in model.dims}
-    if separations := {dim: tables.separation for dim, tables in found.items() if tables}:
-        return max(separations, key=separations.__getitem__)
+
+    def weak_score(dim: int) -> float:
+        _, deviates, shares = _against_strangers(model.card.scores[dim], noise(dim), query_noise(dim))
+        return float(np.interp(_HARD_PAIRS, shares.cumsum(), deviates))
+
+    if scored := [dim for dim in model.dims if _histogram(model.card, dim)]:
+        return max(scored, key=weak_score)
     return min(model.dims, key=lambda dim: max(dim / epsilon, epsilon / dim))
+
+
+def _histogram(card: "ModelCard", dim: int) -> "ScoreHistogram | None":
+    found = card.scores.get(dim)
+    return found if found and any(found.same) and any(found.different) else None
+
+
+def _against_strangers(
+    histogram: "ScoreHistogram", noise: Mechanism, query_noise: Mechanism | None
+) -> tuple[StrangerScores, np.ndarray, np.ndarray]:
+    """Return the strangers' table, one person's scores as its deviates, and the share at each."""
+    noises = [noise, query_noise] if query_noise else [noise]
+    strangers = StrangerScores.fit(histogram.different, noises).thinned(_THINNING)
+    scores, shares = noised_histogram(histogram.same, noises)
+    return strangers, strangers.deviates(scores), shares

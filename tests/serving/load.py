@@ -34,9 +34,8 @@ class Load:
         self.key = keys.create_key(gallery, "load", "admin", budget=1e6, quota=10**9)
         self.added, self.erasing, self.erased = set(), set(), set()
         self.seen, self._numbers = Counter(), count()
-        self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {self.key}"}, timeout=30, trust_env=False
-        )
+        headers = {"Authorization": f"Bearer {self.key}"}
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=False)
 
     @contextmanager
     def running(self, writing=True):
@@ -84,7 +83,7 @@ class Load:
         """The reply if it is a success, and otherwise None."""
         files = image and {"image": image}
         try:
-            reply = self._http.request(method, self.url + route, files=files, data=fields)
+            reply = self.http.request(method, route, files=files, data=fields)
         except httpx.TransportError:
             self.seen["unreachable"] += 1
             return None

@@ -1,4 +1,8 @@
-"""`cityguard serve` under load, while its parts are killed, stopped, filled and damaged."""
+"""The service under load, while its parts are killed, stopped, filled and damaged.
+
+A start takes most of a minute, so the tests on SQLite share one `cityguard serve`, which the last
+of them kills. The two starts that follow are in this process, each on a cluster of its own.
+"""
 
 import json
 import os
@@ -8,15 +12,16 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from types import SimpleNamespace
 
-import httpx
 import psutil
 import pytest
 
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.gallery.governance import keys
 from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.runtime import cluster
+from cityguard_ray.serving.server import running
 from tests.builders import all_bytes, stored
 from tests.processes import assert_all_end, assert_private, command, eventually
 from tests.servers import free_port
@@ -25,11 +30,28 @@ from tests.serving.load import PREFIX, Load, fill
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
 
-@contextmanager
-def serving(gallery, port, *options):
-    with command("serve", gallery.path, "--port", port, *options) as server:
-        assert json.loads(server.stdout.readline())["url"]
-        yield server
+@pytest.fixture(scope="module")
+def small_disk(tmp_path_factory):
+    """An ordinary folder, where this user may mount nothing."""
+    folder = tmp_path_factory.mktemp("disk")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder])
+    yield folder
+    if folder.is_mount():
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.fixture(scope="module")
+def served(model_folder, city, small_disk):
+    gallery = create_gallery(
+        small_disk / "g", model_folder, Policy(epsilon=50, index="ivf-pq"), dim=32
+    )
+    fill(gallery, 2400)
+    port = free_port()
+    load = Load(gallery, f"http://127.0.0.1:{port}", city.source(0)[0].read_bytes())
+    options = ("--port", port, "--max-replicas", 2, "--idle-seconds", 3)
+    with command("serve", gallery.path, *options) as server:
+        assert json.loads(server.stdout.readline())["url"] == load.url
+        yield SimpleNamespace(server=server, load=load, port=port)
 
 
 def replicas(server, deployment):
@@ -52,26 +74,94 @@ def kill_everything(server):
     return logs
 
 
+def assert_nothing_private(logs, load):
+    vector = stored(load.gallery)["fixed0"]
+    for private in (load.key, PREFIX, repr(load.image[-60:-30])[2:-1], f"{vector[0]:.8f}"):
+        assert private.encode() not in logs
+
+
+def test_a_flood_is_batched_or_refused_and_replicas_come_and_go(served):
+    load, outcomes, stop = served.load, Counter(), threading.Event()
+
+    def flood(number):
+        bad, deadline = number % 8 == 0, time.monotonic() + 240
+        files = [("image", b"no image" if bad else load.image)] * 4
+        while not stop.is_set() and time.monotonic() < deadline:
+            reply = load.http.post("/v1/search", files=files, data={"purpose": "p"}, timeout=120)
+            outcomes[bad, reply.status_code] += 1
+            stop.wait(float(reply.headers["retry-after"]) if reply.status_code == 503 else 0)
+
+    with ThreadPoolExecutor(80) as pool:
+        floods = pool.map(flood, range(80))
+        try:
+            eventually(lambda: len(replicas(served.server, "Api")) == 2 and outcomes[False, 503])
+        finally:
+            stop.set()
+        list(floods)
+    assert outcomes.keys() - {(True, 503)} == {(False, 200), (False, 503), (True, 400)}
+    lines = (line.rpartition(" ") for line in load.http.get("/metrics").text.splitlines())
+    sizes = {name: float(value) for name, _, value in lines if name.startswith("cityguard_batch")}
+    assert sizes["cityguard_batch_size_sum"] > 1.5 * sizes["cityguard_batch_size_count"]
+    eventually(lambda: len(replicas(served.server, "Api")) == 1)
+
+
+def test_a_stopped_shard_is_passed_over_and_its_damaged_snapshot_is_rebuilt(served):
+    load = served.load
+    snapshot = load.gallery.path / "snapshots/0-of-2.safetensors"
+    eventually(snapshot.exists)
+    (shard,) = replicas(served.server, "Shard0")
+    with load.running(writing=False):  # An erasure would delete the file.
+        shard.suspend()  # A dead one may be replaced before any search has given up on it.
+        load.until("partial")
+        os.truncate(snapshot, 1000)
+        shard.kill()
+        load.until("whole")
+        eventually(lambda: snapshot.exists() and snapshot.stat().st_size > 1000)
+
+
+def test_a_full_disk_refuses_writes_until_there_is_room(served, small_disk):
+    if not small_disk.is_mount():
+        pytest.skip("filling a disk needs the right to mount a small one")
+    with (load := served.load).running():
+        load.until_healthy()
+        before = load.seen.copy()
+        with (small_disk / "filler").open("wb", buffering=0) as filler:
+
+            def refusing():
+                with suppress(OSError):  # Emptying SQLite's log frees a little now and then.
+                    while filler.write(bytes(4096)):
+                        pass
+                return load.seen[503] > before[503] + 10
+
+            eventually(refusing)
+        (small_disk / "filler").unlink()
+        load.until_healthy()
+    assert not load.seen[500]
+
+
+def test_on_sqlite_a_killed_service_starts_again_and_has_lost_nothing(served):
+    with (load := served.load).running():
+        load.until_healthy()
+        logs = kill_everything(served.server)
+    assert b"Shard 0 is not answering" in logs
+    assert_nothing_private(logs, load)
+    with running(load.gallery.path, port=served.port, max_replicas=1), load.running():
+        load.until_healthy()
+    load.assert_nothing_lost()
+
+
 def test_on_postgresql_nothing_acknowledged_is_lost(model_folder, city, postgres, tmp_path):
-    policy, port = Policy(epsilon=50, index="ivf-pq"), free_port()
-    gallery = create_gallery(
-        tmp_path / "g", model_folder, policy, dim=32, store_url=postgres.new_database()
-    )
+    policy, url = Policy(epsilon=50, index="ivf-pq"), postgres.new_database()
+    gallery = create_gallery(tmp_path / "g", model_folder, policy, dim=32, store_url=url)
     fill(gallery, 2400)
-    load = Load(gallery, f"http://127.0.0.1:{port}", city.source(0)[0].read_bytes())
-    with load.running():
-        with serving(gallery, port, "--max-replicas", 1) as server:
+    assert not cluster.is_connected()
+    with running(gallery.path, port=0, max_replicas=1) as url:
+        with (load := Load(gallery, url, city.source(0)[0].read_bytes())).running():
             load.until_healthy()
-
-            (shard,) = replicas(server, "Shard0")
-            shard.suspend()  # A dead one may be replaced before any search has given up on it.
-            load.until("partial")
+            (shard,), (encoder,) = (replicas(psutil.Process(), name) for name in ("Shard0", "Api"))
             shard.kill()
-            load.until_healthy()
-
-            (encoder,) = replicas(server, "Api")
             encoder.kill()
-            assert_all_end([encoder])
+            assert_all_end([shard, encoder])
             load.until_healthy()
 
             postgres.stop()
@@ -83,96 +173,5 @@ def test_on_postgresql_nothing_acknowledged_is_lost(model_folder, city, postgres
                 postgres.start()
             load.until_healthy()
             assert load.seen[500] == errors
-            logs = kill_everything(server)
-
-        assert b"Shard 0 is not answering" in logs
-        vector = stored(gallery)["fixed0"]
-        for private in (load.key, PREFIX, repr(load.image[-60:-30])[2:-1], f"{vector[0]:.8f}"):
-            assert private.encode() not in logs
-        with serving(gallery, port, "--max-replicas", 1):
-            load.until_healthy()
+        assert_nothing_private(all_bytes(cluster.private_folder()), load)
     load.assert_nothing_lost()
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    (folder := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", folder]).returncode:
-        pytest.skip("filling a disk needs the right to mount a small one")
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-def test_on_sqlite_a_full_disk_and_a_damaged_snapshot_lose_nothing(model_folder, city, small_disk):
-    policy, port = Policy(epsilon=50, index="ivf-pq"), free_port()
-    gallery = create_gallery(small_disk / "g", model_folder, policy, dim=32)
-    fill(gallery, 2400)
-    load = Load(gallery, f"http://127.0.0.1:{port}", city.source(0)[0].read_bytes())
-    snapshot = gallery.path / "snapshots/0-of-2.safetensors"
-    with serving(gallery, port, "--max-replicas", 1) as server:
-        eventually(snapshot.exists)
-        (shard,) = replicas(server, "Shard0")
-        shard.kill()
-        os.truncate(snapshot, 1000)
-        # An erasure would delete the file, so writing starts once the new shard has read it.
-        with load.running(writing=False):
-            load.until("whole")
-            eventually(lambda: snapshot.exists() and snapshot.stat().st_size > 1000)
-
-        with load.running():
-            load.until_healthy()
-            with (small_disk / "filler").open("wb", buffering=0) as filler:
-
-                def refusing():
-                    with suppress(OSError):  # Emptying SQLite's log frees a little now and then.
-                        while filler.write(bytes(4096)):
-                            pass
-                    return load.seen[503] > refusals + 10
-
-                refusals = load.seen[503]
-                eventually(refusing)
-            (small_disk / "filler").unlink()
-            load.until_healthy()
-            assert not load.seen[500]
-            kill_everything(server)
-    load.assert_nothing_lost()
-
-
-def test_a_flood_is_batched_or_refused_and_replicas_come_and_go(model_folder, city, tmp_path):
-    gallery = create_gallery(tmp_path / "g", model_folder, Policy(epsilon=50, shards=1), dim=32)
-    key, port = keys.create_key(gallery, "flood", "search", quota=10**9), free_port()
-    images, outcomes, stop = (
-        [city.source(0)[0].read_bytes(), b"no image"],
-        Counter(),
-        threading.Event(),
-    )
-    client = httpx.Client(
-        base_url=f"http://127.0.0.1:{port}",
-        headers={"Authorization": f"Bearer {key}"},
-        timeout=120,
-        trust_env=False,
-    )
-
-    def flood(number):
-        bad, deadline = number % 8 == 0, time.monotonic() + 240
-        while not stop.is_set() and time.monotonic() < deadline:
-            files = [("image", images[bad])] * 4
-            reply = client.post("/v1/search", files=files, data={"purpose": "flood"})
-            outcomes[bad, reply.status_code] += 1
-            stop.wait(float(reply.headers["retry-after"]) if reply.status_code == 503 else 0)
-
-    with serving(gallery, port, "--max-replicas", 2, "--idle-seconds", 3) as server:
-        with ThreadPoolExecutor(80) as pool:
-            floods = pool.map(flood, range(80))
-            try:
-                eventually(lambda: len(replicas(server, "Api")) == 2 and outcomes[False, 503])
-            finally:
-                stop.set()
-            list(floods)
-        assert outcomes.keys() - {(True, 503)} == {(False, 200), (False, 503), (True, 400)}
-        lines = (line.rpartition(" ") for line in client.get("/metrics").text.splitlines())
-        metrics = {name: value for name, _, value in lines}
-        assert float(metrics["cityguard_batch_size_sum"]) > 1.5 * float(
-            metrics["cityguard_batch_size_count"]
-        )
-        eventually(lambda: len(replicas(server, "Api")) == 1)
