@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,52 +13,70 @@ import cityguard_ray as cityguard
 from benchmarks.study import print_table
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.synth.city import CityConfig, synthesize
-from cityguard_ray.gallery import flows
+from cityguard_ray.gallery.documents import FlowTable
+from cityguard_ray.gallery.flows import FlowQuery, flow_series, private_flows
+from cityguard_ray.gallery.flows.counting import Tally
 
-# The demo's streets and cameras, which come from the seed, with other people on them.
-CITY = CityConfig(people=1250, visits=4, frames=2, test_share=1, hours=4, crowd=1)
 REPEATS = 20
+Pair = tuple[str, str]
 
 
-def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) -> None:
-    """MODEL is the one that `cityguard demo` trains."""
-    if not (out / "city").exists():
-        synthesize(out / "city", CITY)
-    city = cityguard.load_data(out / "city")
+def main(
+    model: Path,
+    out: Path,
+    track_epsilon: float = 50,
+    epsilon: float = 1,
+    crowd: int = 1,
+    hours: float = 4,
+) -> None:
+    """MODEL is the one that `cityguard demo` trains. Each crowd is other people on its streets."""
+    if not (folder := out / f"crowd-{crowd}-in-{hours:g}h").exists():
+        config = CityConfig(people=1250, visits=4, frames=2, test_share=1, hours=hours, crowd=crowd)
+        synthesize(folder, config)
+    city = cityguard.load_data(folder)
     true_counts = _crossings(city)
-    since, until = city.times.min(), city.times.max() + 1
-    with tempfile.TemporaryDirectory() as folder:
-        policy = cityguard.Policy(epsilon=track_epsilon, flow_budget=REPEATS * epsilon)
-        gallery = cityguard.create_gallery(Path(folder, "g"), model, policy)
+    query = FlowQuery(city.times.min(), city.times.max() + 1, epsilon, recount=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        policy = cityguard.Policy(epsilon=track_epsilon, flow_budget=2 * REPEATS * epsilon)
+        gallery = cityguard.create_gallery(Path(scratch, "g"), model, policy)
         cityguard.add_data(gallery, cityguard.open_encoder(gallery), city)
-        query = flows.FlowQuery(since, until, epsilon)
-        routes = flows.routes_for(gallery.config.camera_map, query)
-        counts = flows.exact_counts(gallery, query, routes, flows.threshold_for(gallery, query))
-        matched = counts[:, 0] - counts[:, 1]
-        # The same question would get the same answer, so each repeat has a later end.
-        replies = [
-            flows.private_flows(gallery, flows.FlowQuery(since, until + n, epsilon))
-            for n in range(REPEATS)
-        ]
+        tally = Tally(gallery, query)
+        (matched, chance), (found, unpaired) = (
+            tally.exact(query.window).T,
+            tally.expected(query.window),
+        )
+        replies = [private_flows(gallery, query) for _ in range(REPEATS)]
+        series = [flow_series(gallery, query, "1h")["periods"] for _ in range(REPEATS)]
     busy = [pair for pair, count in true_counts.items() if count >= 100]
     true = np.array([true_counts[pair] for pair in busy])
-    by_pair = dict(zip(((r.start, r.end) for r in routes), matched, strict=True))
-    exact = np.array([by_pair.get(pair, 0) for pair in busy])
-    answers = [{(f["from"], f["to"]): f["count"] for f in reply["flows"]} for reply in replies]
-    released = np.array([[answer.get(pair, 0) for pair in busy] for answer in answers])
+    pairs = [(route.start, route.end) for route in tally.routes]
+
+    def on_busy(counts: np.ndarray) -> np.ndarray:
+        by_pair = dict(zip(pairs, counts, strict=True))
+        return np.array([by_pair.get(pair, 0) for pair in busy])
+
+    exact = on_busy((matched - unpaired * chance) / found)
+    released = np.array([_summed([reply], busy) for reply in replies])
     bounds = [
         abs(f["count"] - true_counts[f["from"], f["to"]]) <= f["error"] + f["matching_error"]
         for reply in replies
         for f in reply["flows"]
     ]
     print(f"{np.mean(bounds):.0%} of the counts lie within both errors of the truth")
-    print(f"{counts[:, 1].sum()} of {counts[:, 0].sum()} crossings were put down to chance")
+    print(f"{found.mean():.0%} of the crossings are expected to match")
+    print(f"{unpaired @ chance:.0f} of {matched.sum()} matches were put down to chance")
     print(
-        f"{len(city.tracks())} tracks; {len(busy)} pairs with 100+ crossings, of which "
-        f"{sum(pair in by_pair for pair in busy)} are counted; "
-        f"sensitivity {replies[0]['sensitivity']}"
+        f"{len(city.tracks())} tracks; {len(pairs)} pairs are counted, which hold "
+        f"{len(set(busy) & set(pairs))} of the {len(busy)} with 100+ crossings; "
+        f"sensitivity {tally.sensitivity}"
     )
-    errors = {"matching": exact - true, "noise": released - exact, "total": released - true}
+    errors = {
+        "matches less all of chance, uncorrected": on_busy(matched - chance) - true,
+        "matching": exact - true,
+        "noise": released - exact,
+        "total": released - true,
+        "total, as the sum of an hourly series": [_summed(each, busy) for each in series] - true,
+    }
     print_table(
         ["error", "median, relative", "90th percentile", "mean, signed"],
         (
@@ -71,7 +90,14 @@ def main(model: Path, out: Path, track_epsilon: float = 50, epsilon: float = 1) 
     )
 
 
-def _crossings(city: Manifest) -> Counter[tuple[str, str]]:
+def _summed(tables: Iterable[FlowTable], pairs: Sequence[Pair]) -> list[int]:
+    totals = Counter[Pair]()
+    for table in tables:
+        totals.update({(flow["from"], flow["to"]): flow["count"] for flow in table["flows"]})
+    return [totals[pair] for pair in pairs]
+
+
+def _crossings(city: Manifest) -> Counter[Pair]:
     people, cameras = city.text("identity"), city.text("camera")
     seen = sorted((people[r[0]], city.times[r[0]], cameras[r[0]]) for r in city.tracks())
     return Counter((one[2], other[2]) for one, other in pairwise(seen) if one[0] == other[0])

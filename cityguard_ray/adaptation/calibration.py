@@ -1,5 +1,6 @@
 """Release heads and score histograms without labels."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -41,11 +42,11 @@ def score_histograms(
 ) -> dict[int, ScoreHistogram]:
     """Cosines of held-out queries against the tracks. Empty if there are too few to go by."""
     tracks = candidate.tracks
-    counts: dict[int, np.ndarray] = {}
+    counts: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((2, 2, SCORE_BINS), int))
     strangers = matches = 0
     for fold in candidate.folds:
         heads = fit_heads(tracks, fold.transform, matching.pairs, ~fold.held, dims)
-        for queries, owners in _queries(fold):
+        for pooled, (queries, owners) in enumerate(_queries(fold)):
             kinds = _same_and_different(tracks, matching.people, owners)
             for dim, head in (heads | {queries.shape[1]: None}).items():
                 asked, stored = (
@@ -53,14 +54,16 @@ def score_histograms(
                 )
                 cosines = (asked @ stored.T).clip(-1, 1)
                 found = [np.histogram(cosines[kind], SCORE_BINS, (-1, 1))[0] for kind in kinds]
-                counts[dim] = counts.get(dim, 0) + np.array(found)
+                counts[dim][pooled] += found
         same, different = _same_and_different(tracks, matching.people, np.flatnonzero(fold.held))
         matches, strangers = matches + same.sum(), strangers + different.sum()
     if matches < _MIN_SAME or strangers < MIN_STRANGERS:
         return {}
+    # In one camera, a track's only true match is itself, which says nothing of a crossing.
+    crossed = len(np.unique(tracks.cameras)) > 1
     return {
-        dim: ScoreHistogram(same=same.tolist(), different=different.tolist())
-        for dim, (same, different) in counts.items()
+        dim: _histogram(frames + whole, _histogram(whole) if crossed else None)
+        for dim, (frames, whole) in counts.items()
     }
 
 
@@ -79,6 +82,11 @@ def camera_bias(candidate: Candidate, people: np.ndarray) -> list[float | None]:
     within_means, other_means = sums / counts.clip(min=1)
     biases = (within_means - other_means).tolist()
     return [bias if counts[:, camera].all() else None for camera, bias in enumerate(biases)]
+
+
+def _histogram(counts: np.ndarray, tracks: ScoreHistogram | None = None) -> ScoreHistogram:
+    same, different = counts.tolist()
+    return ScoreHistogram(same=same, different=different, tracks=tracks)
 
 
 def _queries(fold: Fold) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option, Typer
 
-from cityguard_ray.cli import output, rights, upkeep
+from cityguard_ray.cli import flows, output, rights, upkeep
 from cityguard_ray.cli.options import (
     Address,
     Cameras,
@@ -21,12 +21,12 @@ from cityguard_ray.errors import InputError, some_of
 if TYPE_CHECKING:
     from cityguard_ray.data.embeddings import Embeddings
     from cityguard_ray.data.manifest import Manifest
-    from cityguard_ray.gallery.documents import Flow
     from cityguard_ray.gallery.folder import Gallery
 
 app = Typer(help="Store noised vectors, count flows and read the audit log.", no_args_is_help=True)
 app.add_typer(upkeep.app)
 app.add_typer(rights.app)
+app.add_typer(flows.app)
 
 
 @app.command()
@@ -45,7 +45,7 @@ def create(
     video_url: upkeep.VideoUrl = None,
     query_epsilon: Annotated[float | None, Option(help="Noise and charge each query too.")] = None,
     track_budget: Annotated[float | None, Option(help="ε per track (default: --epsilon).")] = None,
-    flow_budget: Annotated[float, Option(help="ε for all flow counts together.")] = 10.0,
+    flow_budget: Annotated[float, Option(help="ε for the flow counts of any one time.")] = 10.0,
     gallery_budget: Annotated[
         float | None, Option(help="ε for all noised queries and embeddings together.")
     ] = None,
@@ -159,45 +159,6 @@ def info(gallery: GalleryPath, as_json: Json = False) -> None:
     from cityguard_ray.gallery.info import gallery_info
 
     upkeep.show_info(gallery_info(Gallery.open(gallery)), as_json)
-
-
-@app.command()
-def flows(
-    gallery: GalleryPath,
-    since: Annotated[str, Option(help="ISO 8601 or epoch seconds.")],
-    until: Annotated[str, Option()],
-    epsilon: Annotated[float, Option(help="Charged to the gallery's flow budget.")],
-    pair: Annotated[
-        list[str] | None, Option(help="FROM>TO. Repeatable. Default: the map's neighbours.")
-    ] = None,
-    threshold: Annotated[float | None, Option(help="The least cosine of a crossing.")] = None,
-    max_seconds: Annotated[float | None, Option(help="The longest crossing.")] = None,
-    purpose: rights.Purpose = "",
-    as_json: Json = False,
-) -> None:
-    """Count, privately, how many people went from camera to camera."""
-    from cityguard_ray.data.parsing.times import parse_time
-    from cityguard_ray.gallery.flows import FlowQuery, private_flows
-    from cityguard_ray.gallery.folder import Gallery
-
-    pairs = tuple(text.partition(">")[::2] for text in pair or ())
-    if not all(start and end for start, end in pairs):
-        raise InputError("Write each --pair as 'FROM>TO', in quotes.")
-    query = FlowQuery(parse_time(since), parse_time(until), epsilon, pairs, threshold, max_seconds)
-    result = private_flows(Gallery.open(gallery), query, purpose=purpose)
-    if as_json:
-        return output.print_json(result)
-    rows = (
-        [f["from"], f["to"], f["count"], f"± {f['error']}", f"± {f['matching_error']}", _doubt(f)]
-        for f in result["flows"]
-    )
-    headers = ["from", "to", "count", "noise (95%)", "chance matches", ""]
-    output.table(headers, rows, f"Flows at ε = {epsilon:g}")
-    return output.warn(result["warnings"])
-
-
-def _doubt(flow: "Flow") -> str:
-    return "could be zero" if flow["count"] <= flow["error"] + flow["matching_error"] else ""
 
 
 def _chosen(source: "Manifest | Embeddings", split: str | None) -> "Manifest | Embeddings":

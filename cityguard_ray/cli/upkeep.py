@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import output
+from cityguard_ray.cli.footage import show_footage
 from cityguard_ray.cli.options import READS, GalleryPath, Json, ModelPath, Overwrite
 from cityguard_ray.errors import InputError
 
@@ -313,10 +314,11 @@ def show_info(info: dict[str, Any], as_json: bool) -> None:
     ]
     lists = {
         ("model", "folder", "dim", "records"): info.pop("models"),
-        ("camera", "records", "last_added"): info.pop("cameras"),
+        ("camera", "records", "last_added"): (cameras := info.pop("cameras")),
     }
     output.table(["", ""], ([name, value] for name, value in info.items() if value is not None))
     for columns, rows in lists.items():
         if rows:
             output.table(columns, ([row[name] for name in columns] for row in rows))
+    show_footage(cameras)
     return output.say("\n\n".join(prose))

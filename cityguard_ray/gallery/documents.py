@@ -1,6 +1,6 @@
 """What a gallery tells of erasures, people's records, cameras and flows: plain dicts."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads no other.
 
@@ -66,12 +66,37 @@ class Disclosure(TypedDict):
     warnings: Annotated[list[str], about("What the export leaves out")]
 
 
+CameraState = Literal["current", "fewer-frames", "behind", "waiting", "failing", "stopped"]
+
+
+class Gap(TypedDict):
+    since: Annotated[str, about("When the footage breaks off")]
+    until: Annotated[str, about("When it goes on")]
+    seconds: Annotated[float, about("How long that is")]
+
+
+class CameraError(TypedDict):
+    time: Annotated[str, about("When it last happened")]
+    message: Annotated[str, about("What went wrong")]
+
+
+class Footage(TypedDict):
+    state: Annotated[CameraState, about("How reading goes")]
+    watched: Annotated[bool, about("Whether `gallery watch` follows it, or did last")]
+    read_until: Annotated[str | None, about("The end of the latest footage that was read")]
+    lag: Annotated[float | None, about("The seconds from then until now")]
+    gaps: Annotated[list[Gap], about("The latest 100 holes in the footage, oldest first")]
+    errors: Annotated[list[CameraError], about("The latest 10 different ones, oldest first")]
+    error_count: Annotated[int, about("How many there have ever been")]
+
+
 class CameraInfo(TypedDict):
     camera: Annotated[str, about("Its name")]
     x: Annotated[float | None, about("Metres east, if it is on the map")]
     y: Annotated[float | None, about("Metres north, if it is on the map")]
     records: Annotated[int, about("How many it has now. The number is exact")]
     last_added: Annotated[str | None, about("When it last added one, by the server's clock")]
+    footage: Annotated[Footage | None, about("How far its video has been read, if it has any")]
 
 
 Flow = TypedDict(
@@ -79,18 +104,41 @@ Flow = TypedDict(
     {
         "from": Annotated[str, about("The camera that people left")],
         "to": Annotated[str, about("The camera that they reached")],
-        "count": Annotated[int, about("Matched crossings, less those expected by chance; noised")],
+        "count": Annotated[int, about("Matched crossings beyond chance, over `found`; noised")],
         "error": Annotated[int, about("The noise is within ± this, 95% of the time")],
         "chance": Annotated[int, about("How many were taken off as chance matches; noised")],
-        "matching_error": Annotated[int, about("How far chance matches may still move the count")],
+        "matching_error": Annotated[int, about("How far wrong and missed matches may move it")],
+        "found": Annotated[float, about("The share of true crossings that is expected to match")],
     },
 )
 
 
-class FlowReply(TypedDict):
+class FlowTable(TypedDict):
     since: Annotated[str, about("The start of the period")]
     until: Annotated[str, about("Its end, which is left out")]
     epsilon: Annotated[float, about("What this table cost when it was first asked for")]
     sensitivity: Annotated[int, about("The most pairs that one camera is in")]
+    counted: Annotated[str, about("When it was counted. Records added since are not in it")]
     flows: Annotated[list[Flow], about("One for each pair of cameras")]
     warnings: Warnings
+
+
+LeftOut = Annotated[list[list[str]], about("The 200 nearest pairs that the default did not count")]
+
+
+class FlowReply(FlowTable):
+    left_out: LeftOut
+
+
+class FlowSeries(TypedDict):
+    periods: Annotated[list[FlowTable], about("A table for each, in order of time")]
+    left_out: LeftOut
+    warnings: Warnings
+
+
+class FlowBalance(TypedDict):
+    budget: Annotated[float, about("The ε that counts may spend on any one moment")]
+    spent: Annotated[float, about("The most that they have spent on a moment of this period")]
+    remaining: Annotated[float, about("What the gallery has left for the whole period")]
+    key_budget: Annotated[float, about("This key's budget")]
+    key_remaining: Annotated[float, about("What this key has left for the whole period")]

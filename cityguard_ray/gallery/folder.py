@@ -123,9 +123,7 @@ class Gallery:
         terms = {name: value for name, value in changes.items() if name != "camera_map"}
         shards = self.policy.shards
 
-        def changed(config: GalleryConfig, db: Connection) -> GalleryConfig:
-            if "camera_map" in changes:  # Kept counts are for the old map's pairs.
-                db.execute(schema.replies.delete().where(schema.replies.c.digest.like("flows:%")))
+        def changed(config: GalleryConfig, _: Connection) -> GalleryConfig:
             policy = Policy.checked(**config.policy.model_dump() | terms)
             camera_map = changes.get("camera_map", config.camera_map)
             return GalleryConfig.checked(**dict(config, policy=policy, camera_map=camera_map))

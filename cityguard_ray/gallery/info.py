@@ -7,13 +7,13 @@ from typing import Any
 from sqlalchemy import func, select
 
 from cityguard_ray.data.parsing.times import format_time
+from cityguard_ray.errors import some_of
 from cityguard_ray.files import read_json
-from cityguard_ray.gallery import records
+from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import CameraInfo
-from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance import ledger
+from cityguard_ray.gallery.governance import flow_budget, ledger
 from cityguard_ray.gallery.governance.releases import vector_account
 from cityguard_ray.gallery.store import cameras, clock, schema, secret
 from cityguard_ray.model.site import Adaptation
@@ -24,13 +24,19 @@ _ADAPTED = (
     " None of this holds for a track that the model was adapted on: the model read it without "
     "noise, and shapes every stored vector, threshold and count."
 )
+_CAMERA_PROBLEMS = {
+    "stopped": "Nothing watches {} any more. Start `cityguard gallery watch` again.",
+    "failing": "The last attempt to read {} failed.",
+    "behind": "Reading is behind for {}, so searches lack the latest footage.",
+}
 
 
 def camera_info(gallery: Gallery) -> list[CameraInfo]:
-    """Every camera that is on the map or has ever added a record. The counts are exact."""
+    """Return every camera that is on the map, or has had footage or records. Counts are exact."""
     with gallery.store.read() as db:
         gallery.store.refresh(db)
         tallies = cameras.read(gallery.store, db)
+    footage = camera_status.footage(gallery)
     mapped = gallery.config.camera_map.cameras if gallery.config.camera_map else {}
     return [
         CameraInfo(
@@ -39,8 +45,9 @@ def camera_info(gallery: Gallery) -> list[CameraInfo]:
             y=mapped[name].y if name in mapped else None,
             records=(tally := tallies.get(name, cameras.Tally())).records,
             last_added=format_time(tally.last_added),
+            footage=footage.get(name),
         )
-        for name in sorted({*mapped, *tallies} - {""})
+        for name in sorted({*mapped, *tallies, *footage} - {""})
     ]
 
 
@@ -52,7 +59,8 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
     policy, live = gallery.policy, records.count_unexpired(gallery)
     expired = max(0, sum(counts.values()) - live) if policy.retention_days else 0
     file, beside = gallery.store.keyring.file_for(gallery.store.vault), gallery.path / "secret"
-    notes = _clock_warnings(believed, expired)
+    seen_by = camera_info(gallery)
+    notes = _clock_warnings(believed, expired) + _camera_warnings(seen_by)
     if beside.exists():
         notes.append(
             f"A copy of this gallery's folder opens itself, because of {beside}. {secret.MOVE_IT}"
@@ -72,7 +80,7 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
             }
             for each in gallery.config.models
         ],
-        "cameras": camera_info(gallery),
+        "cameras": seen_by,
         "store": gallery.store.engine.dialect.name,
         "dim": gallery.config.dim,
         "model": gallery.config.fingerprint,
@@ -88,10 +96,11 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
 
 def site_info(gallery: Gallery) -> dict[str, Any]:
     """What any key may know. None of it tells of a single record."""
-    accounts = [flow_account(gallery), vector_account(gallery)]
+    vectors = vector_account(gallery)
     with gallery.store.read() as db:
         gallery.store.refresh(db)
-        spent = ledger.balances(db, [account.name for account in accounts])
+        (spent,) = ledger.balances(db, [vectors.name]).values()
+        on_flows = flow_budget.spent(gallery, db, flow_budget.Window())
         unknown_since = db.scalar(select(schema.journal.c.unknown_since))
     policy, adaptations = gallery.policy, _adaptations(gallery)
     notes = warnings(policy) + [_adaptation_warning(each) for each in adaptations]
@@ -111,10 +120,8 @@ def site_info(gallery: Gallery) -> dict[str, Any]:
         )
     mapped = gallery.config.camera_map.cameras if gallery.config.camera_map else {}
     return {
-        **{
-            a.name: {"spent": spent[a.name].epsilon(policy.delta), "budget": a.budget}
-            for a in accounts
-        },
+        "flows": {"spent": on_flows, "budget": policy.flow_budget},
+        "vectors": {"spent": spent.epsilon(policy.delta), "budget": vectors.budget},
         "adapted_on": [each.site for each in adaptations],
         "guarantee": guarantee(policy, adapted=bool(adaptations)),
         "warnings": notes,
@@ -175,6 +182,21 @@ def _clock_warnings(believed: clock.Clock, expired: int) -> list[str]:
             f"held for a day. {remedy}"
         ]
     return []
+
+
+def _camera_warnings(seen_by: list[CameraInfo]) -> list[str]:
+    """Old footage that somebody added by hand is behind too, and needs no warning."""
+    notes = []
+    for state, problem in _CAMERA_PROBLEMS.items():
+        if names := [
+            each["camera"]
+            for each in seen_by
+            if (footage := each["footage"])
+            and footage["state"] == state
+            and (footage["watched"] or state != "behind")
+        ]:
+            notes.append(problem.format(some_of(names)))
+    return notes
 
 
 def _adaptations(gallery: Gallery) -> list[Adaptation]:

@@ -22,6 +22,11 @@ def checked_text(text: str, field: str, limit: int = MAX_NAME) -> str:
     return text
 
 
+def spreadsheet_text(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    return "'" + cell if cell.lstrip().startswith(tuple("=+-@")) else cell
+
+
 def nearest_name(name: str, known: Iterable[str]) -> str:
     """A sentence to add to a message, with its leading space. It is empty if none is known."""
     folded = {each.casefold(): each for each in known}

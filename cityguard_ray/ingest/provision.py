@@ -14,6 +14,8 @@ from cityguard_ray.model.folder import Model, find_model, load_model
 from cityguard_ray.privacy.scores import ScoreCalibration
 from cityguard_ray.scoring.tables import best_dim
 
+_FEWEST_PAIRS = 1000  # Of strangers' tracks, to set a threshold that one in a hundred passes.
+
 
 def create_gallery(
     path: Path | str,
@@ -79,4 +81,7 @@ def _record_scores(model: Model, policy: Policy, dim: int) -> ScoreCalibration |
     histogram = model.card.scores.get(dim)
     if not (histogram and any(histogram.same) and any(histogram.different)):
         return None
-    return ScoreCalibration.fit(histogram.different, [policy.record_mechanism(dim)] * 2)
+    noises, tracks = [policy.record_mechanism(dim)] * 2, histogram.tracks
+    if tracks and sum(tracks.different) >= _FEWEST_PAIRS:
+        return ScoreCalibration.fit(tracks.different, noises, tracks.same)
+    return ScoreCalibration.fit(histogram.different, noises)  # Single images understate the recall.

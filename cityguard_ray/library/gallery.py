@@ -12,8 +12,9 @@ from cityguard_ray.data.images import Box
 from cityguard_ray.data.inputs import ImageInputs, each_image, encoded
 from cityguard_ray.gallery import folder
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply
-from cityguard_ray.gallery.flows import FlowQuery, private_flows
+from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply, FlowSeries
+from cityguard_ray.gallery.flows import FlowQuery, flow_series, private_flows, released_flows
+from cityguard_ray.gallery.flows.query import window_of
 from cityguard_ray.gallery.governance import erasure, subjects
 from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.records import count_unexpired
@@ -27,7 +28,6 @@ from cityguard_ray.serving.requests import (
     Stored,
     Time,
     for_each,
-    moment,
     optional_moment,
 )
 
@@ -204,14 +204,60 @@ class Gallery(folder.Gallery):
         pairs: Iterable[tuple[str, str]] = (),
         threshold: float | None = None,
         max_seconds: float | None = None,
+        recount: bool = False,
         purpose: str = "",
         actor: str | None = None,
     ) -> FlowReply:
-        """Private counts of people from camera to camera, charged to the flow budget."""
-        window = moment(since, "since"), moment(until, "until")
-        routes = tuple((start, end) for start, end in pairs)
-        query = FlowQuery(*window, float(epsilon), routes, threshold, max_seconds)
+        """Count privately how many people went from camera to camera.
+
+        Args:
+            since: The start of the period.
+            until: Its end, which is left out.
+            epsilon: What the counts cost the period's flow budget.
+            pairs: The cameras, from and to. By default, neighbours and routes that the model knows.
+            threshold: The least cosine of a crossing.
+            max_seconds: The longest crossing.
+            recount: Whether to count and pay again where this question has been answered.
+            purpose: Why, for the audit log.
+            actor: Who asks, for the audit log.
+
+        Raises:
+            BudgetError: Some moment of the period has too little ε left.
+        """
+        terms = float(epsilon), tuple((a, b) for a, b in pairs), threshold, max_seconds, recount
+        query = FlowQuery(*window_of(since, until), *terms)
         return private_flows(self, query, None, purpose, actor)
+
+    def flow_series(
+        self,
+        since: Time,
+        until: Time,
+        epsilon: float,
+        every: str,
+        *,
+        zone: str = "UTC",
+        pairs: Iterable[tuple[str, str]] = (),
+        threshold: float | None = None,
+        max_seconds: float | None = None,
+        recount: bool = False,
+        purpose: str = "",
+        actor: str | None = None,
+    ) -> FlowSeries:
+        """Count each hour or day, for the ε of one table. The other arguments are as for `flows`.
+
+        Args:
+            every: The length of each period, such as "1h" or "1d".
+            zone: The IANA zone of the days, and of times that have none.
+        """
+        terms = float(epsilon), tuple((a, b) for a, b in pairs), threshold, max_seconds, recount
+        query = FlowQuery(*window_of(since, until, zone), *terms)
+        return flow_series(self, query, every, zone, None, purpose, actor)
+
+    def released_flows(
+        self, since: Time | None = None, until: Time | None = None, *, actor: str | None = None
+    ) -> FlowSeries:
+        """List the counts that were released for periods from `since` and before `until`."""
+        return released_flows(self, window_of(since, until), actor=actor)
 
     @cached_property
     def encoder(self) -> "Encoder":

@@ -33,6 +33,7 @@ class ScoreHistogram(Settings):
 
     same: list[int]
     different: list[int]
+    tracks: "ScoreHistogram | None" = None  # Of whole tracks on both sides, as flows compare them.
 
 
 class TrainingPrivacy(Settings):

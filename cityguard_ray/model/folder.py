@@ -21,7 +21,7 @@ from cityguard_ray.model.backbones.custom import ModuleSource, name_of
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.network import ReidNetwork
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _CARD, _WEIGHTS, _RELEASE = "model.json", "weights.safetensors", "release."
 _SITE_SPECIFIC = ("camera_attention.graph", "centres", "whitening")
 

@@ -1,12 +1,13 @@
 """The transit-time prior: how plausible is it to be seen at these two places and times?"""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import combinations, islice
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations, islice, pairwise
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.settings import Settings
@@ -22,12 +23,29 @@ _LEAST_SPREAD = 0.2
 _FEWEST_CROSSINGS = 3
 # By how much a pattern must explain gaps better than chance, in log likelihood: in all, and each.
 _EVIDENCE, _EVIDENCE_EACH = 6.0, 0.1
+_LEAST_SHARE = 0.1  # Of either camera's tracks. Fewer may have been missed by a camera in between.
+_SHORTCUT = 0.8  # A direct walk takes less than this share of the time of any detour.
+_DELAYS = 50
+_MOST_LATE = 0.025  # Half of all wrong pairs fall in the horizon's second half, and few right ones.
+
+Pair = tuple[str, str]
+Walk = list[tuple[str, float]]  # One person's cameras and times.
 
 
 class TransitPrior(Settings):
-    """For each camera pair, the mean and spread of the logarithm of the gap in seconds."""
+    """Where people walk between cameras, and how long they take.
+
+    Attributes:
+        pairs: For each camera pair, the mean and spread of the logarithm of the gap in seconds.
+        onward: For each pair that people walk with no camera in between, the share of the first
+            camera's tracks that go to the second, and of the second's that came from the first.
+        delays: Evenly spaced quantiles of such a walk's log gap less its pair's mean. Unlike the
+            spread, they hold the people who stop on the way.
+    """
 
     pairs: dict[str, dict[str, tuple[float, float]]]
+    onward: dict[str, dict[str, tuple[float, float]]] = Field(default_factory=dict)
+    delays: tuple[float, ...] = ()
 
     @classmethod
     def fit(cls, manifest: Manifest) -> Self | None:
@@ -35,7 +53,7 @@ class TransitPrior(Settings):
 
         Labels may be wrong. Two cameras whose gaps look like strangers' learn nothing from them.
         """
-        estimates: dict[tuple[str, str], tuple[float, float]] = {}
+        estimates: dict[Pair, tuple[float, float]] = {}
         if manifest.camera_map:
             names = sorted(manifest.camera_map.cameras)
             distances = manifest.camera_map.distances(names, names)
@@ -44,13 +62,39 @@ class TransitPrior(Settings):
                 estimates[names[a], names[b]] = (mean, _MAP_SPREAD)
         times = manifest.times[np.isfinite(manifest.times)]
         duration = float(np.ptp(times)) if len(times) else 0.0
-        for pair, gaps in _observed_gaps(manifest).items():
+        walks, means = _walks(manifest), {}
+        for pair, gaps in _observed_gaps(walks).items():
             if learned := _pattern(np.array(gaps), duration, estimates.get(pair)):
                 estimates[pair] = learned
+                means[pair] = means[pair[::-1]] = learned[0]
         pairs: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
         for (one, other), shape in estimates.items():
             pairs[one][other] = pairs[other][one] = shape
-        return cls(pairs=pairs) if pairs else None
+        onward, delays = _legs(walks, means)
+        return cls(pairs=pairs, onward=onward, delays=delays) if pairs else None
+
+    def usual_gap(self, one: str, other: str) -> float | None:
+        """Return the median seconds between two cameras, if it was learned and not only mapped."""
+        mean, spread = self.pairs.get(one, {}).get(other, (0.0, _MAP_SPREAD))
+        return None if spread == _MAP_SPREAD else math.expm1(mean)
+
+    def routes(self) -> set[Pair]:
+        """Return the directed pairs that people were seen to walk with no camera in between.
+
+        A card of version 1 or 2 has no `onward`. There, these are the walks that beat any detour.
+        """
+        if self.onward:
+            return {(start, end) for start, ends in self.onward.items() for end in ends}
+        gaps = {
+            start: {end: gap for end in ends if (gap := self.usual_gap(start, end)) is not None}
+            for start, ends in self.pairs.items()
+        }
+        return {
+            (start, end)
+            for start, own in gaps.items()
+            for end, gap in own.items()
+            if all(gap < _SHORTCUT * (own[via] + gaps[via].get(end, math.inf)) for via in own)
+        }
 
     def log_odds(
         self, camera: str, time: float, cameras: Sequence[str] | np.ndarray, times: np.ndarray
@@ -99,15 +143,41 @@ def _pattern(
     return shape(true, mapped) if evidence > _EVIDENCE + _EVIDENCE_EACH * len(gaps) else None
 
 
-def _observed_gaps(manifest: Manifest) -> dict[tuple[str, str], list[float]]:
+def _walks(manifest: Manifest) -> list[Walk]:
     identities, cameras, times = manifest.text("identity"), manifest.text("camera"), manifest.times
     sightings = defaultdict(list)
     for first, *_ in manifest.tracks():
         if identities[first] and cameras[first] and np.isfinite(times[first]):
             sightings[identities[first]].append((cameras[first], times[first]))
+    return list(sightings.values())
+
+
+def _observed_gaps(walks: Sequence[Walk]) -> dict[Pair, list[float]]:
     gaps = defaultdict(list)
-    for seen in sightings.values():
+    for seen in walks:
         for (one, start), (other, end) in islice(combinations(seen, 2), _MAX_PAIRS_PER_PERSON):
             if one != other and abs(end - start) < HORIZON:
                 gaps[min(one, other), max(one, other)].append(abs(end - start))
     return gaps
+
+
+def _legs(
+    walks: Sequence[Walk], means: Mapping[Pair, float]
+) -> tuple[dict[str, dict[str, tuple[float, float]]], tuple[float, ...]]:
+    """Fit `onward` and `delays`. Both are rounded, so that they give back no count and no time."""
+    tracks, legs = Counter(camera for seen in walks for camera, _ in seen), defaultdict(list)
+    for seen in walks:
+        for (one, start), (other, end) in pairwise(sorted(seen, key=lambda each: each[1])):
+            if (one, other) in means and end - start < HORIZON:
+                legs[one, other].append(end - start)
+    onward: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+    delays, late = [], 0
+    for (one, other), gaps in legs.items():
+        leaving, arriving = (round(20 * len(gaps) / tracks[end]) / 20 for end in (one, other))
+        if len(gaps) >= _FEWEST_CROSSINGS and max(leaving, arriving) >= _LEAST_SHARE:
+            onward[one][other] = leaving, arriving
+            delays += [math.log1p(gap) - means[one, other] for gap in gaps]
+            late += sum(gap > HORIZON / 2 for gap in gaps)
+    if len(delays) < _DELAYS or late > _MOST_LATE * len(delays):
+        return onward, ()
+    return onward, tuple(np.quantile(delays, (np.arange(_DELAYS) + 0.5) / _DELAYS).round(2))

@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.privacy.mechanisms import Mechanism
-from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.privacy.strangers import StrangerScores, noised_histogram
 from cityguard_ray.settings import Settings
 
 _RATES = np.geomspace(1e-5, 0.5, 48)
@@ -18,12 +18,20 @@ _ONLY_BEFORE_FORMAT_4 = ("slope", "intercept", "recall")
 
 class ScoreCalibration(Settings):
     thresholds: list[float]  # At false-match rates from 1e-5 to 0.5, evenly spaced in logarithm.
+    recalls: list[float] | None = None  # The share of one person's pairs of tracks that pass each.
 
     @classmethod
-    def fit(cls, different: Sequence[int], noises: Sequence[Mechanism] = ()) -> Self:
+    def fit(
+        cls, different: Sequence[int], noises: Sequence[Mechanism] = (), same: Sequence[int] = ()
+    ) -> Self:
         """`noises` holds one mechanism for each side of the comparison that is noised."""
         strangers = StrangerScores.fit(different, noises)
-        return cls(thresholds=[strangers.threshold(rate) for rate in _RATES])
+        thresholds = [strangers.threshold(rate) for rate in _RATES]
+        if not any(same):
+            return cls(thresholds=thresholds)
+        scores, shares = noised_histogram(same, noises)
+        recalls = np.interp(thresholds, scores, 1 - shares.cumsum() + shares / 2)
+        return cls(thresholds=thresholds, recalls=recalls.clip(0, 1).tolist())
 
     @model_validator(mode="before")
     @classmethod
@@ -35,6 +43,12 @@ class ScoreCalibration(Settings):
         if not _RATES[0] <= false_match_rate <= _RATES[-1]:
             raise InputError(f"false_match_rate is {false_match_rate}. Keep it from 1e-5 to 0.5.")
         return float(np.interp(np.log(false_match_rate), np.log(_RATES), self.thresholds))
+
+    def recall(self, threshold: float) -> float:
+        """Return the share of one person's pairs that pass a threshold, or 1 if it is unknown."""
+        if self.recalls is None:
+            return 1.0
+        return float(np.interp(threshold, self.thresholds[::-1], self.recalls[::-1]))
 
     def strangers(self) -> StrangerScores:
         """As far as the thresholds tell. The lower half is taken to mirror the upper."""

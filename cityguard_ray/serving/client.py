@@ -10,7 +10,7 @@ import httpx
 
 from cityguard_ray.data.inputs import ImageInput, ImageInputs, each_image, encoded
 from cityguard_ray.errors import BudgetError, CityGuardError, InputError
-from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply
+from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply, FlowSeries
 from cityguard_ray.serving.replies import (
     BudgetReply,
     EmbedReply,
@@ -129,6 +129,22 @@ class Client:
     ) -> FlowReply:
         body = {"since": since, "until": until, "epsilon": epsilon, **fields}
         return self._call("POST", "/v1/flows", json=_sendable(body))
+
+    def flow_series(
+        self,
+        since: datetime | str | float,
+        until: datetime | str | float,
+        epsilon: float,
+        every: str,
+        **fields: Any,
+    ) -> FlowSeries:
+        """Count each period of the length `every`, such as "1h" or "1d"."""
+        body = {"since": since, "until": until, "epsilon": epsilon, "every": every, **fields}
+        return self._call("POST", "/v1/flows/series", json=_sendable(body))
+
+    def released_flows(self, **period: Any) -> FlowSeries:
+        """List the counts that were released, perhaps only from `since` and before `until`."""
+        return self._call("GET", "/v1/flows/released", params=_sendable(period))
 
     def _upload(self, route: str, images: ImageInputs, fields: dict[str, Any]) -> Any:
         # File names are not sent: they often say who is in the picture.

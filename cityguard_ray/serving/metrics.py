@@ -1,14 +1,17 @@
 """Prometheus metrics. Replicas note events, and one `Totals` adds them up for the whole service.
 
-Labels are route patterns and statuses, so no metric holds anything that a caller wrote.
+Labels are route patterns, statuses and the cameras that footage was read for, so no metric holds
+anything that a caller wrote.
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from cityguard_ray.data.parsing.times import parse_time
+from cityguard_ray.gallery.documents import CameraState, Footage
 from cityguard_ray.gallery.search.shard import Status
 
 Kind = Literal["request", "batch", "partial"]
@@ -57,6 +60,31 @@ class Recorder:
     async def flush(self, render: bool = False) -> bytes:
         events = [self._events.popleft() for _ in range(len(self._events))]
         return await self._report(events, render) if events or render else b""
+
+
+def camera_metrics(cameras: Mapping[str, Footage]) -> bytes:
+    """Render how each camera's footage is read. None of it counts people."""
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"cityguard_camera_{name}", meaning, ["camera", *labels], registry=registry)
+
+    state = gauge("state", "1 for the state that the camera is in", "state")
+    read_until = gauge("read_until_seconds", "The end of the latest footage read, since the epoch")
+    lag = gauge("lag_seconds", "How long ago that is")
+    gaps = gauge("gaps", "Holes in the footage that are listed")
+    gap_seconds = gauge("gap_seconds", "How long they last together")
+    errors = Counter("cityguard_camera_errors", "Failures to read", ["camera"], registry=registry)
+    for camera, footage in cameras.items():
+        for each in get_args(CameraState):
+            state.labels(camera, each).set(each == footage["state"])
+        if footage["read_until"] and footage["lag"] is not None:
+            read_until.labels(camera).set(parse_time(footage["read_until"]))
+            lag.labels(camera).set(footage["lag"])
+        gaps.labels(camera).set(len(footage["gaps"]))
+        gap_seconds.labels(camera).set(sum(gap["seconds"] for gap in footage["gaps"]))
+        errors.labels(camera).inc(footage["error_count"])
+    return generate_latest(registry)
 
 
 def health_metrics(store_up: bool, shards: Sequence[Status | None]) -> bytes:

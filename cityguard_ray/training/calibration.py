@@ -84,10 +84,9 @@ def calibrate(
         if 2 <= dim < encoder.network.dim
     }
     model = replace(encoder.model, heads=heads)
-    held = encoder.from_raw(*raw_features(encoder, held_out), tracks=False)
-    scores = score_histograms(model, held)
+    scores = _of_images_and_tracks(encoder, model, *raw_features(encoder, held_out))
     if not (scores or trained) and len(chosen) >= _MIN_SCORED_PEOPLE:
-        scores = score_histograms(model, embedded)
+        scores = _of_images_and_tracks(encoder, model, sample, features)
     if not scores:
         on_progress(Progress(NO_SCORES))
     fitted = {"transit": TransitPrior.fit(train), "scores": scores}
@@ -104,6 +103,18 @@ def _centres(
             offset = directions[names == camera].mean(axis=0) - centres[row]
             centres[row] += offset * people / (people + _CENTRE_PRIOR)
     return centres
+
+
+def _of_images_and_tracks(
+    encoder: Encoder, model: Model, manifest: Manifest, features: np.ndarray
+) -> dict[int, ScoreHistogram]:
+    images, tracks = (
+        score_histograms(model, encoder.from_raw(manifest, features, tracks=pooled))
+        for pooled in (False, True)
+    )
+    return {
+        dim: each.model_copy(update={"tracks": tracks.get(dim)}) for dim, each in images.items()
+    }
 
 
 def score_histograms(model: Model, held: Embeddings) -> dict[int, ScoreHistogram]:

@@ -1,7 +1,12 @@
 """Flow counts, their errors and their budget."""
 
+import csv
+
 import pytest
 from playwright.sync_api import expect
+
+from cityguard_ray.gallery.flows import released
+from tests.console.driver import HOSTILE
 
 pytestmark = pytest.mark.system
 DAY = {"From": "2026-05-04T00:00", "Until": "2026-05-05T00:00"}
@@ -79,7 +84,46 @@ def test_pairs_without_a_map_and_advice_as_the_gallery_s_budget_runs_out(console
     console.button("Count with ε = 0.3").click()
     expect(console.main).to_contain_text("at ε = 0.3.")
     count(console, 0.1)
-    expect(console.alert).to_contain_text("this gallery can answer no new question")
+    expect(console.alert).to_contain_text("Other times have budgets of their own")
     expect(console.alert.get_by_role("button")).to_have_count(0)
     count(console, 9.7)  # The advice that is left: a repeat is free.
     expect(console.main).to_contain_text("at ε = 9.7.")
+    console.fill(Until="2026-05-06T00:00", From="2026-05-05T00:00")
+    expect(console.page.locator("#flow-budget")).to_contain_text("ε = 10 of 10 is left")
+
+
+def test_a_series_is_drawn_for_each_pair_and_saved_as_csv(console, site):
+    def edit(reply):
+        del reply["periods"][2]
+        for table, people in zip(reply["periods"], (50, 90, 0), strict=True):
+            for flow in table["flows"]:
+                flow.update(count=0, error=5, matching_error=0)
+            table["flows"][-1].update({"count": people, "from": HOSTILE})
+
+    console.sign_in(site, "aggregate")
+    console.edit_replies("flows/series", edit)
+    console.fill(From="2026-03-27T00:00", Until="2026-03-31T00:00")
+    console.field("Count for").select_option("Each day")
+    console.button("Count").click()
+    busiest = console.page.locator("#flow-series section").first
+    expect(busiest).to_contain_text(f"{HOSTILE} to")
+    expect(busiest).to_contain_text("At most 90 ± 5, from 28 Mar 2026, 00:00:00")
+    assert busiest.locator(".steps").get_attribute("d").count("M") == 2  # A day is missing.
+    rows = list(csv.DictReader(console.download("Save as CSV").splitlines()))
+    assert list(rows[0]) == list(released.COLUMNS)
+    assert [(row["since"], row["count"]) for row in rows if row["from"] == f"'{HOSTILE}"] == [
+        ("2026-03-26T23:00:00Z", "50"),
+        ("2026-03-27T23:00:00Z", "90"),
+        ("2026-03-29T22:00:00Z", "0"),
+    ]
+
+
+def test_the_balance_follows_a_count_that_was_cancelled_too_late(console, site):
+    console.sign_in(site, "aggregate", budget=5)
+    held, balance = console.hold("flows"), console.page.locator("#flow-budget")
+    count(console, 3)
+    expect(balance).to_contain_text("ε = 5 of 5 is left")
+    console.wait_for(held, 1)
+    assert held[0].fetch().ok
+    console.button("Cancel").click()
+    expect(balance).to_contain_text("ε = 2 of 5 is left", timeout=3000)

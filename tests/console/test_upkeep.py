@@ -1,8 +1,7 @@
-"""The officer's requests and erasures, and the cameras' feeds."""
+"""The officer's requests and erasures."""
 
 import json
 import re
-import time
 
 import pytest
 from playwright.sync_api import expect
@@ -202,14 +201,3 @@ def test_an_erasure_takes_only_what_its_preview_showed(console, site):
     console.field("cam02").uncheck()
     console.button("Preview").click()
     expect(console.page.locator("#preview td.long")).to_have_text(["a", "late"])
-
-
-def test_a_dead_feed_shows(timed_console, bare_site):
-    (console := timed_console).page.clock.install(time=time.time() + 3 * 3600)
-    console.sign_in(bare_site, "admin")
-    console.go("Cameras")
-    cells = console.page.locator("#camera-table tbody tr").first.locator("td")
-    expect(cells).to_contain_text(["door", "Silent", "1", "3 h"])
-    expect(console.main).to_contain_text("2 of 2 cameras are silent")
-    console.field("Silent after").select_option("1 day")
-    expect(cells.nth(1)).to_have_text("Active")

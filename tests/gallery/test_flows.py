@@ -10,10 +10,11 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.errors import BudgetError, InputError, TooLargeError
-from cityguard_ray.gallery import crossings as matching
-from cityguard_ray.gallery import flows, records
-from cityguard_ray.gallery.crossings import Route, Sightings, crossings
+from cityguard_ray.gallery import records
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
+from cityguard_ray.gallery.flows import crossings as matching
+from cityguard_ray.gallery.flows.counting import Tally
+from cityguard_ray.gallery.flows.crossings import Route, Sightings, crossings
 from cityguard_ray.gallery.info import gallery_info
 from tests.builders import logged, sqlite_only, unit_vectors
 
@@ -56,7 +57,7 @@ def test_flows_are_counted_noised_charged_once_and_refused_over_budget(bare_gall
         private_flows(gallery, replace(query, epsilon=0.001, until=1e6 + n)) for n in range(20)
     ]
     assert len({str(reply["flows"]) for reply in noisy}) > 5
-    monkeypatch.setattr(flows, "exact_counts", lambda *_: pytest.fail("computed"))
+    monkeypatch.setattr(Tally, "exact", lambda *_: pytest.fail("computed"))
     assert private_flows(gallery, replace(query, epsilon=0.001, until=1e6 + 3)) == noisy[3]
     with pytest.raises(BudgetError):
         private_flows(gallery, replace(query, epsilon=1))

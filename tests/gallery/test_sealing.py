@@ -27,7 +27,7 @@ def used(gallery, size=30):
     vectors = [record.vector for record in held(gallery)]
     records.erase(gallery, camera="cam2")
     with gallery.store.read() as db:
-        reply = db.execute(select(schema.replies)).one()
+        reply = db.execute(select(schema.flow_tables)).one()
     kept = gallery.store.unseal(reply.generation, reply.payload, reply.digest.encode())
     return [b"track-00", b"cam1", b"cam2", b"private purpose", kept, *vectors]
 

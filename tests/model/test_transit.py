@@ -40,3 +40,8 @@ def test_wrong_pairs_leave_the_map_s_gap_and_right_ones_correct_it():
     for right, gap in ((0, 600), (100, 60)):
         mean, _ = TransitPrior.fit(replace(paired(right, 100), camera_map=far)).pairs["a"]["b"]
         assert np.expm1(mean) == pytest.approx(gap, rel=0.15)
+
+
+@pytest.mark.parametrize(("right", "wrong", "known"), [(300, 0, True), (300, 300, False)])
+def test_wrong_pairs_do_not_pass_for_people_who_stop_on_the_way(right, wrong, known):
+    assert bool(TransitPrior.fit(paired(right, wrong)).delays) == known

@@ -44,7 +44,7 @@ def test_a_gallery_opens_as_it_is_and_one_command_moves_its_secret(facts, reques
     assert command("gallery audit gallery-3")["entries"] == facts["audit"]
     assert "move-secret" in command("gallery info gallery-3")["warnings"][0]
     assert_whole("gallery-3", facts)
-    assert command(f"gallery flows gallery-3 {calls.DAY} --epsilon 6")["flows"] == facts["flows"]
+    command(f"gallery flows gallery-3 {calls.DAY} --epsilon 5", status=3)  # It has spent 6 of 10.
     assert "opens itself" in command("gallery backup gallery-3 --out before")["warnings"][0]
 
     old = Path("gallery-3/secret").read_bytes().split()

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cityguard_ray.data.images import ImageError
 from cityguard_ray.errors import BudgetError
-from cityguard_ray.gallery import records
+from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.ingest.add import add_data
 from cityguard_ray.serving import fanout
@@ -296,6 +296,46 @@ def test_metrics_count_by_route_and_hold_nothing_that_a_caller_wrote(start):
     assert counted[("DELETE", "/v1/records/{track:path}", "200")] == 1
     assert counted[("POST", "/v1/search", "200")] == 1
     assert sum(s.value for s in samples if s.name == "cityguard_shard_records") == 40
+
+
+def test_a_camera_s_footage_shows_in_the_metrics_but_not_to_a_key_that_only_counts(start):
+    api = start(epsilon=50)
+    for span in ((0, 60), (90, 120)):
+        camera_status.report(api.service.gallery, 'gate "1"', read=span, error="A file is cut.")
+    families = text_string_to_metric_families(
+        api.http.get("/metrics", headers=api.key("monitor")).text
+    )
+    shown = {
+        sample.labels.get("state", sample.name.removeprefix("cityguard_camera_")): sample.value
+        for family in families
+        for sample in family.samples
+        if sample.labels.get("camera") == 'gate "1"'
+    }
+    expected = {"failing": 1, "current": 0, "read_until_seconds": 120, "gap_seconds": 30}
+    assert shown.items() >= (expected | {"gaps": 1, "errors_total": 2}).items()
+    assert shown["lag_seconds"] > 1e9
+    assert api.http.get("/v1/cameras").json()["cameras"][-1]["footage"]["gaps"][0]["seconds"] == 30
+    counter = api.key("aggregate")
+    assert {api.http.get(p, headers=counter).status_code for p in ("/metrics", "/v1/cameras")} == {
+        403
+    }
+    assert "gate" not in api.http.get("/v1/site", headers=counter).text
+
+
+def test_a_series_its_balance_and_what_was_released(start):
+    api = start(epsilon=50)
+    key, days = api.key("aggregate"), {"since": "2026-05-04", "until": "2026-05-06"}
+    question = days | {"epsilon": 4, "every": "1d", "zone": "Asia/Tokyo"}
+    series = api.http.post("/v1/flows/series", headers=key, json=question).json()
+    assert [table["since"][5:13] for table in series["periods"]] == ["05-03T15", "05-04T15"]
+    assert api.http.get("/v1/flows/released", headers=key).json()["periods"] == series["periods"]
+    for period, left in ((days, 6), ({"since": "2026-05-06"}, 10)):
+        assert api.http.get("/v1/flows/budget", params=period).json()["remaining"] == left
+    assert api.http.post("/v1/flows/series", json=question | {"zone": "Tokio"}).status_code == 400
+    other = api.key("search")
+    assert api.http.post("/v1/flows/series", headers=other, json=question).status_code == 403
+    for route in ("released", "budget"):
+        assert api.http.get(f"/v1/flows/{route}", headers=other).status_code == 403
 
 
 def test_the_docs_page_lists_every_route_and_loads_nothing_remote(start):

@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.documents import Receipt
-from cityguard_ray.gallery.names import checked_text, nearest_name
+from cityguard_ray.gallery.names import checked_text, nearest_name, spreadsheet_text
 from cityguard_ray.gallery.store.schema import audit, audit_end, audit_start
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
 from cityguard_ray.gallery.store.vault import DamageError, Vault
@@ -210,12 +210,10 @@ def verify(
 
 
 def write_csv(rows: Iterator[dict[str, Any]], stream: TextIO) -> None:
-    """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
     writer = csv.writer(stream, quoting=csv.QUOTE_ALL)
     writer.writerow([*_FIELDS, "hash"])
     for row in rows:
-        cells = (str(row[name]) for name in (*_FIELDS, "hash"))
-        writer.writerow(["'" + c if c.lstrip().startswith(tuple("=+-@")) else c for c in cells])
+        writer.writerow([spreadsheet_text(str(row[name])) for name in (*_FIELDS, "hash")])
 
 
 def _context(row: Mapping[Any, Any]) -> bytes:

@@ -1,4 +1,4 @@
-"""Releases that are not records: noised queries, embeddings and counts.
+"""Releases that are not records: noised queries and embeddings.
 
 Each is charged and kept before it is returned. A retry gets the kept reply, and so neither pays
 again nor draws fresh noise that could be averaged with the first.

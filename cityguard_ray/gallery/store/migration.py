@@ -91,7 +91,13 @@ def _add_tables_of_4(db: Connection) -> None:
         "ALTER TABLE keys ADD COLUMN signature TEXT NOT NULL DEFAULT ''",
     ):
         db.exec_driver_sql(statement)
-    for table in (schema.audit_start, schema.retention, schema.recordings):
+    for table in (
+        schema.audit_start,
+        schema.retention,
+        schema.recordings,
+        schema.camera_status,
+        schema.flow_tables,
+    ):
         table.create(db)
     for index in (*schema.ledger.indexes, *schema.erasures.indexes):
         index.create(db)

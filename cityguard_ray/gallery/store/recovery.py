@@ -58,7 +58,6 @@ def replay(store: Store, db: Connection) -> Replay:
     if latest.header and (header := Header.parsed(latest.header)).revision > store.revision:
         store.save(db, store.keyring.unwrap(header).opening(store.vault), after=header.revision)
         store.refresh(db)
-        db.execute(schema.replies.delete().where(schema.replies.c.digest.like("flows:%")))
     # No number is used twice, and a running shard drops the records that the store has lost.
     db.execute(schema.state.update().values(sequence=max(known, latest.sequence)))
     result = Replay(records_erased=_repeat_horizon(store, db, latest))

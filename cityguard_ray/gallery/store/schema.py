@@ -91,6 +91,14 @@ cameras = Table(
     Column("payload", LargeBinary, nullable=False),
 )
 
+camera_status = Table(
+    "camera_status",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("generation", Integer, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
+)
+
 recordings = Table(
     "recordings",
     metadata,
@@ -140,6 +148,17 @@ replies = Table(
     Column("created", Double, nullable=False, index=True),
     Column("payload", LargeBinary, nullable=False),
     Column("generation", Integer, nullable=False),
+)
+
+flow_tables = Table(
+    "flow_tables",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("question", Text, nullable=False),
+    Column("since", Double, nullable=False, index=True),
+    Column("until", Double, nullable=False),
+    Column("generation", Integer, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
 )
 
 keys = Table(

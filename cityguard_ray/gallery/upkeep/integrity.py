@@ -42,7 +42,7 @@ def verify(
     with store.read() as db:
         store.refresh(db)
         _check_records(gallery, db)
-        for table in (schema.replies, schema.recordings):
+        for table in (schema.replies, schema.recordings, schema.camera_status, schema.flow_tables):
             for row in db.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE)):
                 try:
                     store.unseal(row.generation, row.payload, row.digest.encode())

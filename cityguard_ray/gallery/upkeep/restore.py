@@ -13,9 +13,8 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic, read_versioned, require_free
 from cityguard_ray.gallery import records, settings_file
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.gallery.flows import flow_account
 from cityguard_ray.gallery.folder import Gallery, absolute_store_url, lay_out, open_store
-from cityguard_ray.gallery.governance import audit, ledger
+from cityguard_ray.gallery.governance import audit, flow_budget, ledger
 from cityguard_ray.gallery.governance.releases import vector_account
 from cityguard_ray.gallery.store import journal, key_rows, recovery, schema, secret
 from cityguard_ray.gallery.store.sql import Store
@@ -169,8 +168,9 @@ def _save(store: Store, db: Connection, config: GalleryConfig, after: int) -> No
 
 def _assume_the_worst(gallery: Gallery, db: Connection, since: str) -> None:
     key_rows.revoke(db)
-    accounts = flow_account(gallery), vector_account(gallery)
-    ledger.set_entries(db, {a.name: ledger.Entry(a.budget) for a in accounts if a.budget})
+    flow_budget.charge_the_past(db, gallery.policy.flow_budget)
+    if (vectors := vector_account(gallery)).budget:
+        ledger.set_entries(db, {vectors.name: ledger.Entry(vectors.budget)})
     db.execute(schema.journal.update().values(length=0, last_line=b"", unknown_since=since))
 
 

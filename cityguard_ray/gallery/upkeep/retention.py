@@ -10,6 +10,7 @@ import time
 from sqlalchemy import Column, ColumnElement, func, select
 
 from cityguard_ray.data.parsing.times import format_time
+from cityguard_ray.gallery import camera_status
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, erasure
 from cityguard_ray.gallery.store import clock, journal, rows, schema
@@ -53,6 +54,7 @@ def enforce(gallery: Gallery) -> int:
     expired = erasure.Selection(aged_before=cutoff)
     erased = erasure.erase(gallery, expired, actor=audit.RETENTION)["erased"]
     _forget(gallery.store, cutoff)
+    camera_status.forget_expired(gallery, cutoff)
     return erased
 
 

@@ -147,7 +147,13 @@ def _payloads(table: Table, store: Store, db: Connection, digests: Sequence[str]
     _update(db, table.c.digest, changes)
 
 
-_WITH_PAYLOADS = schema.cameras, schema.replies, schema.recordings
+_WITH_PAYLOADS = (
+    schema.cameras,
+    schema.replies,
+    schema.recordings,
+    schema.camera_status,
+    schema.flow_tables,
+)
 _TABLES: list[tuple[Column, Reseal]] = [
     (schema.records.c.sequence, _records),
     (schema.audit.c.id, _audit),

@@ -14,7 +14,7 @@ from cityguard_ray.errors import CityGuardError
 from cityguard_ray.serving.http import pages, problems, schemas
 from cityguard_ray.serving.http.gate import Gate
 from cityguard_ray.serving.http.refusals import Refusals
-from cityguard_ray.serving.http.routes import oversight, records, search
+from cityguard_ray.serving.http.routes import flows, oversight, records, search
 from cityguard_ray.serving.service import Service
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -42,7 +42,7 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.service = service
-    for routes in (search, records, oversight):
+    for routes in (search, flows, records, oversight):
         app.include_router(routes.router, responses=_REFUSALS)
     app.include_router(pages.router)
     app.mount("/console", StaticFiles(directory=pages.CONSOLE))

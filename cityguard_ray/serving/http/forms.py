@@ -154,15 +154,22 @@ class EmbedForm(Upload):
 class FlowRequest(Fields):
     since: Annotated[str, about(f"The start of the period: {_WHEN}")]
     until: Annotated[str, about("Its end, which is left out")]
-    epsilon: Annotated[float, about("Charged to the gallery's flow budget, and to the key")]
+    epsilon: Annotated[float, about("Charged to that time's flow budget, and to the key")]
     pairs: Annotated[
-        list[tuple[str, str]], about("From and to. By default, the map's neighbours")
+        list[tuple[str, str]],
+        about("From and to. By default, neighbours and routes that the model knows"),
     ] = []
     threshold: Annotated[float | None, about("The least cosine of a crossing")] = None
     max_seconds: Annotated[float | None, about("The longest crossing. By default a slow walk")] = (
         None
     )
+    recount: Annotated[bool, about("Count and pay again, though this was asked before")] = False
     purpose: OptionalPurpose = None
+
+
+class FlowSeriesRequest(FlowRequest):
+    every: Annotated[str, about("The length of each period, such as 1h or 1d")]
+    zone: Annotated[str, about("The IANA zone of the days, and of times that have none")] = "UTC"
 
 
 class ErasureRequest(Fields):

@@ -11,9 +11,10 @@ from fastapi.responses import FileResponse, HTMLResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from cityguard_ray.gallery import camera_status
 from cityguard_ray.gallery.governance.keys import authenticate
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from cityguard_ray.serving.metrics import health_metrics
+from cityguard_ray.serving.metrics import camera_metrics, health_metrics
 from cityguard_ray.serving.models import NotReadyError
 
 CONSOLE = Path(__file__).parents[1] / "console"
@@ -63,6 +64,9 @@ async def metrics(request: Request, bearer: Bearer) -> Response:
         return Response(health_metrics(False, ()), media_type=CONTENT_TYPE_LATEST)
     request.state.key.require("monitor")
     text = health_metrics(*await service.health())
+    with suppress(StoreUnavailableError, TimeoutError):
+        footage = asyncio.to_thread(camera_status.footage, service.gallery)
+        text += camera_metrics(await asyncio.wait_for(footage, _TOTALS_SECONDS))
     with suppress(Exception):  # While the totals' keeper restarts, health is still worth having.
         text += await asyncio.wait_for(service.recorder.flush(render=True), _TOTALS_SECONDS)
     return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -34,7 +34,7 @@ class SiteReply(BaseModel):
     guarantee: Annotated[str, about("What the noise promises, in words")]
     warnings: Warnings
     adapted_on: Annotated[list[str], about("Sites whose clean crops a model was adapted on")]
-    flows: Annotated[Account, about("The ε of all flow counts together")]
+    flows: Annotated[Account, about("The most ε that flow counts have spent on any one time")]
     vectors: Annotated[Account, about("The ε of all noised queries and embeddings together")]
     cameras: Annotated[list[Place], about("The camera map")]
     sealed: Annotated[bool, about("Whether the records are encrypted at rest")]
@@ -44,7 +44,10 @@ class SiteReply(BaseModel):
 
 
 class CamerasReply(BaseModel):
-    cameras: Annotated[list[CameraInfo], about("All that are on the map or have added a record")]
+    cameras: Annotated[
+        list[CameraInfo], about("All that are on the map, or have had footage or records")
+    ]
+    now: Annotated[str, about("The time by the service's clock")]
 
 
 class Problem(BaseModel):

@@ -65,7 +65,7 @@ function betweenPins([x1, y1], [x2, y2]) {
 }
 
 /** Round times in the browser's zone, with their texts, as many as fit. */
-function ticks(start, end, width) {
+export function ticks(start, end, width) {
   const oneDay = new Date(start).toDateString() === new Date(end).toDateString();
   const gap = ((end - start) * (oneDay ? 76 : 116)) / width;
   const step = TICKS.find((each) => each >= gap) ?? Math.ceil(gap / DAY) * DAY;

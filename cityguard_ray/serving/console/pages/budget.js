@@ -29,7 +29,7 @@ export function budgetPage() {
       ),
       card(
         "The gallery",
-        meter("ε spent on flow counts", site.flows.spent, site.flows.budget),
+        meter("The most ε spent on flow counts for any one time", site.flows.spent, site.flows.budget),
         meter("ε spent on noised queries and embeddings", site.vectors.spent, site.vectors.budget),
       ),
       card(
@@ -39,7 +39,7 @@ export function budgetPage() {
       ),
     );
   };
-  const intro = hint("ε measures how much privacy has been given up. It adds up, and is never renewed.");
+  const intro = hint("ε measures how much privacy has been given up. It adds up. Flow counts have a budget for each time of the records.");
   const element = html(
     "div",
     { class: "prose" },

@@ -11,7 +11,7 @@ import { table } from "../widgets/table.js";
 const [THINNEST, THICKEST] = [1, 6];
 const WITHIN = "Could be zero";
 
-function judged(flow) {
+export function judged(flow) {
   const margin = Math.ceil(flow.error + (flow.matching_error ?? 0));
   return { ...flow, margin, clear: flow.count > margin };
 }
@@ -31,7 +31,10 @@ export function flowCounts(reply, cameras, form) {
       "div",
       { class: "headline" },
       heading(2, title),
-      hint(`From ${when(reply.since)} until ${when(reply.until)}, at ε = ${amount(reply.epsilon)}.${advice}`),
+      hint(
+        `From ${when(reply.since)} until ${when(reply.until)}, at ε = ${amount(reply.epsilon)}. ` +
+          `Counted at ${when(reply.counted)}.${advice}`,
+      ),
     ),
     reply.warnings?.map((text) => notice("warning", inFormWords(text, form))),
     html(
@@ -45,11 +48,11 @@ export function flowCounts(reply, cameras, form) {
 
 function errorText(flows) {
   const noise =
-    `Noise moves a count by at most ${flows[0].error}, 95% of the time, ` +
+    `Noise moves a count by at most ${Math.max(...flows.map((flow) => flow.error))}, 95% of the time, ` +
     "so up to one empty pair in 40 stands out by luck.";
   if (flows.every((flow) => (flow.chance ?? null) === null))
     return `${noise} The ± does not cover strangers who were matched by chance.`;
-  return `${noise} Crossings expected from chance matches are taken off, and the ± covers the error of that too.`;
+  return `${noise} Chance matches are taken off and missed crossings added, and the ± allows for that too.`;
 }
 
 function countTable(flows) {

@@ -1,4 +1,4 @@
-// The camera pairs to count. Without any, the service takes the neighbours on the map.
+// The camera pairs to count. Without any, the service takes neighbours and known routes.
 
 import { cameraSelect } from "../widgets/camera-picker.js";
 import { Chips } from "../widgets/chips.js";
@@ -18,7 +18,7 @@ export class PairPicker {
       site.cameraNames.length ? cameraSelect(name, site, "Choose") : input(name, { maxlength: 512 }),
     );
     const help = this.#mapped
-      ? "By default, neighbours on the map. Fewer pairs have less noise."
+      ? "By default, neighbours on the map and routes that the model knows. Fewer pairs have less noise."
       : "This gallery has no camera map, so name the pairs.";
     const add = button("Add another pair", () => this.#add());
     const panel = fold(

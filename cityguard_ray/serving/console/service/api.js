@@ -3,7 +3,7 @@
 import { signOut, storedKey } from "./session.js";
 
 const USUAL_SECONDS = 30;
-const LONG_SECONDS = { flows: 300, erasures: 300 }; // These may read the whole gallery.
+const LONG_SECONDS = { flows: 300, "flows/series": 300, erasures: 300 }; // These may read the whole gallery.
 const REVOKED = "You were signed out, because your key has been revoked. Ask your operator for another.";
 
 export class ServiceError extends Error {

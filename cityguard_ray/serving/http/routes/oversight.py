@@ -2,10 +2,12 @@
 
 import asyncio
 import io
+import time
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
+from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.info import camera_info, site_info
@@ -33,9 +35,9 @@ def site(request: Request) -> Any:
 
 @router.get("/cameras", response_model=schemas.CamerasReply)
 def cameras(request: Request) -> Any:
-    """Each camera's records and its last addition."""
+    """Each camera's records, and how far its footage has been read."""
     key_of(request, "search", "officer")
-    return {"cameras": camera_info(service_of(request).gallery)}
+    return {"cameras": camera_info(service_of(request).gallery), "now": format_time(time.time())}
 
 
 @router.get(

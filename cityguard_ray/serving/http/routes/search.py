@@ -1,20 +1,14 @@
-"""Searching, embedding and counting."""
+"""Searching and embedding."""
 
-from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request
 
-from cityguard_ray.gallery.documents import FlowReply
-from cityguard_ray.gallery.flows import FlowQuery, private_flows
-from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.serving.http.forms import EmbedForm, FlowRequest, SearchBatchForm, SearchForm
+from cityguard_ray.serving.http.forms import EmbedForm, SearchBatchForm, SearchForm
 from cityguard_ray.serving.http.routes.caller import key_of, service_of, stated
 from cityguard_ray.serving.http.schemas import SearchBatchReply
 from cityguard_ray.serving.replies import EmbedReply, SearchReply
-from cityguard_ray.serving.requests import moment
 
-FLOW_SECONDS = 120.0
 router = APIRouter(prefix="/v1")
 
 
@@ -46,14 +40,3 @@ async def embed(request: Request) -> Any:
     key, form = key_of(request, "search", "ingest"), await EmbedForm.of(request)
     seen = form.sighting(form.camera, None)
     return await service_of(request).embed(key, seen, stated(form.purpose))
-
-
-@router.post("/flows", response_model=FlowReply, openapi_extra=FlowRequest.described())
-async def flows(request: Request) -> Any:
-    """Private camera-to-camera counts. The body is JSON or a form."""
-    key, asked = key_of(request, "aggregate"), await FlowRequest.of(request)
-    pairs = tuple((checked_text(a, "pairs"), checked_text(b, "pairs")) for a, b in asked.pairs)
-    window = moment(asked.since, "since"), moment(asked.until, "until")
-    query = FlowQuery(*window, asked.epsilon, pairs, asked.threshold, asked.max_seconds)
-    count = partial(private_flows, query=query, key=key, purpose=stated(asked.purpose))
-    return await service_of(request).chore(key, count, FLOW_SECONDS)
