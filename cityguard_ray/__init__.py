@@ -36,6 +36,7 @@ _EXPORTS = {
     "ingest.recordings": "Recording VideoOptions find_recordings",
     "ingest.tracked": "Tracked load_tracks track",
     "ingest.tracking.config": "TrackingConfig",
+    "ingest.watching.job": "watch",
     "library.gallery": "Gallery create_gallery",
     "model.downloads": "WeightsUnavailableError",
     "model.backbones.custom": "ModuleSource",
@@ -118,6 +119,7 @@ if TYPE_CHECKING:
     from cityguard_ray.ingest.tracked import load_tracks as load_tracks
     from cityguard_ray.ingest.tracked import track as track
     from cityguard_ray.ingest.tracking.config import TrackingConfig as TrackingConfig
+    from cityguard_ray.ingest.watching.job import watch as watch
     from cityguard_ray.library.gallery import Gallery as Gallery
     from cityguard_ray.library.gallery import create_gallery as create_gallery
     from cityguard_ray.model.backbones.custom import ModuleSource as ModuleSource

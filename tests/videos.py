@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import onnx.parser
 
 _QUIET = {
     "libx265": {"x265-params": "log-level=none:keyint=8:min-keyint=8:pools=none"},
@@ -28,10 +29,19 @@ def number_of(pixels):
 
 
 def write_video(
-    path, frames=30, codec="libx264", milliseconds=None, display=None, aspect=None, **muxing
+    path,
+    frames=30,
+    codec="libx264",
+    milliseconds=None,
+    display=None,
+    aspect=None,
+    created="",
+    **muxing,
 ):
     """Ten frames a second, unless `milliseconds` gives each its time. Every eighth is a key."""
     with av.open(str(path), "w", options=muxing) as container:
+        if created:
+            container.metadata["creation_time"] = created
         stream = container.add_stream(codec, 10, _QUIET.get(codec, {"g": "8", "qmax": "8"}))
         stream.width, stream.height = 96, 64
         if milliseconds:
@@ -100,3 +110,42 @@ def write_walks(path, walks, frames, *, numbered=False, unseen=()):
 
 def walk(first, last, x, speed):
     return {frame: x + speed * (frame - first) for frame in range(first, last + 1)}
+
+
+_BLOCK_DETECTOR = """
+<ir_version: 9, opset_import: ["" : 17]>
+blocks (float[1, 3, 96, 256] images) => (float[1, 3, 6] boxes) {
+    margin = Constant<value = float {0.3}>()
+    top = Constant<value = float[1, 3, 1] {20, 20, 20}>()
+    bottom = Constant<value = float[1, 3, 1] {70, 70, 70}>()
+    person = Constant<value = float[1, 3, 1] {0, 0, 0}>()
+    grey = ReduceMean<axes = [1]>(images)
+    excess = Sub(images, grey)
+    strongest = ReduceMax<axes = [2], keepdims = 0>(excess)
+    coloured = Greater(strongest, margin)
+    columns = Cast<to = 1>(coloured)
+    first = ArgMax<axis = 2>(columns)
+    last = ArgMax<axis = 2, select_last_index = 1>(columns)
+    left = Cast<to = 1>(first)
+    right = Cast<to = 1>(last)
+    score = ReduceMax<axes = [2]>(columns)
+    boxes = Concat<axis = 2>(left, top, right, bottom, score, person)
+}
+"""
+
+
+def block_detector(path):
+    """An ONNX detector that finds a red, a green and a blue block of `write_walks`."""
+    onnx.save(onnx.parser.parse_model(_BLOCK_DETECTOR), path)
+    return str(path)
+
+
+def write_cut(paths, walks, frames, **options):
+    """The same walks in consecutive files, of so many frames each."""
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        own = {
+            c: {n - number * frames: x for n, x in places.items()} for c, places in walks.items()
+        }
+        write_walks(path, own, frames, **options)
+    return paths

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -16,8 +16,14 @@ from cityguard_ray.cli.options import (
     Levels,
     Overrides,
     Overwrite,
+    Pattern,
     Seed,
+    Zone,
 )
+from cityguard_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from cityguard_ray.ingest.recordings import Recordings
 
 app = Typer(help="Look at a data set, or make a synthetic one.", no_args_is_help=True)
 
@@ -32,16 +38,23 @@ def inspect(
         Option(help="Save the data as a CSV or Parquet manifest.", **WRITES),
     ] = None,
     overwrite: Overwrite = False,
+    zone: Zone = None,
+    pattern: Pattern = None,
     as_json: Json = False,
 ) -> None:
-    """Show the layout, the meaning of its folders and the splits, and try every image."""
+    """Show how crops or recordings are understood, and try every file."""
     from cityguard_ray.data.load import read_data
     from cityguard_ray.data.pixels import drop_unreadable
     from cityguard_ray.data.summary import explain, lost_in_a_manifest
     from cityguard_ray.data.writing import require_manifest_file, write_manifest
+    from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 
     if out:
         require_manifest_file(out, overwrite)
+    if not levels and (found := find_recordings(data, VideoOptions(zone=zone, pattern=pattern))):
+        if out:
+            raise InputError(f"{data} holds recordings. `cityguard track` writes their manifest.")
+        return _inspect_recordings(found, as_json)
     reading = read_data(data, cameras, levels=levels)
     with output.progress() as on_progress:
         manifest = drop_unreadable(reading.manifest, on_progress)
@@ -65,6 +78,20 @@ def inspect(
     for note in summary["notes"]:
         output.say(note)
     return output.say(f"Saved {len(manifest)} rows in {out}.") if out else None
+
+
+def _inspect_recordings(found: "Recordings", as_json: bool) -> None:
+    from cityguard_ray.ingest.recordings.inspection import inspect_recordings
+
+    with output.progress() as on_progress:
+        summary = inspect_recordings(found, on_progress)
+    if as_json:
+        return output.print_json(summary)
+    output.say(found.understood)
+    headers = ["camera", "files", "hours", "from", "until", "gaps", "overlaps", "such as"]
+    output.table(headers, (list(camera.values()) for camera in summary["cameras"]))
+    output.note_skipped(summary["skipped"])
+    return output.warn(summary["warnings"])
 
 
 @app.command()

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from cityguard_ray.cli import flows, output, rights, upkeep
 from cityguard_ray.cli.options import (
@@ -113,16 +113,18 @@ def add(
     """
     from cityguard_ray.gallery.folder import Gallery
     from cityguard_ray.gallery.upkeep.changes import tidy
+    from cityguard_ray.ingest.recordings import find_recordings
 
     tidy(opened := Gallery.open(gallery))
+    if recordings := find_recordings(data, video.options()):
+        output.note(recordings.understood)
 
     from cityguard_ray.data.embeddings import Embeddings
     from cityguard_ray.ingest import add as ingest
     from cityguard_ray.ingest.add_recordings import add_recordings
     from cityguard_ray.ingest.provision import open_encoder
-    from cityguard_ray.ingest.recordings import find_recordings
 
-    recordings, encoder = find_recordings(data, video.options()), open_encoder(opened, model)
+    encoder = open_encoder(opened, model)
     if recordings and (levels or split not in (None, "all")):
         raise InputError("--split and --levels are not for recordings. Leave them out.")
     source = None if recordings else _chosen(ingest.load_source(data, cameras, levels), split)
@@ -150,6 +152,41 @@ def add(
     if refused := result["refused"]:
         sentence += f" {len(refused)} were refused. The first: {refused[0]}"
     output.finish(result, as_json, sentence)
+
+
+@app.command()
+@with_video_flags
+def watch(
+    gallery: GalleryPath,
+    sources: Annotated[
+        str,
+        Argument(
+            help="A recorder's folder, or a table with camera and source: a folder or an RTSP URL.",
+            metavar="SOURCES",
+        ),
+    ],
+    video: VideoFlags,
+    workers: Annotated[
+        int | None, Option(min=1, help="Ray actors that share the cameras. Default: one a core.")
+    ] = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Keep adding the passages of recorders' folders and RTSP streams, until it is stopped."""
+    from cityguard_ray.gallery.folder import Gallery
+    from cityguard_ray.ingest.watching.sources import read_sources
+
+    opened = Gallery.open(gallery)
+    read_sources(sources, options := video.options())
+
+    from cityguard_ray.ingest.watching import job
+
+    with output.progress() as on_progress:
+        added = job.watch(
+            opened, sources, options, workers=workers, address=address, on_progress=on_progress
+        )
+    result = {"added": added.added, "duplicates": added.duplicates}
+    output.finish(result, as_json, f"Stopped, after adding {added.added} tracks.")
 
 
 @app.command()

@@ -101,6 +101,14 @@ Levels = Annotated[
     ),
 ]
 
+Zone = Annotated[
+    str | None, Option(help="The time zone of starts that have none, such as Europe/Berlin.")
+]
+Pattern = Annotated[
+    str | None,
+    Option(help="How a recorder's paths hold the start, such as {camera}/%Y-%m-%d/%H%M%S.mp4."),
+]
+
 # These fill the fields of the same names in `data.readers.boxes.BoxOptions`.
 BoxFormat = Annotated[
     Literal["mot", "supervision", "ultralytics", "kitti", "aicity"] | None,

@@ -14,7 +14,7 @@ from cityguard_ray.runtime import storage
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "mAP": "mAP", "mINP": "mINP"}
 AIMS = METRICS | {"matched": "matched"}  # What a sweep or a privacy curve can aim at.
 _SECONDS_BETWEEN_LINES = 20
-_SKIPS_SHOWN = 10
+_SKIPS_SHOWN, _WARNINGS_SHOWN = 10, 30
 _json_stream: ContextVar[TextIO | None] = ContextVar("json_stream", default=None)
 
 
@@ -43,8 +43,11 @@ def note(text: str) -> None:
 
 
 def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
+    listed = list(warnings)
+    for warning in listed[:_WARNINGS_SHOWN]:
         note(f"Warning: {warning}")
+    if len(listed) > _WARNINGS_SHOWN:
+        note(f"There are {len(listed) - _WARNINGS_SHOWN} more warnings; --json lists them all.")
 
 
 def finish(result: Mapping[str, Any], as_json: bool, sentence: str) -> None:

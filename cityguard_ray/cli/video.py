@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cityguard_ray.ingest.recordings import VideoOptions
 
 app = Typer()
-_RECORDINGS = "video, a folder of numbered frames, or a table of recordings"
+_RECORDINGS = "video, a recorder's folder, a table of recordings, or a folder of numbered frames"
 DataOrVideo = Annotated[
     Path,
     Argument(help=f"A folder of crops, a manifest, a {_RECORDINGS}.", metavar="DATA", **READS_DATA),
@@ -32,6 +32,8 @@ class VideoFlags:
     start: Annotated[
         str | None, Option(help="The time of its first frame: ISO 8601 or epoch seconds.")
     ] = None
+    zone: shared.Zone = None
+    pattern: shared.Pattern = None
     boxes: Annotated[
         Path | None, Option(help="Detections or tracks made elsewhere, for no detector.", **READS)
     ] = None
@@ -77,6 +79,8 @@ class VideoFlags:
             self.fps,
             TrackingConfig.from_layers(settings),
             BoxOptions.checked(**{n: getattr(self, n) for n in BoxOptions.model_fields}),
+            self.zone,
+            self.pattern,
         )
 
 
@@ -114,7 +118,7 @@ def track(
 ) -> None:
     """Find and track the people in a recording, and write their boxes as a manifest."""
     from cityguard_ray.data.writing import require_manifest_file, write_manifest
-    from cityguard_ray.ingest.recordings import recordings_to_track
+    from cityguard_ray.ingest.recordings.finding import recordings_to_track
 
     if storage.is_uri(recording):
         raise InputError(f"{recording} is a URL, and only files are opened. Save it first.")
@@ -131,8 +135,7 @@ def track(
             recording, given, encoder, preview=preview, overwrite=overwrite, on_progress=on_progress
         )
     write_manifest(found.manifest, out, overwrite=overwrite)
-    for warning in found.warnings:
-        output.note(f"Warning: {warning}")
+    output.warn(found.warnings)
     result = {
         "out": out,
         "preview": preview,

@@ -80,6 +80,10 @@ def read_data(
     return replace(reading, manifest=_with_map(manifest, cameras))
 
 
+def has_manifest(folder: Path) -> bool:
+    return file_named(folder, *_MANIFEST_NAMES) is not None
+
+
 def combine(manifests: Sequence[Manifest]) -> Manifest:
     """Join data sets. People, cameras and tracks get their set's folder name as a prefix."""
     if len(manifests) == 1:

@@ -44,6 +44,8 @@ class HeldTrack(StoredTrack):
     model: Annotated[str, about("The fingerprint of the model that made its vector")]
     epsilon: Annotated[float | None, about("All that this track has spent")]
     link: Link
+    recording: Annotated[str | None, about("The file in which it begins")]
+    offset: Annotated[float | None, about("The second of that file at which it does")]
     embedding: Annotated[list[float], about("The vector, as it is stored")]
 
 

@@ -1,20 +1,21 @@
 """Links from a match to the operator's own video system."""
 
 import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from cityguard_ray.data.parsing.times import format_time, parse_time
 from cityguard_ray.errors import InputError
 
+if TYPE_CHECKING:
+    from cityguard_ray.gallery.store.rows import Record
+
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _NAMES = ("track", "camera", "time", "epoch", "recording", "offset")
 _SCHEME = re.compile(r"(?!javascript:|data:|vbscript:|blob:)[a-z][a-z0-9+.-]*://\S+", re.IGNORECASE)
-_RECORDED = re.compile(r"/(?P<start>\d{4}-\d\d-\d\dT[\d:.]{8,15}Z)/(?P<recording>.+)/\d+$")
-
-
-def recorded_track(camera: str, start: float, recording: str, number: int) -> str:
-    """The name of a recording's `number`th track. It holds all that a link to it needs."""
-    return f"{camera}/{format_time(start)}/{recording}/{number}"
+# Records of gallery formats 2 and 3 have their recording in their name.
+_IN_NAME = re.compile(r"/(?P<start>\d{4}-\d\d-\d\dT[\d:.]{8,15}Z)/(?P<recording>.+)/\d+$")
 
 
 def require_template(template: str) -> None:
@@ -25,12 +26,12 @@ def require_template(template: str) -> None:
         )
 
 
-def link(template: str | None, track: str, camera: str | None, time: float | None) -> str | None:
-    """None if the record lacks something that the template needs."""
+def link(template: str | None, record: "Record") -> str | None:
+    """Fill in the template, or return None if the record lacks something that it needs."""
     if not template:
         return None
-    epoch = None if time is None else str(int(time))
-    found = (track, camera, format_time(time), epoch, *_place(track, time))
+    epoch = None if record.time is None else str(int(record.time))
+    found = (record.track, record.camera, format_time(record.time), epoch, *_place(record))
     values = dict(zip(_NAMES, found, strict=True))
     if any(values[name] is None for name in _PLACEHOLDER.findall(template)):
         return None
@@ -39,13 +40,12 @@ def link(template: str | None, track: str, camera: str | None, time: float | Non
     )
 
 
-def _place(track: str, time: float | None) -> tuple[str | None, str | None]:
-    """The recording and the seconds into it. Whoever adds a track may choose its name."""
-    found = _RECORDED.search(track)
-    if not found or time is None or {"", ".", ".."} & set(found["recording"].split("/")):
+def _place(record: "Record") -> tuple[str | None, str | None]:
+    """Return the recording and the seconds into it. Whoever adds a track may choose them."""
+    recording, offset = record.recording, record.offset
+    if not recording and record.time is not None and (found := _IN_NAME.search(record.track)):
+        with suppress(InputError):
+            recording, offset = found["recording"], record.time - parse_time(found["start"])
+    if not recording or offset is None or {"", ".", ".."} & set(recording.split("/")):
         return None, None
-    try:
-        offset = max(0, time - parse_time(found["start"]))
-    except InputError:
-        return None, None
-    return found["recording"], f"{offset:.3f}".rstrip("0").rstrip(".")
+    return recording, f"{max(0, offset):.3f}".rstrip("0").rstrip(".")

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,11 +49,15 @@ class Track:
     camera: str | None
     time: float | None
     content: str
+    recording: str | None = None  # The file in which it begins,
+    offset: float | None = None  # and at which second.
 
     def __post_init__(self) -> None:
         checked_text(self.name, "track")
         if self.camera is not None:
             checked_text(self.camera, "camera")
+        if self.recording is not None:
+            checked_text(self.recording, "recording")
 
     @property
     def track(self) -> str:
@@ -77,10 +81,12 @@ def add(
     clean: np.ndarray,
     actor: str = audit.OPERATOR,
     fingerprint: str | None = None,
+    along: Callable[[Connection], None] | None = None,
 ) -> list[Outcome]:
     """Noise and store the new tracks. The records and their charges commit together.
 
-    `fingerprint` is of the model that made the vectors, which must still be the gallery's.
+    `fingerprint` is of the model that made the vectors, which must still be the gallery's. `along`
+    writes whatever else must commit with them.
     """
     store, config = gallery.store, gallery.config
     made_by = fingerprint or config.fingerprint, clean.shape[1]
@@ -92,6 +98,8 @@ def add(
                 "The gallery was upgraded to another model meanwhile. Add these tracks again: "
                 "those that are stored cost nothing."
             )
+        if along:
+            along(db)
         accounts, now = TrackAccounts(store, db, tracks), time.time()
         now = max(now, clock.advance(db, now).trusted)  # A clock that is behind ages no record.
         outcomes = _outcomes(gallery, db, tracks, accounts, now)
@@ -170,7 +178,8 @@ def named(gallery: Gallery, tracks: Sequence[str], ids: Sequence[str]) -> list[R
 def _record(gallery: Gallery, number: int, track: Track, now: float, vector: bytes) -> Record:
     age_from = now if track.time is None else min(track.time, now)
     content, model = _content(gallery.store, track, track.name), gallery.config.model_number
-    return Record(number, model, 0, track.name, track.camera, track.time, age_from, content, vector)
+    seen, place = (track.name, track.camera, track.time), (track.recording, track.offset)
+    return Record(number, model, 0, *seen, age_from, content, vector, *place)
 
 
 def _content(store: Store, track: Track, name: str) -> bytes:

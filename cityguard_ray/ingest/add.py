@@ -1,5 +1,6 @@
 """`gallery add`: from crops on disk, or their embeddings, to noised records."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,6 +30,7 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 
 RAY_FROM_FRAMES = 5000  # Fewer are done before a cluster would have paid for its start.
 _FRAMES_PER_COMMIT = 512
+_SECONDS = re.compile(r"\d{1,9}([.,]\d*)?")
 _NO_FINGERPRINT = (
     "These embeddings name no model, so nothing shows that they are the gallery's. Another "
     "model's would never be found. `cityguard embed` writes files that name theirs."
@@ -178,11 +180,14 @@ def _new_tracks(
 
 def _tracks(manifest: Manifest, groups: list[np.ndarray], contents: list[str]) -> list[Track]:
     names, cameras, paths = (manifest.text(column) for column in ("track", "camera", "path"))
-    tracks = []
+    tracks, placed = [], {"recording", "offset"} <= set(manifest.table.column_names)
+    recordings, offsets = (manifest.text(c if placed else "path") for c in ("recording", "offset"))
     for (row, *_), content in zip(groups, contents, strict=True):
         time = None if np.isnan(manifest.times[row]) else float(manifest.times[row])
         try:
-            tracks.append(Track(names[row], cameras[row] or None, time, content))
+            filmed = placed and recordings[row] and _SECONDS.fullmatch(offsets[row])
+            place = (recordings[row], float(offsets[row].replace(",", "."))) if filmed else ()
+            tracks.append(Track(names[row], cameras[row] or None, time, content, *place))
         except InputError as error:
             raise InputError(f"{paths[row] or repr(names[row][:60])}: its {error}") from None
     return tracks

@@ -1,206 +1,204 @@
-"""How far each recording is in a gallery.
-
-A recording is known by its camera and start. The same frames, boxes and settings give the same
-tracks in the same order, so a later run passes over those that an earlier one dealt with. Other
-settings would cut the same passages differently and charge them again, so they are refused.
-
-A checkpoint follows its commit. If a kill comes between the two, the next run gives those tracks
-the same names, and the ledger lets no name pay twice.
-"""
+"""What is left to do of a recording, by the checkpoints in a gallery."""
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-
-import numpy as np
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.data.readers.boxes import NO_TRACK, Boxes
-from cityguard_ray.errors import ConflictError
+from cityguard_ray.data.readers.boxes import Boxes
+from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance import audit
-from cityguard_ray.gallery.links import recorded_track
 from cityguard_ray.gallery.store import recordings, rows
-from cityguard_ray.gallery.store.schema import records
-from cityguard_ray.gallery.store.sql import chunks
-from cityguard_ray.ingest.commits import Ingested
-from cityguard_ray.ingest.recordings import Recording
-from cityguard_ray.ingest.tracking.passages import Passage, Passages
+from cityguard_ray.gallery.store.recordings import Checkpoint
+from cityguard_ray.ingest.recordings.recording import OpenRecording, Recording
+from cityguard_ray.ingest.recordings.starts import ASSUMED_UTC
+from cityguard_ray.ingest.tracking.masks import is_picture
+from cityguard_ray.ingest.tracking.segments import MAX_GAP
 
-_ACTION = "recording"
-_TRACKER = 2  # Raise it when the same settings come to give other tracks.
-_FIRST_DEFAULTS = {  # Of version 1, in the order and with the types that its digests took.
-    "confidence": 0.5,
-    "every": 1,
-    "min_height": 16,
-    "min_frames": 10,
-    "overlap": 0.3,
-    "lost_seconds": 0.5,
-    "sample_seconds": 1.0,
-    "split": 0.6,
-    "join": 0.4,
-    "gap_seconds": 15,
-    "mend_given": False,
-}
+_KIND = "recording"
+_SUMMER_TIME = (
+    " Its start has no zone, and an hour is repeated when summer time ends. Give `zone=...`, and "
+    "write an offset, such as +02:00, with the starts in that hour."
+)
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """The digests are keyed, so the log confirms no guess about a picture."""
+class Task:
+    """A recording to read, with its checkpoint as the gallery has it and as it is to be."""
 
-    camera: str
-    start: float
-    video: str  # A digest of its first frame.
-    settings: str  # Of all else that decides its tracks, apart from the boxes.
-    frames: int = 0  # How many were read,
-    seconds: float = 0.0  # and how long they last.
-    tracks: int = 0  # How many have a name.
-    last_start: int = 0  # The frame in which the last of them starts.
-    last_end: int = 0  # The last frame with boxes, when the recording was last read to its end.
-    boxes_until: int = 0
-    boxes: str | None = None  # A digest of those before the frame `boxes_until`.
-    finished: str | None = None  # A digest of its files' sizes and dates, once it was read through.
-    tracker: int = 1  # The version that found its tracks.
-
-    @property
-    def end(self) -> float:
-        return self.start + self.seconds
-
-    def covers(self, passage: Passage) -> bool:
-        """A longer file may part or join its earlier tracks anew, but they are paid for."""
-        return passage.start <= self.last_start or passage.confirmed <= self.last_end
+    recording: Recording
+    stored: Checkpoint | None
+    checkpoint: Checkpoint
+    finished: str | None = None  # What to note once it is read through.
 
 
-def read_checkpoints(gallery: Gallery) -> dict[tuple[str, float], Checkpoint]:
+def around(gallery: Gallery, camera: str, since: float, until: float) -> list[Checkpoint]:
     with gallery.store.read() as db:
-        saved = [Checkpoint(**progress) for progress in recordings.read(gallery.store, db)]
-    return {(each.camera, each.start): each for each in saved}
+        return recordings.around(gallery.store, db, camera, since, until)
 
 
-def save_checkpoint(
-    gallery: Gallery, done: Checkpoint, passages: Passages, finished: str | None = None
-) -> None:
-    """Also notes how far `passages` has read. `finished` is given at the recording's end."""
-    boxes = passages.given
-    until = passages.frames if boxes is None else min(passages.frames, int(boxes.frame[-1]))
-    if finished:
-        done = replace(done, finished=finished, last_end=max(done.last_end, until))
-    done = replace(
-        done,
-        frames=max(done.frames, passages.frames),
-        seconds=round(max(done.seconds, passages.seconds), 3),
-        boxes_until=until,
-        boxes=_boxes_digest(gallery, boxes, until),
+def find(gallery: Gallery, recording: Recording) -> Checkpoint | None:
+    with gallery.store.read() as db:
+        return recordings.find(gallery.store, db, recording.camera, recording.start)
+
+
+def twin_of(gallery: Gallery, task: Task) -> Checkpoint | None:
+    """Return the checkpoint of the same file under another camera or start, if anybody is in it."""
+    with gallery.store.read() as db:
+        found = recordings.of_files(gallery.store, db, task.finished or "")
+    return next((each for each in found if each.used and each != task.stored), None)
+
+
+def is_finished(gallery: Gallery, recording: Recording, stored: Checkpoint | None) -> bool:
+    """Tell, without opening it, whether a recording was read through as and where it is."""
+    return bool(
+        stored
+        and stored.source in (None, _source(recording))
+        and stored.finished == _files_digest(gallery, recording)
     )
-    with gallery.store.write() as db:
-        recordings.save(gallery.store, db, asdict(done))
-        audit.log(gallery.store, db, audit.OPERATOR, _ACTION, **asdict(done))
 
 
-def dealt_with(gallery: Gallery, recording: Recording, done: Checkpoint) -> Ingested:
-    """Count the tracks that an earlier run named. Only those that are stored are duplicates."""
-    store, numbers = gallery.store, range(1, done.tracks + 1)
-    names = [recorded_track(done.camera, done.start, recording.name, n) for n in numbers]
-    lookups = [records.c.track_digest.in_(map(store.track_digest, some)) for some in chunks(names)]
-    found = [record for each in lookups for page in rows.picked(store, each) for record in page]
-    if len(found) < done.tracks:  # The file may have had another name then.
-        prefix = recorded_track(done.camera, done.start, "", 0).removesuffix("/0")
-        near = rows.picked(store, rows.around(done.start, done.end))
-        found = [record for page in near for record in page if record.track.startswith(prefix)]
-    cutoff = gallery.retention_cutoff
-    stored = min(done.tracks, sum(record.age_from >= cutoff for record in found))
-    return Ingested(duplicates=stored, gone=done.tracks - stored)
+def require_same_settings(gallery: Gallery, recording: Recording, stored: Checkpoint) -> bool:
+    """Return False if they differ, and nobody was stored with the earlier ones."""
+    same = stored.settings in (None, _settings_digest(gallery, recording))
+    if stored.used and not same:
+        raise _tracked_otherwise(recording, "settings or masks")
+    return same
 
 
-def resume(
-    gallery: Gallery, recording: Recording, stored: Mapping[tuple[str, float], Checkpoint]
-) -> tuple[Checkpoint, Checkpoint]:
-    """What is done of a recording, and what is known of the whole of it."""
-    (video, mask), options = recording.open(), recording.options
-    tracking = options.tracking.model_dump(exclude={"detector"} if options.boxes else None)
+def task_for(
+    gallery: Gallery, recording: Recording, stored: Checkpoint | None, afresh: bool = False
+) -> Task:
+    """Open a recording, and refuse it unless it is new, or is the stored one and perhaps longer."""
+    files = _files_digest(gallery, recording)  # First, since the file may be growing.
+    (opened := recording.opened()).check()
+    video, boxes = opened.video, opened.boxes
     fresh = Checkpoint(
         recording.camera,
         recording.start,
+        video.seconds,
         video=_digest(gallery, next(video.frames()).image().tobytes()),
-        settings=_digest(gallery, json.dumps([tracking, options.fps]).encode(), mask.tobytes()),
-        tracker=_TRACKER,
+        settings=_settings_digest(gallery, recording),
+        boxes_until=(until := 0 if boxes is None else min(video.length, int(boxes.frame[-1]))),
+        boxes=_boxes_digest(gallery, boxes, until),
+        source=_source(recording),
     )
-    whole = replace(
-        fresh,
-        frames=video.length,
-        seconds=video.seconds,
-        finished=_files_digest(gallery, recording),
+    if stored is None or afresh:
+        return Task(recording, stored, fresh, files)
+    same_boxes = stored.boxes == _boxes_digest(gallery, boxes, stored.boxes_until)
+    if not (stored.video == fresh.video and same_boxes):
+        if not stored.used:
+            return Task(recording, stored, fresh, files)
+        if stored.video == fresh.video:
+            raise _tracked_otherwise(recording, "boxes")
+        raise ConflictError(
+            f"Another video than {recording.path} was added as {_known_as(stored)}. "
+            f"{_remedy(recording)}"
+        )
+    grown = video.seconds > stored.seconds + 0.5 or (boxes and until > stored.boxes_until)
+    done = replace(fresh, until=stored.until, tracks=stored.tracks, used=stored.used)
+    done = replace(done, seconds=max(done.seconds, stored.seconds))
+    return Task(
+        recording, stored, replace(done, finished=None if grown else stored.finished), files
     )
-    done = stored.get((recording.camera, recording.start), fresh)
-    outdated = done.tracker < _TRACKER and done.tracks > 0  # No settings give its tracks again.
-    same_settings = outdated or done.settings == whole.settings
-    if same_settings and (done.video, done.finished) == (whole.video, whole.finished):
-        return done, whole
-    boxes = recording.read_boxes(video)
-    if not done.tracks:
-        return fresh, whole
-    known_as = f"the recording of camera {done.camera!r} at {format_time(done.start)}"
-    if done.video != whole.video:
-        raise ConflictError(
-            f"Another video than {recording.path} was added as {known_as}. Check its camera and "
-            "start."
-        )
-    same_boxes = done.boxes == _boxes_digest(gallery, boxes, done.boxes_until)
-    if not (same_settings and same_boxes):
-        raise ConflictError(
-            f"{recording.path}, {known_as}, was added with other "
-            f"{'settings or masks' if same_boxes else 'boxes'}. Tracking it anew would charge its "
-            "passages twice. Use the same as then, or another gallery."
-        )
-    if outdated:
-        if not _same_given_tracks(gallery, recording, done, boxes, mask):
-            # Any passage that began in what was read may be one that is stored, cut another way.
-            done = replace(done, last_start=max(done.last_start, done.boxes_until))
-        done = replace(done, settings=whole.settings, tracker=_TRACKER)
-    return done, whole
 
 
-def left_out(recording: Recording, stored: Checkpoint | None, resumed: Checkpoint) -> list[str]:
-    """Return a warning if `resume` passes over frames whose passages may not all be stored."""
-    if stored is None or stored.finished or resumed.last_start <= stored.last_start:
-        return []
-    return [
-        f"{recording.name}: An earlier release stopped in the middle of it, and tracked another "
-        f"way. So that nobody is charged twice, those who came into view in frames "
-        f"{stored.last_start + 1} to {resumed.last_start} are left out."
-    ]
+def require_own_time(recording: Recording, own: Checkpoint, others: Iterable[Checkpoint]) -> None:
+    for other in others:
+        shared = min(own.end, other.end) - max(own.start, other.start)
+        if shared > 0 and shared >= min(MAX_GAP, own.seconds / 2, other.seconds / 2):
+            raise ConflictError(
+                f"{recording.path} overlaps {_known_as(other)}, by {shared:.0f} s, so its passages "
+                f"would be charged twice. {_remedy(recording)}"
+            )
 
 
-def _same_given_tracks(
-    gallery: Gallery, recording: Recording, done: Checkpoint, boxes: Boxes | None, mask: np.ndarray
-) -> bool:
-    """Tell whether the first tracker took another tool's tracks just as they are taken now."""
-    config = recording.options.tracking
-    if boxes is None or (boxes.track == NO_TRACK).any() or config.mend_given or config.interval:
-        return False
-    then = json.dumps([_FIRST_DEFAULTS | {"every": config.every or 1}, recording.options.fps])
-    same_height = config.min_height == _FIRST_DEFAULTS["min_height"]
-    return same_height and done.settings == _digest(gallery, then.encode(), mask.tobytes())
+def lead_in(gallery: Gallery, task: Task, seconds: float) -> list[Task]:
+    """Return the finished files that hold the last seconds before a recording, if they are there.
+
+    Reading them again shows who was already in view, and so is already stored.
+    """
+    recording, found = task.recording, list[Task]()
+    start = recording.start
+    for stored in reversed(around(gallery, recording.camera, start - seconds, start - 1e-3)):
+        if not stored.source or abs(stored.end - start) > MAX_GAP:
+            break
+        path, name, boxes = stored.source
+        options = replace(recording.options, boxes=boxes)
+        room = start - stored.start
+        earlier = OpenRecording(Path(path), name, stored.camera, stored.start, options, room=room)
+        with suppress(InputError, OSError):
+            if is_finished(gallery, earlier, stored):
+                earlier.check()
+                found.insert(0, Task(earlier, stored, stored, stored.finished))
+                start = stored.start
+                continue
+        break
+    return found
+
+
+def still_stored(gallery: Gallery, done: Sequence[Checkpoint]) -> int:
+    """Count how many of these recordings' tracks have a record that a search can return."""
+    if not (done := sorted((c for c in done if c.tracks), key=lambda c: (c.camera, c.start))):
+        return 0
+    places, found = [(each.camera, each.start) for each in done], Counter[int]()
+    period = rows.around(min(each.start for each in done), max(each.end for each in done))
+    cutoff = gallery.retention_cutoff
+    for record in (record for page in rows.picked(gallery.store, period) for record in page):
+        if record.camera and record.time is not None and record.age_from >= cutoff:
+            each = done[place := bisect_right(places, (record.camera, record.time)) - 1]
+            found[place] += each.camera == record.camera and each.start <= record.time <= each.end
+    return sum(min(each.tracks, found[place]) for place, each in enumerate(done))
+
+
+def _known_as(checkpoint: Checkpoint) -> str:
+    return f"the recording of camera {checkpoint.camera!r} at {format_time(checkpoint.start)}"
+
+
+def _remedy(recording: Recording) -> str:
+    remedy = "Check its camera and start, or cut off the overlap."
+    return remedy + _SUMMER_TIME * (recording.timed_by == ASSUMED_UTC)
+
+
+def _tracked_otherwise(recording: Recording, what: str) -> ConflictError:
+    return ConflictError(
+        f"{recording.path} was added with other {what}. Tracking it anew would charge its passages "
+        "twice. Use the same as then, or another gallery."
+    )
+
+
+def _source(recording: Recording) -> tuple[str, str, str | None]:
+    boxes = recording.options.boxes
+    return str(recording.path), recording.name, None if boxes is None else str(boxes)
+
+
+def _settings_digest(gallery: Gallery, recording: Recording) -> str:
+    options = recording.options
+    detector = None if options.boxes else Path(options.tracking.detector).name
+    tracking = options.tracking.model_dump() | {"detector": detector, "fps": options.fps}
+    masks = [Path(m).read_bytes() if is_picture(m) else m.encode() for m in options.masks]
+    return _digest(gallery, json.dumps(tracking).encode(), *masks)
 
 
 def _boxes_digest(gallery: Gallery, boxes: Boxes | None, until: int) -> str | None:
     if boxes is None:
         return None
-    rows, columns = boxes.frame < until, (boxes.frame, boxes.xywh, boxes.track, boxes.confidence)
-    return _digest(gallery, *(column[rows].tobytes() for column in columns))
+    kept, columns = boxes.frame < until, (boxes.frame, boxes.xywh, boxes.track, boxes.confidence)
+    return _digest(gallery, *(column[kept].tobytes() for column in columns))
 
 
 def _files_digest(gallery: Gallery, recording: Recording) -> str:
-    """It changes when the video or its boxes grow, and costs no reading."""
-    files = (file for path in recording.files for file in (path, *path.rglob("*")))
+    """Digest the files' sizes and dates, which change when they grow and cost no reading."""
+    files = (f for path in recording.files for f in (path.rglob("*") if path.is_dir() else [path]))
     states = [file.stat() for file in files if file.is_file()]
-    return gallery.store.keyed_hash(
-        _ACTION,
-        sorted((state.st_size, state.st_mtime_ns) for state in states),
-        recording.options.box_options.model_dump(),
-    )
+    sizes = sorted((state.st_size, state.st_mtime_ns) for state in states)
+    return gallery.store.keyed_hash(_KIND, sizes, recording.options.box_options.model_dump())
 
 
 def _digest(gallery: Gallery, *parts: bytes) -> str:
-    return gallery.store.keyed_hash(_ACTION, [hashlib.sha256(part).hexdigest() for part in parts])
+    return gallery.store.keyed_hash(_KIND, [hashlib.sha256(part).hexdigest() for part in parts])

@@ -6,13 +6,14 @@ Ray's object store, which may spill to disk. A batch that Ray retries finds dupl
 
 import logging
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
+from sqlalchemy import Connection
 
 from cityguard_ray.data.manifest import Manifest, Skipped
 from cityguard_ray.errors import CityGuardError
@@ -81,13 +82,18 @@ class Commit:
 
 
 def store_tracks(
-    gallery: Gallery, model: Model, tracks: Sequence[Track], vectors: np.ndarray, actor: str
+    gallery: Gallery,
+    model: Model,
+    tracks: Sequence[Track],
+    vectors: np.ndarray,
+    actor: str,
+    along: Callable[[Connection], None] | None = None,
 ) -> list[Outcome]:
     """From the model's clean embeddings, at its own dimension or the gallery's."""
     config = gallery.config
     if model.fingerprint == config.fingerprint and vectors.shape[1] != config.dim:
         vectors = model.project(vectors, config.dim)
-    return records.add(gallery, tracks, vectors, actor, model.fingerprint)
+    return records.add(gallery, tracks, vectors, actor, model.fingerprint, along)
 
 
 def stream_jobs(
@@ -105,7 +111,7 @@ def stream_jobs(
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
-        count, each = _pool(workers, address)
+        count, each = worker_pool(workers, address)
         most = min(count, len(jobs))
         # A row is a whole job, so that Ray never splits a track.
         rows = ray.data.from_items([{"job": pickle.dumps(job)} for job in jobs])
@@ -147,7 +153,7 @@ class _Worker:
         return {"outcome": pickle.dumps(outcome)}
 
 
-def _pool(workers: int | None, address: str | None) -> tuple[int, dict[str, float]]:
+def worker_pool(workers: int | None, address: str | None) -> tuple[int, dict[str, float]]:
     """By default, one worker for each GPU that the cluster can have, or else for each core."""
     with capacity.survey(address) as nodes:
         gpus = nodes.room_for({"GPU": 1})

@@ -9,14 +9,14 @@ import numpy as np
 
 from cityguard_ray.data.manifest import BOX_COLUMNS, Manifest
 from cityguard_ray.files import atomic
-from cityguard_ray.ingest.recordings import Recording
+from cityguard_ray.ingest.recordings.recording import OpenRecording
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 _MILLISECOND = Fraction(1, 1000)
 
 
 def write_preview(
-    recording: Recording, tracks: Manifest, file: Path, on_progress: OnProgress = silent
+    recording: OpenRecording, tracks: Manifest, file: Path, on_progress: OnProgress = silent
 ) -> None:
     """Write an MP4 with each track's box and number, and with the masked area darkened.
 
@@ -24,9 +24,9 @@ def write_preview(
     """
     import supervision as sv
 
-    video, masked = recording.open()
+    video, masked = recording.video, recording.mask
     xywh = np.column_stack([tracks.table[name].to_numpy() for name in BOX_COLUMNS])
-    numbers = np.array([name.rpartition("/")[2] for name in tracks.text("track")], int)
+    numbers = tracks.track_codes() + 1
     corners = sv.xywh_to_xyxy(xywh)
     seen = tracks.text("visible") != "0.00" if len(tracks) else np.empty(0, bool)
     rows_of = defaultdict(list)

@@ -1,8 +1,9 @@
 """From recordings to a manifest of their tracks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,10 @@ from cityguard_ray.data.readers.folders import file_named
 from cityguard_ray.errors import InputError
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.preview import write_preview
-from cityguard_ray.ingest.recordings import (
-    Recording,
-    VideoOptions,
-    find_recordings,
-    kept_open,
-    recordings_to_track,
-)
-from cityguard_ray.ingest.tracking.passages import Passages, manifest_rows
+from cityguard_ray.ingest.recordings import Recordings, VideoOptions, find_recordings, kept_open
+from cityguard_ray.ingest.recordings.finding import recordings_to_track
+from cityguard_ray.ingest.recordings.recording import OpenRecording
+from cityguard_ray.ingest.tracking.footage import passages_in
 from cityguard_ray.ingest.tracking.tracklets import best_rows
 from cityguard_ray.progress import OnProgress, Progress, silent
 
@@ -48,7 +45,7 @@ def track(
     """Find and follow the people in recordings.
 
     Args:
-        data: A video, a folder of frames or a table of recordings.
+        data: A video, a folder of frames, a table of recordings or a recorder's folder.
         options: The camera, the start, and how to detect and track.
         encoder: With one, swapped tracks are split and broken ones joined.
         preview: An MP4 file to write, with the tracks drawn on the recording. It shows people.
@@ -61,10 +58,10 @@ def track(
     Raises:
         InputError: A recording, its boxes or a setting cannot be used.
     """
-    recordings = list(kept_open(recordings_to_track(data, options, preview, overwrite)))
+    recordings = recordings_to_track(data, options, preview, overwrite)
     found = _track(recordings, _folder_of(data), encoder, False, on_progress)
     if preview:
-        write_preview(recordings[0], found.manifest, Path(preview), on_progress)
+        write_preview(recordings[0].opened(), found.manifest, Path(preview), on_progress)
     return found
 
 
@@ -89,12 +86,13 @@ def load_tracks(
         best = [best_rows(manifest, rows) for rows in manifest.tracks()]
         return manifest.take(np.sort(np.concatenate(best)))
     root, camera_map = _folder_of(data), None
-    if map_path := cameras or file_named(root, "cameras.csv"):
+    maps = (file_named(folder, "cameras.csv") for folder in (root, Path(data).absolute().parent))
+    if map_path := cameras or next(filter(None, maps), None):
         camera_map = read_camera_map(Path(map_path))
         camera_map.require((recording.camera for recording in recordings), map_path)
         if encoder:
             encoder.adopt_map(camera_map)
-    tracked = _track(list(kept_open(recordings)), root, encoder, True, on_progress)
+    tracked = _track(recordings, root, encoder, True, on_progress)
     for warning in tracked.warnings:
         on_progress(Progress(warning))
     if not tracked.tracks:
@@ -103,29 +101,41 @@ def load_tracks(
 
 
 def _folder_of(data: str | Path) -> Path:
-    return Path(data).expanduser().absolute().parent.resolve()
+    path = Path(data).expanduser().absolute()
+    return (path if path.is_dir() else path.parent).resolve()
 
 
 def _track(
-    recordings: Sequence[Recording],
+    recordings: Recordings,
     root: Path,
     encoder: Encoder | None,
     only_best: bool,
     on_progress: OnProgress,
 ) -> Tracked:
-    for recording in recordings[1:]:  # A mistake in the last row shows before the first is done.
-        recording.read_boxes(recording.open()[0])
-    tables, features, frames, warnings = [], list[np.ndarray](), 0, list[str]()
-    for recording in recordings:
-        path = Path(os.path.relpath(recording.path.parent.resolve(), root), recording.path.name)
-        passages = Passages(recording, encoder, on_progress)
-        for number, passage in enumerate(passages, start=1):
-            boxes = passage.best.boxes if only_best else passage.boxes
-            rows = manifest_rows(recording, number, boxes)
-            records = [{"path": path.as_posix(), **row} for row in rows]
-            tables.append(Manifest.from_records(records, root, "recordings").table)
-            features += list(passage.best.features) if only_best else []
-        frames, warnings = frames + passages.frames, warnings + passages.warnings
+    on_progress(Progress(recordings.understood))
+    kept, frames = list(kept_open(recordings)), 0
+    for recording in kept[1:]:  # A mistake in the last row shows before the first is done.
+        recording.opened().check()
+
+    def counted() -> Iterator[OpenRecording]:
+        nonlocal frames
+        for recording in kept:
+            yield (opened := recording.opened())
+            frames += opened.video.length
+
+    @cache
+    def relative(path: Path) -> str:
+        return Path(os.path.relpath(path.parent.resolve(), root), path.name).as_posix()
+
+    tables, features = [], list[np.ndarray]()
+    warnings = [f"Skipped {each.path}: {each.reason}." for each in recordings.skipped]
+    warnings += recordings.warnings
+    for passage in passages_in(counted(), encoder, warnings, on_progress):
+        best = passage.track.best()
+        rows = passage.rows(best.boxes if only_best else passage.boxes)
+        records = [row | {"path": relative(row["path"])} for row in rows]
+        tables.append(Manifest.from_records(records, root, "recordings").table)
+        features += list(best.features) if only_best else []
     empty = Manifest.from_records([], root, "recordings").with_text("frame", [])
     table = pa.concat_tables(tables).combine_chunks() if tables else empty.table
     manifest = replace(empty, table=table)

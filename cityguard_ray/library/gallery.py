@@ -225,7 +225,8 @@ class Gallery(folder.Gallery):
             BudgetError: Some moment of the period has too little ε left.
         """
         terms = float(epsilon), tuple((a, b) for a, b in pairs), threshold, max_seconds, recount
-        query = FlowQuery(*window_of(since, until), *terms)
+        window = window_of(since, until)
+        query = FlowQuery(window.since, window.until, *terms)
         return private_flows(self, query, None, purpose, actor)
 
     def flow_series(
@@ -250,7 +251,8 @@ class Gallery(folder.Gallery):
             zone: The IANA zone of the days, and of times that have none.
         """
         terms = float(epsilon), tuple((a, b) for a, b in pairs), threshold, max_seconds, recount
-        query = FlowQuery(*window_of(since, until, zone), *terms)
+        window = window_of(since, until, zone)
+        query = FlowQuery(window.since, window.until, *terms)
         return flow_series(self, query, every, zone, None, purpose, actor)
 
     def released_flows(

@@ -77,7 +77,9 @@ def best_dim(
         return model.network.dim
 
     def weak_score(dim: int) -> float:
-        _, deviates, shares = _against_strangers(model.card.scores[dim], noise(dim), query_noise(dim))
+        _, deviates, shares = _against_strangers(
+            model.card.scores[dim], noise(dim), query_noise(dim)
+        )
         return float(np.interp(_HARD_PAIRS, shares.cumsum(), deviates))
 
     if scored := [dim for dim in model.dims if _histogram(model.card, dim)]:

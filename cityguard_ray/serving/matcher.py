@@ -125,5 +125,5 @@ def _match(ranking: Ranking, place: int, row: Record, policy: Policy) -> Match:
         similarity=ranking.similarities[place].item(),
         confidence=verdict.confidences[place].item() if judged else None,
         match=verdict.matches[place].item() if judged else None,
-        link=links.link(policy.video_url, row.track, row.camera, row.time),
+        link=links.link(policy.video_url, row),
     )

@@ -160,7 +160,7 @@ def test_a_recorded_track_s_name_as_shown_serves_erasure_and_the_audit_filter(co
     console.only_on(FILMED_ON)
     console.search()
     name = console.matches.first.locator(".track").inner_text()
-    assert "gate.mkv" in name
+    assert name.startswith("gate/")
     console.go("Erasure")
     console.fill(Tracks=name, Purpose="filmed in error")
     console.button("Preview").click()

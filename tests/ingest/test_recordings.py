@@ -1,21 +1,27 @@
 import shutil
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.pixels import ImageCache
-from cityguard_ray.errors import BudgetError, ConflictError
-from cityguard_ray.gallery import records
+from cityguard_ray.errors import ConflictError, InputError
+from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.links import link
+from cityguard_ray.gallery.store import recordings
+from cityguard_ray.gallery.upkeep.changes import tidy
 from cityguard_ray.ingest import add_recordings as adding
-from cityguard_ray.ingest import checkpoints
+from cityguard_ray.ingest import checkpoints, feed
 from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 from cityguard_ray.ingest.tracking.config import TrackingConfig
-from cityguard_ray.ingest.tracking.passages import Passage
-from tests.builders import all_bytes, spent, stored
+from cityguard_ray.ingest.tracking.footage import Footage
+from tests.builders import all_bytes, held, logged, spent, stored
+from tests.ingest.conftest import FILES, START
 from tests.videos import walk, write_walks
 
 WALKS = {
@@ -23,11 +29,6 @@ WALKS = {
     (20, 220, 20): walk(41, 70, 230, -7),
     (20, 20, 220): walk(81, 110, 3, 7),
 }
-
-
-@pytest.fixture
-def gallery(model_folder, tmp_path):
-    return create_gallery(tmp_path / "g", model_folder, Policy(epsilon=20), dim=8)
 
 
 @pytest.fixture
@@ -60,6 +61,8 @@ def test_a_table_becomes_the_records_that_its_manifest_would(
     cli("track", table, "--model", model_folder, "--out", manifest)
     assert cli("gallery", "add", one.path, manifest)["duplicates"] == 12
     assert cli("gallery", "add", other.path, manifest)["added"] == 12
+    places = ({(r.track, r.recording, r.offset) for r in held(each)} for each in (one, other))
+    assert next(places) == next(places)
     direct, listed = stored(one), stored(other)
     similarity = np.stack([*direct.values()]) @ np.stack([listed[name] for name in direct]).T
     assert similarity.argmax(axis=1).tolist() == list(range(12))
@@ -84,9 +87,9 @@ def test_a_finished_recording_is_not_read_again_even_after_an_erasure(
     add, gallery, video, monkeypatch
 ):
     assert counts(add(video)) == (3, 0)
-    records.erase(gallery, track="gate/1970-01-01T00:16:40Z/a.mkv/2")
+    records.erase(gallery, track=held(gallery)[1].track)
     assert counts(add(write_walks(video.with_name("copy.mkv"), WALKS, 120))) == (0, 2)
-    monkeypatch.setattr(adding, "Passages", None)
+    monkeypatch.setattr(adding, "Feed", None)
     again = add(video.with_name("copy.mkv"))
     assert (counts(again), again.gone, records.count(gallery)) == ((0, 2), 1, 2)
 
@@ -102,30 +105,104 @@ def test_footage_that_a_restore_lost_is_never_called_a_duplicate(cli, gallery, v
     assert [second[name] for name in ("added", "duplicates", "gone")] == [0, 0, 3]
 
 
-@pytest.mark.parametrize("dies_at", [2, 3])
-def test_a_kill_between_a_commit_and_its_checkpoint_costs_nothing(
-    add, gallery, video, monkeypatch, dies_at
+def add_folder(gallery, encoder, data, options):
+    return adding.add_recordings(gallery, encoder, find_recordings(data, options))
+
+
+def assert_each_paid_once(gallery, seconds=(2.7, 6.9, 12.0)):
+    assert sorted(r.time - START for r in held(gallery)) == pytest.approx(seconds, abs=0.35)
+    assert {spent(gallery, name, "gate") for name in stored(gallery)} == {20}
+
+
+def test_a_recorder_s_folder_is_stored_once_with_links_and_status(cli, gallery, cut, detected):
+    command = ("gallery", "add", gallery.path, cut, "--detector", detected.tracking.detector)
+    assert [cli(*command)[name] for name in ("added", "duplicates")] == [3, 3]
+    assert_each_paid_once(gallery)
+    green = sorted(held(gallery), key=lambda record: record.time)[1]
+    assert link("v://{recording}#t={offset}", green) == f"v://{FILES[1]}#t={green.offset:g}"
+    assert green.offset == pytest.approx(green.time - START - 4, abs=1e-3)
+    assert not logged(gallery, "recording")
+    status = camera_status.footage(gallery)["gate"]
+    assert (status["read_until"], status["gaps"]) == ("2026-05-04T08:00:16Z", [])
+
+
+def test_files_that_are_added_one_by_one_charge_nobody_twice(gallery, encoder, cut, detected):
+    options = replace(detected, camera="gate")
+    added = [add_folder(gallery, encoder, cut / name, options).added for name in FILES]
+    assert added == [1, 1, 0, 1]
+    assert_each_paid_once(gallery)
+    assert counts(add_folder(gallery, encoder, cut, detected)) == (0, 3)
+
+
+@pytest.mark.parametrize("dies_at", range(1, 9))
+def test_a_kill_at_any_commit_loses_and_repeats_nothing(
+    gallery, encoder, cut, detected, monkeypatch, dies_at
 ):
-    def save(gallery, done, *rest):
-        if done.tracks == dies_at:
+    def save_or_die(*given):
+        save(*given)
+        if next(calls) == dies_at:
             raise KeyboardInterrupt
-        checkpoint(gallery, done, *rest)
 
-    checkpoint = checkpoints.save_checkpoint
-    monkeypatch.setattr(adding, "_TRACKS_PER_COMMIT", 1)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoints, "save_checkpoint", save)
-        add(video)
-    assert counts(add(video)) == (3 - dies_at, dies_at)
-    assert [spent(gallery, name, "gate") for name in stored(gallery)] == [20] * 3
+    save, calls = recordings.save, iter(range(1, 999))
+    quick = replace(detected, tracking=detected.tracking.model_copy(update={"gap_seconds": 0}))
+    monkeypatch.setattr(feed, "SETTLE_SECONDS", 1)
+    monkeypatch.setattr(feed, "_SECONDS_PER_COMMIT", 2)
+    monkeypatch.setattr(recordings, "save", save_or_die)
+    with pytest.raises(KeyboardInterrupt):
+        add_folder(gallery, encoder, cut, quick)
+    before = records.count(gallery)
+    assert counts(add_folder(gallery, encoder, cut, quick)) == (3 - before, before)
+    assert_each_paid_once(gallery)
 
 
-def test_the_ledger_refuses_other_settings_where_no_checkpoint_was_saved(add, video, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "save_checkpoint", lambda *_: None)
-        add(video)
-    with pytest.raises(BudgetError):
-        add(video, masks=("0,0,40,96",))
+def test_a_long_file_is_resumed_near_where_it_stopped(
+    gallery, encoder, detected, tmp_path, monkeypatch
+):
+    def die(self, frame, *boxes):
+        if frame.seconds > 75 and not seen:
+            raise KeyboardInterrupt
+        seen.extend([frame.seconds] * bool(seen))
+        follow(self, frame, *boxes)
+
+    walks = {(220, 20, 20): walk(1, 30, 3, 7) | walk(580, 780, 20, 1)}
+    video = write_walks(tmp_path / f"{START}.mkv", walks, 800)
+    follow, seen, options = Footage._follow, [], replace(detected, camera="gate")
+    monkeypatch.setattr(Footage, "_follow", die)
+    monkeypatch.setattr(feed, "_SECONDS_PER_COMMIT", 0)
+    with pytest.raises(KeyboardInterrupt):
+        add_folder(gallery, encoder, video, options)
+    seen.append(999)
+    assert counts(add_folder(gallery, encoder, video, options)) == (1, 1)
+    assert 30 < min(seen) < 40
+    assert_each_paid_once(gallery, (0.3, 58.2))
+
+
+def test_two_readers_of_the_same_files_store_each_passage_once(gallery, encoder, cut, detected):
+    tasks = [checkpoints.task_for(gallery, each, None) for each in find_recordings(cut, detected)]
+    slower = feed.Feed(gallery, encoder, "test", skip_refused=True)
+    for task in tasks:
+        list(slower.read(task))
+    add_folder(gallery, encoder, cut, detected)
+    with pytest.raises(feed.OvertakenError):
+        slower.finish()
+    assert_each_paid_once(gallery)
+
+
+def test_progress_expires_with_the_records_and_old_files_are_not_read(
+    model_folder, encoder, cut, detected, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(time, "time", lambda: now)
+    now = START + 60
+    gallery = create_gallery(tmp_path / "h", model_folder, Policy(epsilon=20, retention_days=1))
+    assert add_folder(gallery, encoder, cut, detected).added == 3
+    for now in range(now, now + 28 * 3600, 1800):  # noqa: B007
+        tidy(gallery)
+    assert not checkpoints.around(gallery, "gate", 0, now)
+    with pytest.raises(InputError, match="4 recording.s. are older than the retention period"):
+        add_folder(gallery, encoder, cut, detected)
+    shutil.copy(cut / FILES[0], cut / f"gate/{now - 9}.mkv")
+    result = add_folder(gallery, encoder, cut, detected)
+    assert result.added == 1 and "were not read" in result.warnings[0]
 
 
 def test_a_growing_file_adds_only_those_who_came_since(add, gallery, video):
@@ -138,12 +215,6 @@ def test_a_growing_file_adds_only_those_who_came_since(add, gallery, video):
     assert [counts(result) for result in results] == [(2, 0), (0, 2), (1, 2)]
     assert ["cut off" in "".join(result.warnings) for result in results] == [True, True, False]
     assert records.count(gallery) == 3
-
-
-def test_a_track_that_the_longer_file_parts_is_not_charged_again():
-    done = checkpoints.Checkpoint("gate", 0, "", "", tracks=1, last_start=2, last_end=60)
-    first_part, second_part, newcomer = (Passage(n, n + 9, None, None) for n in (2, 30, 57))
-    assert [done.covers(p) for p in (first_part, second_part, newcomer)] == [True, True, False]
 
 
 def test_what_would_charge_a_passage_twice_is_refused(add, gallery, video, tmp_path):
@@ -166,6 +237,13 @@ def test_what_would_charge_a_passage_twice_is_refused(add, gallery, video, tmp_p
     assert records.count(gallery) == 3
     assert add(other, start=1011).added == 1
     assert "charged once more" in add(video, camera="hall").warnings[-1]
+
+
+def test_an_overlap_of_starts_without_a_zone_names_the_repeated_hour(add, video, tmp_path):
+    add(video, start="2026-10-25 02:30:00")
+    other = write_walks(tmp_path / "other.mkv", {(9, 99, 99): walk(1, 30, 99, 1)}, 120)
+    with pytest.raises(ConflictError, match="an hour is repeated when summer time ends"):
+        add(other, start="2026-10-25 02:30:02")
 
 
 def test_settings_that_found_nobody_may_change(add, video):

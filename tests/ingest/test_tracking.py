@@ -12,18 +12,17 @@ from cityguard_ray.data.video.files import VideoFile
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.links import link, require_template
-from cityguard_ray.ingest import recordings
+from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.ingest.add_recordings import add_recordings
 from cityguard_ray.ingest.provision import create_gallery
-from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
+from cityguard_ray.ingest.recordings import VideoOptions, find_recordings, recording
 from cityguard_ray.ingest.tracked import load_tracks, track
 from cityguard_ray.ingest.tracking import tracker
 from cityguard_ray.ingest.tracking.config import TrackingConfig
-from cityguard_ray.ingest.tracking.passages import Passages
+from cityguard_ray.ingest.tracking.footage import Footage
 from cityguard_ray.ingest.tracking.tracklets import best_frames
+from tests.ingest.conftest import BLUE, GREEN, RED
 from tests.videos import walk, write_video, write_walks
-
-RED, GREEN, BLUE = (220, 20, 20), (20, 220, 20), (20, 20, 220)
 
 
 def options(video, masks=(), **settings):
@@ -113,8 +112,9 @@ def test_passages_come_out_while_the_recording_is_read(tmp_path, colours, monkey
     video = write_walks(
         tmp_path / "a.avi", {RED: walk(1, 260, 99, 0), BLUE: walk(5, 30, 9, 0)}, 260
     )
-    passages = Passages(*find_recordings(video, options(video, gap_seconds=2)), colours)
-    assert [(p.start, passages.frames) for p in passages] == [(2, 201), (6, 201), (153, 260)]
+    footage = Footage(find_recordings(video, options(video, gap_seconds=2))[0].opened(), colours)
+    batches = [*(footage.settle() for _ in footage.read()), footage.settle(end=True)]
+    assert [[p.boxes["frame"][0] for p in batch] for batch in batches] == [[2, 6], [153]]
 
 
 def test_the_best_frames_are_whole_uncovered_and_few(filmed_city):
@@ -152,7 +152,7 @@ def test_adapting_to_recordings_opens_parses_and_decodes_each_once(
     filmed_city, model_folder, encoder, tmp_path, monkeypatch
 ):
     calls = Counter()
-    for owner, name in ((VideoFile, "__init__"), (VideoFile, "frames"), (recordings, "read_boxes")):
+    for owner, name in ((VideoFile, "__init__"), (VideoFile, "frames"), (recording, "read_boxes")):
         monkeypatch.setattr(owner, name, counted(getattr(owner, name), calls))
     manifest = load_tracks(filmed_city / "recordings.csv", encoder=encoder)
     reused = site_tracks(encoder, manifest, frames=4)
@@ -167,7 +167,7 @@ def test_adapting_to_recordings_opens_parses_and_decodes_each_once(
 
 
 def counted(function, calls):
-    return lambda *given: calls.update([function.__name__]) or function(*given)
+    return lambda *a, **named: calls.update([function.__name__]) or function(*a, **named)
 
 
 @pytest.mark.parametrize(
@@ -204,10 +204,15 @@ def test_a_server_without_gl_is_told_what_to_install(tmp_path, monkeypatch):
         spans(write_walks(tmp_path / "a.avi", {RED: walk(1, 3, 30, 2)}, 3))
 
 
-def test_a_link_leads_to_the_recording_and_the_offset():
+def test_a_link_leads_to_the_recording_and_the_offset_also_from_a_released_name():
+    def linked(name, time=112.5, *place):
+        return link(template, Record(1, 0, 0, name, "hall/east", time, 0, b"", b"", *place))
+
     require_template(template := "https://video.example/{recording}#t={offset}")
     name = "hall/east/1970-01-01T00:01:40Z/day 1/a.mp4/7"
-    assert link(template, name, "hall/east", 112.5) == "https://video.example/day%201/a.mp4#t=12.5"
-    assert link(template, name, "hall/east", 100).endswith("#t=0")
+    expected = "https://video.example/day%201/a.mp4#t=12.5"
+    assert linked("t7", 0, "day 1/a.mp4", 12.5) == linked(name) == expected
+    assert linked(name, 100).endswith("#t=0")
+    assert linked("t7", 0, "../a.mp4", 1) is None
     for other in ("t000017", name.replace("day 1", ".."), name.replace("01-01", "13-45")):
-        assert link(template, other, "hall/east", 112.5) is None
+        assert linked(other) is None

@@ -94,15 +94,11 @@ def test_a_recording_that_the_earlier_tracker_finished_is_not_charged_again(fact
     for _ in range(2):  # The second time it seems a copy, which is read again.
         result, starts = add_footage("finished")
         assert (result["added"], result["duplicates"], starts) == (0, 5, [0, 4, 8, 45, 52])
-        assert "left out" not in str(result["warnings"])
         Path("videos/finished.mkv").touch()
 
 
-@pytest.mark.parametrize(
-    ("camera", "expected"), [("tracked", [0, 4, 8, 45, 52]), ("untracked", [0, 45, 52])]
-)
-def test_an_unfinished_recording_goes_on_and_stores_no_passage_twice(facts, camera, expected):
+@pytest.mark.parametrize("camera", ["tracked", "untracked"])
+def test_an_unfinished_recording_goes_on_and_stores_no_passage_twice(facts, camera):
     result, starts = add_footage(camera)
-    assert (result["duplicates"], starts) == (1, expected)
-    assert ("left out" in str(result["warnings"])) == (len(expected) < 5)
-    assert add_footage(camera)[0]["duplicates"] == len(expected)
+    assert (result["duplicates"], starts) == (1, [0, 4, 8, 45, 52])
+    assert add_footage(camera)[0]["duplicates"] == 5

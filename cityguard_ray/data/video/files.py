@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
-from itertools import chain, count, dropwhile
+from itertools import chain, dropwhile, islice
 from math import inf
 from pathlib import Path
 from typing import NamedTuple
@@ -55,9 +55,9 @@ class VideoFile:
         if lost := self._seconds(1, first):
             self.repairs += (f"It starts between key frames, so its first {lost:.1f} s are lost.",)
 
-    def frames(self, wanted: Sequence[int] | None = None) -> Iterator[Frame]:
+    def frames(self, wanted: Sequence[int] | None = None, since: float = 0) -> Iterator[Frame]:
         if wanted is None:
-            yield from self._frames_from(None)
+            yield from self._frames_from(None, self._packets_before(since))
             return
         place = 0
         while place < len(wanted):
@@ -76,15 +76,27 @@ class VideoFile:
         place = bisect_right(self._keys, number, key=lambda key: key.number)
         return self._keys[place - 1] if place > 1 else None
 
-    def _frames_from(self, key: _Key | None) -> Generator[Frame]:
+    def _packets_before(self, seconds: float) -> int:
+        """Return how many packets lie before the last key frame up to this second."""
+        packets = self._packets
+        if packets.places is None:
+            return 0
+        keys = packets.keys[packets.timeline.seconds[packets.places[packets.keys]] <= seconds]
+        return int(keys[-1]) if len(keys) > 1 else 0
+
+    def _frames_from(self, key: _Key | None, skipped: int = 0) -> Generator[Frame]:
+        first, places = key.number if key else 1, self._packets.places
+        if skipped and places is not None:
+            first = int(places[skipped] - places[self._packets.first_key]) + 1
         with _open(self.path) as container:
-            pictures = self._decode(container, key)
-            if key:
-                pictures = dropwhile(lambda picture: picture.pts != key.packet, pictures)
-            for number, picture in enumerate(pictures, start=key.number if key else 1):
+            pictures = self._decode(container, key, skipped)
+            if begin := key.packet if key else skipped:
+                pictures = dropwhile(lambda picture: picture.pts != begin, pictures)
+            for number, picture in enumerate(pictures, start=first):
                 if (seconds := self._seconds(number, picture)) is None:
                     return  # The file has grown since it was opened.
-                self._note_key(number, picture.pts or 0)
+                if not skipped:
+                    self._note_key(number, picture.pts or 0)
                 yield self._display.frame(number, seconds, picture)
 
     def _note_key(self, number: int, packet: int) -> None:
@@ -101,7 +113,7 @@ class VideoFile:
         return float(seconds[places[picture.pts]]) if picture.pts < len(places) else None
 
     def _decode(
-        self, container: InputContainer, key: _Key | None = None
+        self, container: InputContainer, key: _Key | None = None, skipped: int = 0
     ) -> Iterator[av.VideoFrame]:
         """Yield pictures whose `pts` is their packet's place, since timestamps may repeat."""
         stream, packets = container.streams.video[0], packets_of(container)
@@ -110,7 +122,8 @@ class VideoFile:
             container.seek(key.stamp, stream=stream)
             packets = dropwhile(lambda packet: packet.pts != key.stamp, packets)
         self.damaged, started = 0, False
-        for place, packet in zip(count(key.packet if key else 0), chain(_whole(packets), [None])):
+        rest = chain(islice(_whole(packets), skipped, None), [None])
+        for place, packet in enumerate(rest, start=key.packet if key else skipped):
             if packet is not None:
                 if packet.is_keyframe and packet.pts is not None:
                     self._key_stamps[place] = packet.pts

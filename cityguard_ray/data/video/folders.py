@@ -33,7 +33,7 @@ class FrameFolder:
         except ImageError as error:
             raise VideoError(f"its first frame, {first.name}, is unusable: {error}") from None
 
-    def frames(self, wanted: Sequence[int] | None = None) -> Iterator[Frame]:
+    def frames(self, wanted: Sequence[int] | None = None, since: float = 0) -> Iterator[Frame]:
         first = min(self.files)
         for number in sorted(self.files) if wanted is None else wanted:
             if file := self.files.get(number):

@@ -45,15 +45,18 @@ class Video(Protocol):
     path: Path
     size: tuple[int, int]  # Upright width and height.
     aspect: float  # A pixel's width over its height.
-    rate: float | None  # The usual frames per second.
     length: int  # How many frames it holds.
     seconds: float  # How long they last.
     repairs: tuple[str, ...]  # Sentences on what was wrong with its timestamps.
     cut_off: bool
     damaged: int  # Frames that were lost on the way.
+    rate: float | None  # The usual frames per second.
 
-    def frames(self, wanted: Sequence[int] | None = None) -> Iterator[Frame]:
-        """All frames, or those that it has of the `wanted` numbers, which must ascend."""
+    def frames(self, wanted: Sequence[int] | None = None, since: float = 0) -> Iterator[Frame]:
+        """Yield all frames, or those that it has of the `wanted` numbers, which must ascend.
+
+        Frames before the second `since` may be passed over undecoded, and then count as whole.
+        """
 
 
 def is_video_file(path: str | PurePath) -> bool:

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from math import nan
 
 import av
@@ -24,6 +25,7 @@ class Packets:
     timeline: Timeline
     places: np.ndarray | None
     first_key: int
+    keys: np.ndarray  # The places of the key frames among the packets.
     cut_off: bool
 
 
@@ -39,7 +41,7 @@ def survey(container: InputContainer, rate: float | None, room: float) -> Packet
     """Read through a file. `rate` replaces its timestamps, and `room` is as in `repaired`."""
     stream, columns, broken = container.streams.video[0], array("d"), False
     unit, delay = float(stream.time_base or 0), stream.codec_context.reorder_depth
-    stated = _stated_rate(container)
+    stated = stated_rate(container)
     try:
         for packet in packets_of(container):
             if len(columns) >= 5 * MAX_FRAMES:
@@ -76,7 +78,7 @@ def survey(container: InputContainer, rate: float | None, room: float) -> Packet
         if wild := int((tamed != stamps).sum()):
             note = f"{wild} of its timestamps lie far from their neighbours, and were replaced."
             timeline = replace(timeline, repairs=(*timeline.repairs, note))
-    return Packets(timeline, places, first_key, bool(cut_off))
+    return Packets(timeline, places, first_key, np.flatnonzero(keys), bool(cut_off))
 
 
 def _delayed(stamps: np.ndarray, delay: int) -> np.ndarray:
@@ -87,9 +89,9 @@ def _delayed(stamps: np.ndarray, delay: int) -> np.ndarray:
     return np.interp(wanted, known, stamps[known]) + step * (wanted - wanted.clip(*known[[0, -1]]))
 
 
-def _stated_rate(container: InputContainer) -> float | None:
+def stated_rate(container: InputContainer) -> float | None:
     stream = container.streams.video[0]
-    rates = [stream.codec_context.framerate]
+    rates: list[Fraction | None] = [stream.codec_context.framerate]
     if format_of(container) not in ("h264", "hevc"):  # For those, FFmpeg's guess is always 25.
         rates.append(stream.guessed_rate)
     return next((float(rate) for rate in rates if rate and rate <= _MAX_RATE), None)

@@ -22,7 +22,7 @@ class Display:
     def __init__(self, first: av.VideoFrame, stream: av.VideoStream) -> None:
         self._colours, self._greys = VideoReformatter(), VideoReformatter()
         # Unlike `first.side_data`, this leaves no reference cycle that would hold the picture.
-        matrix = SideDataContainer(first).get("DISPLAYMATRIX")
+        matrix = SideDataContainer(first).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
         self._turned = abs(int(b)) > abs(int(a))
         across, down = (c, b) if self._turned else (a, d)

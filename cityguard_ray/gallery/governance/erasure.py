@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import ColumnElement
+
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError, TooLargeError, some_of
 from cityguard_ray.gallery.documents import Erasure, StoredTrack
@@ -64,6 +66,7 @@ class Selection:
     def candidates(self, store: Store) -> Iterator[Record]:
         """Yield the records that meet all but the period, without most that lie outside it."""
         ids, tracks, cameras = set(self.ids), set(self.tracks), set(self.cameras)
+        lookups: list[ColumnElement[bool]]
         if ids:
             numbers = sorted({rows.sequence_of(each) for each in ids})
             lookups = [records.c.sequence.in_(some) for some in chunks(numbers)]

@@ -98,6 +98,8 @@ def _held(gallery: Gallery, record: Record, spent: Spend) -> HeldTrack:
         expires=None if days is None else format_time(min(record.age_from + days * DAY, 1e11)),
         model=next(m.fingerprint for m in gallery.config.models if m.number == record.model),
         epsilon=epsilon_of(gallery, [spent]),
-        link=links.link(gallery.policy.video_url, record.track, record.camera, record.time),
+        link=links.link(gallery.policy.video_url, record),
+        recording=record.recording,
+        offset=record.offset,
         embedding=rows.unpack([record])[0].tolist(),
     )

@@ -16,7 +16,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -198,7 +198,7 @@ def merged(lines: Iterable[tuple[Changes, int]], size: int = 5000) -> Iterator[t
     for line, line_end in lines:
         if end is not None and len(total.spent) + len(total.erased) >= size:
             yield total, end
-            total = Changes(**vars(total) | {"spent": {}, "erased": [], "revoked": []})
+            total = replace(total, spent={}, erased=[], revoked=[])
         total.spent |= line.spent
         total.erased += line.erased
         total.revoked += line.revoked

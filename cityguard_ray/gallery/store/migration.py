@@ -8,6 +8,7 @@ import json
 import time
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlalchemy import Connection, Row, select, text
@@ -21,6 +22,10 @@ from cityguard_ray.gallery.store.vault import DamageError, Vault, decrypt, deriv
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 
 _COULD_CHANGE = ("shards", "index", "video_url")
+_KEPT_OF_CHECKPOINTS = (
+    *("camera", "start", "seconds", "tracks", "finished", "video", "boxes_until", "boxes"),
+)
+_CONFIRMED_SECONDS = 1.5  # After its first frame, by when a stored track is confirmed again.
 _JOURNAL_OF_2 = (  # Version 1 knew only SQLite.
     "CREATE TABLE journal (length BIGINT NOT NULL, last_line BLOB NOT NULL, unknown_since TEXT)",
     "INSERT INTO journal VALUES (0, x'', NULL)",
@@ -113,7 +118,7 @@ def _take_state_from_log(store: Store, db: Connection) -> None:
         for row in page:
             detail, after = json.loads(audit.opened(store, row)["detail"]), row["id"]
             if row["action"] == "recording":
-                recordings.save(store, db, detail)
+                recordings.save(store, db, _checkpoint_of_3(detail))
             else:
                 made[detail["name"]] = detail
     keys = schema.keys
@@ -124,6 +129,17 @@ def _take_state_from_log(store: Store, db: Connection) -> None:
     last = db.execute(select(log.c.time).order_by(log.c.id.desc()).limit(1)).scalar_one()
     trusted = min(datetime.fromisoformat(last).timestamp(), time.time())
     db.execute(schema.retention.insert().values(trusted=trusted))
+
+
+def _checkpoint_of_3(logged: dict[str, Any]) -> recordings.Checkpoint:
+    """Turn frames into seconds. The settings were those of another tracker, and bind nothing."""
+    step, tracks = logged["seconds"] / max(logged["frames"] - 1, 1), logged["tracks"]
+    last_confirmed = logged["last_start"] * step + _CONFIRMED_SECONDS if tracks else -1
+    return recordings.Checkpoint(
+        until=max(last_confirmed, logged["last_end"] * step or -1),
+        used=tracks > 0,
+        **{name: logged[name] for name in _KEPT_OF_CHECKPOINTS},
+    )
 
 
 def _require_unedited(db: Connection, config: GalleryConfig) -> None:

@@ -18,6 +18,7 @@ from cityguard_ray.gallery.store.vault import Vault
 
 _PAGE = 20_000
 _HEAD = struct.Struct("<dd16sHH")  # Time, age_from, content, and the lengths of camera and track.
+_PLACE = struct.Struct("<?dH")  # Follows if it has a recording: True, the offset and its length.
 _PADDED_TO = 64  # So that a row's size says little about its names.
 _ID = re.compile(r"([1-9]\d{0,17})-[0-9a-f]{8}")
 _COLUMNS = records.c.sequence, records.c.model, records.c.slot, records.c.generation
@@ -37,6 +38,8 @@ class Record(NamedTuple):
     age_from: float  # Its time, or when it was added if that is earlier.
     content: bytes  # A keyed digest of its images, name, camera and time.
     vector: bytes = b""
+    recording: str | None = None  # The file in which it begins,
+    offset: float | None = None  # and at which second.
 
     @property
     def id(self) -> str:
@@ -74,6 +77,8 @@ def sealed_details(vault: Vault, record: Record) -> dict[str, Any]:
     time = math.nan if record.time is None else record.time
     plain = _HEAD.pack(time, record.age_from, record.content, len(camera), len(track))
     plain += camera + track
+    if name := (record.recording or "").encode():
+        plain += _PLACE.pack(True, record.offset or 0, len(name)) + name
     plain += bytes(-len(plain) % _PADDED_TO)
     context = b"record %d %d" % (record.sequence, record.model)
     return {"generation": vault.generation, "details": vault.seal(plain, context)}
@@ -102,18 +107,23 @@ def opened(store: Store, found: Iterable[Sequence[Any]]) -> list[Record]:
     for number, model, slot, generation, details, *vector in found:
         plain = unseal(generation, details, b"record %d %d" % (number, model))
         time, age_from, content, camera, track = _HEAD.unpack_from(plain)
-        middle = start + camera
+        middle, recording, offset = start + camera, None, None
+        if plain[(end := middle + track) : end + 1] == b"\1":
+            _, offset, length = _PLACE.unpack_from(plain, end)
+            recording = plain[end + _PLACE.size :][:length].decode()
         result.append(
             Record(
                 number,
                 model,
                 slot,
-                plain[middle : middle + track].decode(),
+                plain[middle:end].decode(),
                 plain[start:middle].decode() or None,
                 None if math.isnan(time) else time,
                 age_from,
                 content,
                 unseal(generation, vector[0], b"vector %d" % number) if vector else b"",
+                recording,
+                offset,
             )
         )
     return result

@@ -103,8 +103,13 @@ recordings = Table(
     "recordings",
     metadata,
     Column("digest", Text, primary_key=True),
+    Column("camera", Text, nullable=False),  # A keyed digest, as is `files`.
+    Column("first_hour", Integer, nullable=False),
+    Column("last_hour", Integer, nullable=False, index=True),
+    Column("files", Text, index=True),
     Column("generation", Integer, nullable=False),
     Column("payload", LargeBinary, nullable=False),
+    Index("ix_recordings_camera", "camera", "last_hour"),
 )
 
 # Rows are appended or overwritten in place, and never deleted. A deletion makes SQLite move the

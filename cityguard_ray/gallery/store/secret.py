@@ -51,7 +51,7 @@ class Keyring:
         return next((line for line in self._lines() if secret in line), [secret])
 
     def unwrap(self, header: Header) -> Vault:
-        self.gallery_id, known = header.gallery, []
+        self.gallery_id, known = header.gallery, list[bytes]()
         if self.recovery_key:
             known += filter(None, [recovery_key.unwrap(header.wrapped_secret, self.recovery_key)])
         if vault := Vault.unwrapped(header, known) or Vault.unwrapped(header, self.secrets()):

@@ -35,9 +35,9 @@ def read_clock(gallery: Gallery) -> Clock:
 def confirm_clock(gallery: Gallery, actor: str = audit.OPERATOR) -> None:
     """Take the operator's word that the machine's clock is right."""
     with gallery.store.write() as db:
-        detail = {"was": format_time(clock.read(db).trusted)}
+        was = format_time(clock.read(db).trusted)
         clock.save(db, Clock(time.time()))
-        audit.log(gallery.store, db, actor, "clock", **detail)
+        audit.log(gallery.store, db, actor, "clock", was=was)
 
 
 def certain_time(gallery: Gallery) -> float:
@@ -54,6 +54,11 @@ def enforce(gallery: Gallery) -> int:
     expired = erasure.Selection(aged_before=cutoff)
     erased = erasure.erase(gallery, expired, actor=audit.RETENTION)["erased"]
     _forget(gallery.store, cutoff)
+    progress, old = schema.recordings, schema.recordings.c.last_hour < rows.hour(cutoff) - 1
+    with gallery.store.read() as db:
+        outlived = db.scalar(select(progress.c.digest).where(old).limit(1))
+    if outlived:
+        _delete(gallery.store, progress.c.digest, old)
     camera_status.forget_expired(gallery, cutoff)
     return erased
 

@@ -67,7 +67,9 @@ class YoloDetector:
         scale = min(self._size[0] / image.height, self._size[1] / image.width)
         width, height = (max(1, round(scale * side)) for side in image.size)
         pixels = np.full((*self._size, 3), _PADDING, np.float32)
-        pixels[:height, :width] = image.resize((width, height), Image.Resampling.BILINEAR)
+        pixels[:height, :width] = np.asarray(
+            image.resize((width, height), Image.Resampling.BILINEAR)
+        )
         output = self._run(pixels[..., ::-1] if "yolox" in self.layout else pixels / 255)
         found = self._decoded(output.T if self.layout == "yolov8" else output, threshold)
         found = found.take(np.isfinite(found.corners).all(axis=1))

@@ -23,15 +23,16 @@ class Tracker:
         frame_size: tuple[int, int],
         lost_seconds: float,
         sampler: Sampler | None,
-        last_frames: Mapping[int, int],
+        last_frames: Mapping[int, int] | None,
     ) -> None:
         self.config, self.frame_size, self.lost_seconds = config, frame_size, lost_seconds
         self.sampler, self.last_frames = sampler, last_frames
-        self.mends = sampler is not None and (config.mend_given or not last_frames)
+        self.mends = sampler is not None and (config.mend_given or last_frames is None)
         self._open: dict[int, Growing] = {}
         self._ended: list[Growing] = []
         self._joinable: list[Tracklet] = []
         self._finished: list[Tracklet] = []
+        self._groups: list[list[Tracklet]] = []  # As the last join saw those that may change.
         self.too_short = 0
         self.settled = 0.0  # Every track that starts before this second has been given out.
 
@@ -46,7 +47,7 @@ class Tracker:
     def end_tracklets(self, frame: float, now: float) -> None:
         for number, growing in list(self._open.items()):
             lost = now - growing.boxes[-1]["seconds"] > self.lost_seconds + 0.05
-            over = frame > self.last_frames[number] if self.last_frames else lost
+            over = lost if self.last_frames is None else frame > self.last_frames.get(number, 0)
             if over or now - growing.boxes[0]["seconds"] > MAX_TRACK_SECONDS:
                 self._ended.append(self._open.pop(number))
                 if self.sampler:
@@ -66,10 +67,16 @@ class Tracker:
         ready = [track for track in self._finished if track.start < self.settled]
         self._finished = [track for track in self._finished if track.start >= self.settled]
         for track in sorted(ready, key=lambda track: (track.start, *track.boxes["xywh"][0])):
-            if track.frame_after(self.config.min_seconds):
+            if track.box_after(self.config.min_seconds) is not None:
                 yield track
             else:
                 self.too_short += 1
+
+    def unsettled(self) -> list[Tracklet]:
+        """Return the tracks that `settle` has just held back, as they would be if all ended now."""
+        if self.mends:
+            return [*self._finished, *map(Tracklet.joined, self._groups)]
+        return [*self._finished, *self._pieces(list(self._open.values()))]
 
     def _pieces(self, growing: list[Growing]) -> list[Tracklet]:
         tracklets = [each.tracklet() for each in growing]
@@ -79,13 +86,13 @@ class Tracker:
         pieces = (
             piece for each in tracklets for piece in appearance.split(each, likeness, threshold)
         )
-        return [piece for piece in pieces if piece.frame_after(_SHORTEST_PIECE)]
+        return [piece for piece in pieces if piece.box_after(_SHORTEST_PIECE) is not None]
 
     def _join(self, ended: list[Tracklet], now: float) -> None:
         """Open tracklets take part, to show which groups are still growing."""
         assert self.sampler is not None
         growing = self._pieces(list(self._open.values()))
-        pieces, self._joinable = [*self._joinable, *ended, *growing], []
+        pieces, self._joinable, self._groups = [*self._joinable, *ended, *growing], [], []
         if not pieces:
             return
         horizon = now - self.config.gap_seconds - 2 * self.lost_seconds
@@ -96,3 +103,4 @@ class Tracker:
                 self._finished.append(Tracklet.joined(closed))
             else:
                 self._joinable += closed
+                self._groups.append(group)

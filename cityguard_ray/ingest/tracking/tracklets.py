@@ -34,10 +34,10 @@ class Tracklet:
     def end(self) -> float:
         return float(self.boxes["seconds"][-1])
 
-    def frame_after(self, seconds: float) -> int | None:
-        """Return the first frame by which it has lasted this long, or None if it never does."""
-        frames = self.boxes["frame"][self.boxes["seconds"] >= self.start + seconds - _JITTER]
-        return int(frames[0]) if len(frames) else None
+    def box_after(self, seconds: float) -> np.void | None:
+        """Return the first box by which it has lasted this long, or None if it never does."""
+        place = np.searchsorted(self.boxes["seconds"], self.start + seconds - _JITTER)
+        return self.boxes[place] if place < len(self.boxes) else None
 
     def best(self) -> Self:
         """Only the best frames. With features, they are chosen among those that have one."""

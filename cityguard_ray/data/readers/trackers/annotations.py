@@ -77,7 +77,7 @@ def _coco(path: Path, document: dict[str, Any], options: BoxOptions) -> Listing:
 
 def _frame_of(image: dict[str, Any]) -> int:
     found = _LAST_NUMBER.search(PurePosixPath(image.get("file_name", "")).stem)
-    return int(image.get("frame_id", found[1] if found else image["id"]))
+    return int(image["frame_id"] if "frame_id" in image else found[1] if found else image["id"])
 
 
 def _label_studio(path: Path, tasks: list[Any], options: BoxOptions, frames: int | None) -> Listing:

@@ -1,0 +1,1 @@
+"""`gallery watch`: keeping a gallery current from recorders' folders and RTSP streams."""
