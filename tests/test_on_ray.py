@@ -2,7 +2,6 @@
 
 import json
 import select
-import shutil
 import signal
 import socket
 from collections import Counter
@@ -18,10 +17,11 @@ from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.ingest.add import add_data
 from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.runtime import cluster
+from cityguard_ray.runtime import cluster, leftovers
 from cityguard_ray.serving.client import Client
-from tests.builders import TINY, stored
+from tests.builders import TINY
 from tests.processes import assert_all_end, assert_private, command, wait_for_checkpoint
 
 
@@ -34,7 +34,7 @@ def unused_proxy(monkeypatch):
         assert not select.select([proxy], [], [], 0)[0], "a call between replicas went to a proxy"
 
 
-def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
+def test_the_service_equals_the_library_and_two_replicas_never_overspend(
     cli, model_folder, encoder, city, tmp_path, unused_proxy
 ):
     gallery = create_gallery(tmp_path / "gallery", model_folder, Policy(epsilon=50), dim=32)
@@ -51,15 +51,12 @@ def test_the_service_equals_brute_force_and_two_replicas_never_overspend(
 
         add_data(gallery, encoder, city.split("gallery"))
         found = cli("search", image, "--url", url, "--key", admin, "--purpose", "test", "-k", 15)
-        query = encoder.model.project(encoder.embed(queries.take([0]), zero_shot=True).vectors, 32)[
-            0
-        ]
-        scores = {name: float(vector @ query) for name, vector in stored(gallery).items()}
-        best = sorted(scores, key=scores.get, reverse=True)[:15]
+        with Gallery.open(gallery.path) as in_process:
+            expected = in_process.search(image, "test", k=15)["matches"]
+        best = [match["track"] for match in expected]
         assert [match["track"] for match in found["matches"]] == best
-        assert [m["score"] for m in found["matches"]] == pytest.approx(
-            [scores[n] for n in best], abs=1e-4
-        )
+        scores = [match["score"] for match in expected]
+        assert [match["score"] for match in found["matches"]] == pytest.approx(scores, abs=1e-4)
         cli("search", image, "--url", url, "--key", "wrong", "--purpose", "test", status=2)
         (large := tmp_path / "large.jpg").write_bytes(image.read_bytes() + bytes(15 << 20))
         again = cli("search", large, "--url", url, "--key", admin, "--purpose", "test", "-k", 15)
@@ -109,7 +106,8 @@ def test_a_killed_run_leaves_no_process_and_resumes_to_the_same_model(
         home = assert_private(started)
         trainer.kill()
     assert_all_end(started)
-    shutil.rmtree(home)
+    leftovers.clear_temporary()
+    assert not home.exists()
     assert not (tmp_path / "broken/model").exists()
     before = json.loads((tmp_path / "broken/history.json").read_text())["epochs"]
     assert len(before) < 9

@@ -1,15 +1,16 @@
-"""`python -m benchmarks.adaptation MODEL OUT DATA...` prints the tables of docs/adapting.md."""
+"""`python -m benchmarks.adaptation MODEL OUT DATA...` prints the tables on adapting."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from benchmarks.adaptation import accuracy, scale, verdicts
+from benchmarks.adaptation import accuracy, scale, searches
 from benchmarks.adaptation.accuracy import Experiment
 from benchmarks.study import Study
 
-PARTS = ("accuracy", "half", "labelled", "privacy", "link", "verdicts", "accurate", "scale")
+PARTS = ("accuracy", "half", "labelled", "privacy", "link", "searches", "grey", "strangers")
+PARTS += ("accurate", "scale")
 
 
 def main(
@@ -18,7 +19,7 @@ def main(
     data: list[Path],
     part: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(PARTS)}.")] = None,
 ) -> None:
-    """`verdicts` runs on the first DATA, and `accurate` on the last."""
+    """`strangers` runs on the first DATA, and `accurate` on the last."""
     study = Study(out)
     sites = [Experiment(study, model, each) for each in data]
     runs = {
@@ -27,7 +28,9 @@ def main(
         "labelled": lambda: accuracy.from_a_trained_start(sites),
         "privacy": lambda: accuracy.smallest_epsilons(sites),
         "link": lambda: accuracy.linking(sites),
-        "verdicts": lambda: verdicts.over_http(sites[0]),
+        "searches": lambda: searches.by_day(sites),
+        "grey": lambda: searches.at_night(sites),
+        "strangers": lambda: searches.among_strangers(sites[0]),
         "accurate": lambda: accuracy.timed_command(sites[-1]),
         "scale": lambda: scale.linear_fit(study, model),
     }

@@ -83,7 +83,7 @@ def demo(
             output.note("2/5 Training on the city's labels, on Ray Train")
             first = train([folder / "city"], folder / "run", config, on_progress=on_progress).model
             output.note("3/5 Adapting to yesterday's video of the station, without labels")
-            tracks = load_tracks(past / "recordings.csv", on_progress=on_progress)
+            tracks = load_tracks(past / "recordings.csv")
             site = adapt(tracks, first, folder / "site", load_adapt_config("demo")).model
             write_adaptation_report(site)
             output.note(f"4/5 Tracking today's video into a gallery, noised at ε = {epsilon:g}")

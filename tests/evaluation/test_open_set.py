@@ -60,11 +60,16 @@ def test_the_curve_aims_at_the_share_matched(encoder, city, monkeypatch):
     monkeypatch.setattr(privacy_curve, "MECHANISMS", ("privunit",))
     monkeypatch.setattr(privacy_curve, "SEARCHES", 40)
     embeddings = encoder.embed(scored_rows(city), tracks=True)
-    result = privacy_curve.measure(encoder.model, embeddings, [1, 1000], {"matched": 0.11}, 1)
+    searches = OpenSet.of(embeddings, 40)
+    least, most = (
+        max(searches.scores(encoder.model, epsilon=e, dim=d).matched for d in encoder.model.dims)
+        for e in (1, 1000)
+    )
+    assert least < most
+    result = privacy_curve.measure(encoder.model, embeddings, [1, 1000], {"matched": most}, 1)
     best = result["recommended"]
     assert 1 < best["epsilon"] <= 1000
-    searches = OpenSet.of(embeddings, 40)
-    assert searches.scores(encoder.model, **best).matched >= 0.11
+    assert searches.scores(encoder.model, **best).matched >= most
 
 
 def test_evaluation_scores_as_the_service_does(tmp_path, model_folder, encoder, city):

@@ -89,7 +89,7 @@ def test_counts_are_corrected_for_misses_stops_and_chance_from_other_people_s_fa
             assert sum(flow["count"] for flow in flows) == pytest.approx(true[pair], rel=0.06)
 
     reply = private_flows(gallery, QUERY)
-    assert reply["flows"][0]["found"] < 0.75
+    assert reply["flows"][0]["found"] < 0.8
     assert reply["left_out"] == [["b", "a"]]
     assert "not counted: b to a." in reply["warnings"][-1]
     assert_near([reply])

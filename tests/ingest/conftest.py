@@ -9,7 +9,7 @@ from cityguard_ray.ingest.tracking.config import TrackingConfig
 from tests.videos import block_detector, walk, write_cut
 
 RED, GREEN, BLUE = (220, 20, 20), (20, 220, 20), (20, 20, 220)
-# In files of 40 frames, the first crosses a cut, the second two, and the last only just reaches one.
+# In files of 40 frames, the first crosses a cut, the second two, and the last just reaches one.
 CROSSING = {RED: walk(26, 55, 30, 3), GREEN: walk(66, 125, 220, -2), BLUE: walk(117, 146, 10, 2)}
 START = 1777881600  # 2026-05-04 08:00 UTC.
 FILES = [f"gate/{START + 4 * n}.mkv" for n in range(4)]

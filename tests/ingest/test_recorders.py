@@ -52,7 +52,7 @@ def test_the_repeated_and_the_missing_hour_are_resolved_or_named(tmp_path):
     names = [f"gate/2026-10-25_02-{minute}-00.mp4" for minute in (10, 20, 30)]
     root = folder_with(tmp_path / "nvr", *names, "gate/2026-03-29_02-30-00.mp4")
     for name, written in zip(names, ("02:10:01+01:00", "02:20:01+02:00"), strict=False):
-        os.utime(root / name, [datetime.fromisoformat(f"2026-10-25T{written}").timestamp()] * 2)
+        os.utime(root / name, (datetime.fromisoformat(f"2026-10-25T{written}").timestamp(),) * 2)
     assert starts(root, BERLIN) == [
         ("gate", "2026-10-25T00:20:00Z"),
         ("gate", "2026-10-25T01:10:00Z"),
@@ -91,7 +91,7 @@ def test_a_poll_gives_each_file_once_and_lists_only_changed_folders(tmp_path, mo
     folder_with(tmp_path, "b/2.mp4")
     listed, listdir = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
-    assert (folder.poll(), listed, folder.poll()) == (["b/2.mp4"], [f"{tmp_path}/b/"], [])
+    assert (folder.poll(), folder.poll(), set(listed)) == (["b/2.mp4"], [], {f"{tmp_path}/b/"})
 
 
 def spans(manifest):
@@ -111,7 +111,7 @@ def test_a_folder_of_short_files_gives_the_tracks_of_the_whole(
     first = written.take(written.tracks()[0])
     assert sorted(set(first.text("recording"))) == FILES[:2]
     assert (first.frames.max(), first.frames.min()) == (40, 1)
-    assert len(load_tracks(cut, detected, colours).tracks()) == 3
+    assert len(load_tracks(cut, detected).tracks()) == 3
 
 
 @pytest.mark.parametrize("numbered", [False, True])

@@ -164,7 +164,7 @@ def test_a_long_file_is_resumed_near_where_it_stopped(
         seen.extend([frame.seconds] * bool(seen))
         follow(self, frame, *boxes)
 
-    walks = {(220, 20, 20): walk(1, 30, 3, 7) | walk(580, 780, 20, 1)}
+    walks = {(220, 20, 20): walk(1, 30, 3, 3) | walk(580, 780, 20, 1)}
     video = write_walks(tmp_path / f"{START}.mkv", walks, 800)
     follow, seen, options = Footage._follow, [], replace(detected, camera="gate")
     monkeypatch.setattr(Footage, "_follow", die)
@@ -195,14 +195,15 @@ def test_progress_expires_with_the_records_and_old_files_are_not_read(
     now = START + 60
     gallery = create_gallery(tmp_path / "h", model_folder, Policy(epsilon=20, retention_days=1))
     assert add_folder(gallery, encoder, cut, detected).added == 3
-    for now in range(now, now + 28 * 3600, 1800):  # noqa: B007
+    for _ in range(56):
+        now += 1800
         tidy(gallery)
     assert not checkpoints.around(gallery, "gate", 0, now)
-    with pytest.raises(InputError, match="4 recording.s. are older than the retention period"):
+    with pytest.raises(InputError, match=r"4 recording\(s\) are older than the retention period"):
         add_folder(gallery, encoder, cut, detected)
     shutil.copy(cut / FILES[0], cut / f"gate/{now - 9}.mkv")
     result = add_folder(gallery, encoder, cut, detected)
-    assert result.added == 1 and "were not read" in result.warnings[0]
+    assert result.added == 1 and "were not read" in result.warnings[-1]
 
 
 def test_a_growing_file_adds_only_those_who_came_since(add, gallery, video):

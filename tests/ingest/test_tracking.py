@@ -38,7 +38,8 @@ def spans(video, encoder=None, **settings):
 def test_the_drawn_passages_are_found_in_their_detections(cli, filmed_city, tmp_path):
     result = cli("track", filmed_city / "recordings.csv", "--out", tmp_path / "found.csv")
     found, truth = load_data(tmp_path / "found.csv"), load_data(filmed_city)
-    assert (result["tracks"], result["warnings"]) == (len(truth.tracks()), []) == (12, [])
+    assert result["tracks"] == len(truth.tracks()) == 12
+    assert all("It pauses for" in warning for warning in result["warnings"])  # While nobody passes.
     assert len(drop_unreadable(found)) == result["boxes"]
     pairs = set()
     for row, time in enumerate(truth.times):

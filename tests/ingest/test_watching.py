@@ -170,14 +170,14 @@ def test_a_stream_that_redirects_is_not_followed():
             client.sendall(f"RTSP/1.0 302 Found\r\nCSeq: 1\r\nLocation: {place}\r\n\r\n".encode())
 
     asked = []
-    with socket.create_server(("127.0.0.1", 0)) as camera:
-        with socket.create_server(("127.0.0.1", 0)) as elsewhere:
-            threading.Thread(target=redirect).start()
-            with pytest.raises(VideoError, match="redirects"):
-                Stream(f"rtsp://admin:hunter2@127.0.0.1:{camera.getsockname()[1]}/a")
-            elsewhere.setblocking(False)
-            with pytest.raises(BlockingIOError):
-                elsewhere.accept()
+    camera, elsewhere = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
+    with camera, elsewhere:
+        threading.Thread(target=redirect).start()
+        with pytest.raises(VideoError, match="redirects"):
+            Stream(f"rtsp://admin:hunter2@127.0.0.1:{camera.getsockname()[1]}/a")
+        elsewhere.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            elsewhere.accept()
     assert b"hunter2" not in asked[0]
 
 

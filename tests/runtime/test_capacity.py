@@ -47,6 +47,7 @@ def test_one_machine_shares_out_its_real_cores():
 
 @pytest.mark.parametrize("command", ["train", "sweep"])
 def test_an_impossible_request_fails_before_any_work(cli, command, tmp_path):
+    (tmp_path / "unread").mkdir()
     arguments = [command, tmp_path / "unread", "--out", tmp_path / "out"]
     assert "this machine has room for" in cli(*arguments, "--workers", 9999, status=2)["error"]
     if not torch.cuda.is_available():

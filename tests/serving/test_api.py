@@ -319,7 +319,7 @@ def test_a_camera_s_footage_shows_in_the_metrics_but_not_to_a_key_that_only_coun
     assert {api.http.get(p, headers=counter).status_code for p in ("/metrics", "/v1/cameras")} == {
         403
     }
-    assert "gate" not in api.http.get("/v1/site", headers=counter).text
+    assert "gate " not in api.http.get("/v1/site", headers=counter).text
 
 
 def test_a_series_its_balance_and_what_was_released(start):

@@ -11,7 +11,7 @@ from cityguard_ray.errors import InputError
 
 FRIGATE = "Frigate's paths"
 _H, _M, _S = r"(?P<H>[01]\d|2[0-3])", r"(?P<M>[0-5]\d)", r"(?P<S>[0-5]\d)"
-_REST = rf"(?:[-_.]?(?P<f>\d{{6}}|\d{{3}})(?<![-_]\d{{6}}(?=_)))?{OFFSET}?(?!\d)"
+_REST = rf"(?:[-.]?(?P<f>\d{{6}}|\d{{3}}))?{OFFSET}?(?!\d)"
 _TIME = rf"{_H}[-_.:h]?{_M}(?:[-_.:m]?{_S})?{_REST}"
 _FOLDERS, _PREFIX = r"(?P<folders>(?:[^/]+/)*?)", r"(?P<prefix>[^/]*?)(?<!\d)"
 _LAYOUTS = {
@@ -19,9 +19,10 @@ _LAYOUTS = {
     "Dahua's paths": rf"{_FOLDERS}{DATE}/(?P<below>\d{{3}})/dav/\d\d/{_H}\.{_M}\.{_S}-[^/]*",
     "the date and time in the names": rf"{_FOLDERS}{_PREFIX}{DATE}[-_ T.]*{_TIME}[^/]*",
     "the date in the folders and the time in the names": (
-        rf"{_FOLDERS}{DATE}/(?P<below>(?:[^/]+/)*?){_PREFIX}"
-        rf"{_H}[-_.:h/]?{_M}[-_.:m]?{_S}{_REST}[^/]*"
+        rf"{_FOLDERS}{DATE}/(?P<below>(?:[^/]+/)*?)(?:(?P<hour>\d\d)/(?=(?P=hour)))?{_PREFIX}"
+        rf"{_H}[-_.:h]?{_M}[-_.:m]?{_S}{_REST}[^/]*"
     ),
+    "the date and hour in the folders": rf"{_FOLDERS}{DATE}/{_H}/{_M}[-_.:m]?{_S}\.\w+",
     "epoch seconds in the names": rf"{_FOLDERS}{_PREFIX}(?P<s>1\d{{9}})\.?(?P<f>\d{{3}})?\D[^/]*",
 }
 _DATED_FOLDERS = re.compile(r"(?<![^/])(?:19|20)\d\d(?:[-_./T]?\d\d){0,4}/")

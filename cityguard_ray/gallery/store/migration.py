@@ -138,7 +138,7 @@ def _checkpoint_of_3(logged: dict[str, Any]) -> recordings.Checkpoint:
     return recordings.Checkpoint(
         until=max(last_confirmed, logged["last_end"] * step or -1),
         used=tracks > 0,
-        **{name: logged[name] for name in _KEPT_OF_CHECKPOINTS},
+        **{name: logged[name] for name in _KEPT_OF_CHECKPOINTS if name in logged},
     )
 
 

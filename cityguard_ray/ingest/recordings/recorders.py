@@ -1,15 +1,17 @@
 """A recorder's folder: files for each camera, whose paths hold their starts."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cityguard_ray.data.images import SUFFIXES as IMAGE_SUFFIXES
+from cityguard_ray.data.parsing.times import DATE
 from cityguard_ray.data.readers.folders import is_clutter
 from cityguard_ray.data.video.frames import SUFFIXES, VideoError, is_video_file
-from cityguard_ray.data.video.paths import place_of
+from cityguard_ray.data.video.paths import Place, place_of
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.names import checked_text
 from cityguard_ray.ingest.recordings.recording import Recording, VideoOptions, camera_name
@@ -40,18 +42,15 @@ class RecorderFolder:
         return list(self._new(self._listing, "", set()))
 
     def camera_of(self, name: str) -> str:
-        found = self.options.camera or place_of(name, self.options.pattern).camera
+        found = self.options.camera or self._place_of(name).camera
         return camera_name(found or self.root.resolve().name)
 
     def recording(self, name: str) -> Recording:
         """Raise an `InputError` that says why, if a file's start cannot be told."""
         path, options = self.root / checked_text(name, "Its path"), self.options
-        place = place_of(name, options.pattern)
+        place = self._place_of(name)
         if options.pattern and place.start is None:
             raise InputError("Its path does not fit `pattern=...`.")
-        if place.start is None:  # The folder may be one day's, and hold a part of the date itself.
-            whole = place_of(path.as_posix().lstrip("/"))
-            place = place._replace(start=whole.start, layout=whole.layout)
         try:
             start = found_start(path, place, options.zone)
         except VideoError as error:
@@ -63,6 +62,12 @@ class RecorderFolder:
             )
         seconds = round(start.seconds, 3)
         return Recording(path, name, self.camera_of(name), seconds, options, start.timed_by)
+
+    def _place_of(self, name: str) -> Place:
+        if self.options.pattern or not re.fullmatch(DATE, self.root.name):
+            return place_of(name, self.options.pattern)
+        place = place_of(f"{self.root.name}/{name}")  # The folder is one day's.
+        return place._replace(camera=place.camera or self.root.parent.name)
 
     def _new(self, listing: _Listing, prefix: str, visited: set[tuple[int, int]]) -> Iterator[str]:
         try:
