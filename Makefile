@@ -1,9 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 AT_ONCE ?= 2
-# These folders start no Ray cluster, so their tests can share servers and a model.
-TOGETHER := tests/console tests/gallery
-SYSTEM_TESTS ?= $(TOGETHER) $(shell $(BIN)/pytest -m system $(TOGETHER:%=--ignore=%) --collect-only -q | grep :: | cut -d: -f1 | uniq)
+# The machine may forbid bytecode, and then every process that a test starts compiles all anew.
+unexport PYTHONDONTWRITEBYTECODE
+# Ray keeps state from one cluster to the next, so these each get a process. The longest are first.
+OWN_CLUSTER := tests/nodes/test_jobs.py tests/serving/test_faults.py tests/nodes/test_service.py \
+	tests/nodes/test_training.py tests/federated/test_actors.py tests/jobs/test_specs.py \
+	tests/training/test_gpu.py
+SYSTEM_TESTS ?= "-m 'system and not shared_cluster' --ignore=tests/console $(OWN_CLUSTER:%=--ignore=%)" \
+	"-m shared_cluster" tests/console $(OWN_CLUSTER)
 
 .PHONY: demo console test test-system lint install
 
@@ -16,12 +21,10 @@ console: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system" -n $(AT_ONCE) --dist loadfile --no-loadscope-reorder
 
-# Ray keeps state from one cluster to the next, so each other file gets a process of its own.
-# A cluster mostly waits while it starts, so two files run at a time.
+# A cluster mostly waits while it starts, so two processes run at a time.
 test-system: install
-	@files="$(SYSTEM_TESTS)"; test -n "$$files" || exit 1; \
-	echo $$files | OMP_NUM_THREADS=1 xargs -n 1 -P $(AT_ONCE) sh -c \
-	'report=$$($(BIN)/pytest -m system "$$0" 2>&1); status=$$?; printf "%s\n" "$$report"; exit $$status'
+	@printf '%s\0' $(SYSTEM_TESTS) | OMP_NUM_THREADS=1 xargs -0 -n 1 -P $(AT_ONCE) sh -c \
+	'report=$$(eval $(BIN)/pytest -m system "$$0" 2>&1); status=$$?; printf "%s\n" "$$report"; exit $$status'
 
 lint: install
 	$(BIN)/ruff check .

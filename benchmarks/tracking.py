@@ -37,6 +37,7 @@ from cityguard_ray.runtime.cluster import cores, environment
 PARTS = ["accuracy", "speed", "memory"]
 _LARGE = (1080, 1920, 3)
 _STILL_SECONDS, _STILL_RATE, _STILL_LOOP = 300, 25, 50
+_AS_A_CAMERA = {"preset": "veryfast", "g": "50", "bf": "0", "sc_threshold": "0"}
 _NOISE = 2  # Grey levels, as a sensor's.
 
 
@@ -54,7 +55,7 @@ class Footage:
     @cached_property
     def corner(self) -> Path:
         """PETS at its own size, in the top left of a large frame."""
-        return _encoded(self.scratch / "corner.mp4", map(_in_corner, self._frames()), 10)
+        return encoded(self.scratch / "corner.mp4", map(_in_corner, self._frames()), 10)
 
     @cached_property
     def still(self) -> Path:
@@ -64,7 +65,7 @@ class Footage:
         rng, scene = np.random.default_rng(0), large.to_ndarray()
         noisy = (scene + rng.normal(0, _NOISE, (*_LARGE[:2], 1)) for _ in range(_STILL_LOOP))
         frames = (pixels.clip(0, 255).astype(np.uint8) for pixels in noisy)
-        loop = _encoded(self.scratch / "loop.mp4", frames, _STILL_RATE)
+        loop = encoded(self.scratch / "loop.mp4", frames, _STILL_RATE)
         return _repeated(
             loop, self.scratch / "still.mp4", _STILL_SECONDS * _STILL_RATE // _STILL_LOOP
         )
@@ -152,12 +153,13 @@ def _in_corner(pixels: np.ndarray) -> np.ndarray:
     return large
 
 
-def _encoded(file: Path, frames: Iterable[np.ndarray], rate: int) -> Path:
+def encoded(file: Path, frames: Iterable[np.ndarray], rate: int) -> Path:
     """As a camera would: H.264 without B-frames, with a key frame every 50."""
     with av.open(file, "w") as container:
-        stream = container.add_stream("libx264", rate, {"preset": "veryfast", "g": "50", "bf": "0"})
-        stream.height, stream.width = _LARGE[:2]
-        for pixels in frames:
+        stream = container.add_stream("libx264", rate, _AS_A_CAMERA)
+        for number, pixels in enumerate(frames):
+            if not number:
+                stream.height, stream.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode())
     return file

@@ -18,6 +18,7 @@ from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model, save_model
+from cityguard_ray.runtime import cluster
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
 from cityguard_ray.training.run_folder import RunFolder
@@ -80,6 +81,18 @@ def model_folder(run_folder):
 @pytest.fixture
 def encoder(model_folder):
     return Encoder(load_model(model_folder), torch.device("cpu"))
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with cluster.connect():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _on_the_shared_cluster(request):
+    if request.node.get_closest_marker("shared_cluster"):
+        request.getfixturevalue("shared_cluster")
 
 
 @pytest.fixture(scope="session")

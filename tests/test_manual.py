@@ -10,7 +10,6 @@ import pytest
 import typer
 
 from cityguard_ray.cli.main import app
-from cityguard_ray.runtime import cluster
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -111,9 +110,9 @@ def test_the_library_s_examples_embed_adapt_evaluate_and_search(run_examples, ci
 
 
 @pytest.mark.system
+@pytest.mark.shared_cluster
 def test_the_library_s_examples_serve_and_train(run_examples):
-    with cluster.connect():  # One for all the examples, which would each start their own.
-        made = run_examples(with_ray=True)
+    made = run_examples(with_ray=True)
     reply = made["reply"]
     assert (len(reply["matches"]), reply["searched"]) == (5, made["records"])
     assert reply["false_alarm_rate"] == 0.05

@@ -61,10 +61,10 @@ def among_strangers(site: Experiment) -> None:
         queries, real = (
             model.project(e.vectors, dim) for e in (searches.queries, searches.records)
         )
-        drawn = rng.multivariate_normal(real.mean(axis=0), np.cov(real.T), size - len(real))
+        drawn = rng.multivariate_normal(real.mean(axis=0), np.cov(real.T), max(0, size - len(real)))
         stored = noise.release(np.vstack([real, unit(drawn)]), rng).astype(np.float32)
         outcomes = searches.search(queries, stored, ScoreTables.of(model.card, dim, noise))
-        return summarised(outcomes, True) | {"records": size, "dim": dim}
+        return summarised(outcomes, True) | {"records": len(stored), "dim": dim, "curve": None}
 
     name = site.data.name
     _print((name, site.study.result(f"{name} among {n}", partial(measure, n))) for n in SIZES)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.metrics import QueryScores
@@ -60,6 +59,8 @@ def compare(runs: Sequence[IdentityTotals], baselines: Sequence[IdentityTotals])
 def _seed_test(ours: np.ndarray, theirs: np.ndarray) -> float | None:
     if min(len(ours), len(theirs)) < 2:
         return None
+    from scipy import stats  # It is slow to import, and every training worker loads this file.
+
     paired = len(ours) == len(theirs)
     test = (
         stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)

@@ -9,7 +9,6 @@ from typing import Self, get_args
 
 import numpy as np
 import torch
-from sklearn.metrics import label_ranking_average_precision_score
 
 from cityguard_ray.data.images import Size
 from cityguard_ray.data.load import Data, load_data
@@ -191,6 +190,8 @@ def _mean_ap(manifest: Manifest | None, queries: np.ndarray, gallery: np.ndarray
     matches = same & ~same_view & ~np.eye(len(people), dtype=bool)
     if not (scored := matches.any(axis=1)).any():
         return None
+    from sklearn.metrics import label_ranking_average_precision_score
+
     cosines = np.where(same & ~matches, -2, np.nan_to_num(queries @ gallery.T))
     return float(label_ranking_average_precision_score(matches[scored], cosines[scored]))
 

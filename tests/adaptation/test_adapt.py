@@ -204,6 +204,7 @@ def test_self_training_that_does_harm_is_dropped(adapted, site, model_folder):
 
 
 @pytest.mark.system
+@pytest.mark.shared_cluster
 def test_two_workers_on_ray_train_resume_after_an_interruption(site_folder, model_folder, tmp_path):
     config, out = LINEAR.updated({"epochs": 3, "workers": 2}), tmp_path / "site"
 

@@ -10,7 +10,6 @@ from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.ingest import add as ingest
 from cityguard_ray.ingest.provision import create_gallery
-from cityguard_ray.runtime import cluster
 from tests.builders import all_bytes, held, manifest_of, spent, stored, write_images
 
 
@@ -94,6 +93,7 @@ def test_a_file_of_embeddings_is_added_like_its_crops(cli, model_folder, city_fo
 
 
 @pytest.mark.system
+@pytest.mark.shared_cluster
 def test_ray_data_stores_what_this_process_would_and_resumes(
     model_folder, encoder, city, tmp_path, monkeypatch, postgres
 ):
@@ -108,10 +108,9 @@ def test_ray_data_stores_what_this_process_would_and_resumes(
         tmp_path / "there", model_folder, policy, dim=8, store_url=postgres.new_database()
     )
     total = ingest.add_data(here, encoder, city).added
-    with cluster.connect():
-        with pytest.raises(KeyboardInterrupt):
-            ingest.add_data(there, None, city, workers=1, on_progress=interrupt)
-        result = ingest.add_data(there, None, city, workers=2)
+    with pytest.raises(KeyboardInterrupt):
+        ingest.add_data(there, None, city, workers=1, on_progress=interrupt)
+    result = ingest.add_data(there, None, city, workers=2)
     assert (result.added + result.duplicates, result.refused) == (total, [])
     assert result.duplicates > 0
     expected = stored(here)

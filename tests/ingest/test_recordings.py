@@ -265,6 +265,7 @@ def test_a_bad_row_stops_a_table_before_any_work(cli, gallery, video):
 
 
 @pytest.mark.system
+@pytest.mark.shared_cluster
 def test_ray_data_adds_a_table_of_recordings(cli, gallery, filmed_city):
     command = ("gallery", "add", gallery.path, filmed_city / "recordings.csv", "--workers", 1)
     assert cli(*command)["added"] == 12

@@ -18,9 +18,10 @@ from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings, recording
 from cityguard_ray.ingest.tracked import load_tracks, track
 from cityguard_ray.ingest.tracking import tracker
+from cityguard_ray.ingest.tracking.appearance import Scene
 from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.footage import Footage
-from cityguard_ray.ingest.tracking.tracklets import best_frames
+from cityguard_ray.ingest.tracking.tracklets import BOX, best_frames
 from tests.ingest.conftest import BLUE, GREEN, RED
 from tests.videos import walk, write_video, write_walks
 
@@ -75,6 +76,15 @@ def test_a_swapped_track_is_split_and_strangers_stay_apart(tmp_path, colours):
 def test_whoever_comes_in_after_somebody_left_is_another_passage(tmp_path, colours):
     video = write_walks(tmp_path / "a.avi", {RED: walk(1, 20, 60, -3) | walk(45, 64, 3, 3)}, 70)
     assert spans(video, colours) == [(2, 20), (46, 64)]
+
+
+def test_people_come_and_go_at_the_edge_of_where_anybody_is_seen():
+    scene, boxes = Scene((1920, 1080)), np.zeros(3, BOX)
+    boxes["xywh"] = [[0, 300, 20, 50], [300, 300, 20, 50], [600, 300, 20, 50]]
+    scene.observe(boxes["xywh"][1:2])
+    assert scene.at_edge(boxes).tolist() == [True, False, False]
+    scene.observe(boxes["xywh"])
+    assert scene.at_edge(boxes).tolist() == [True, False, True]
 
 
 def test_given_tracks_stay_as_they_are_unless_short_or_masked(tmp_path, colours):

@@ -14,7 +14,6 @@ import torch
 
 from cityguard_ray import Encoder, federate, load_data, load_model
 from cityguard_ray.federated.run_folder import stored_config
-from cityguard_ray.runtime import cluster
 from cityguard_ray.serving.http.api import create_app
 from cityguard_ray.sweeps.folder import SweepFolder
 from cityguard_ray.sweeps.search import next_trial
@@ -110,13 +109,11 @@ def test_an_unfinished_sweep_goes_on_from_its_record_and_its_checkpoint(stored):
 
 
 @pytest.mark.system
+@pytest.mark.shared_cluster
 def test_the_commands_resume_an_unfinished_run_and_sweep(stored):
     released = read("run/history.json")["epochs"]
-    with cluster.connect():
-        trials = command("sweep city --out unfinished/sweep --from run --resume --trials 3")[
-            "trials"
-        ]
-        epochs = command("train city --out unfinished/run --resume --no-export")["epochs"]
+    trials = command("sweep city --out unfinished/sweep --from run --resume --trials 3")["trials"]
+    epochs = command("train city --out unfinished/run --resume --no-export")["epochs"]
     assert_same_losses(released, epochs)
     assert epochs[1]["seconds"] == released[1]["seconds"]  # Not run again.
     assert [trial["status"] for trial in trials] == ["finished"] * 3

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import torch
 from pydantic import Field
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
+from cityguard_ray.model.backbones.config import IMAGENET_MEAN, IMAGENET_STD
 from cityguard_ray.model.downloads import WeightsUnavailableError
 from cityguard_ray.settings import Settings
 
@@ -114,7 +114,7 @@ class StandInTowers(Towers):
             raise InputError(f"{config.image} and {config.text} differ in width. Choose others.")
         tokens = torch.tensor(AutoTokenizer.from_pretrained(config.text)(sentence)["input_ids"])
         words = self.text.get_input_embeddings()(tokens)
-        self._keep(words, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+        self._keep(words, IMAGENET_MEAN, IMAGENET_STD)
 
     def _see(self, images: Tensor) -> Tensor:
         return self.image(pixel_values=images).last_hidden_state.mean(dim=1)

@@ -132,6 +132,6 @@ class Partition:
         for page in rows.pages(
             self.gallery.store, records.c.sequence <= latest, *self._own, after=after
         ):
-            numbers, _, _, _, cameras, times, ages, _, packed = zip(*page, strict=True)
+            numbers, _, _, _, cameras, times, ages, _, packed, *_ = zip(*page, strict=True)
             held.append(numbers, cameras, times, vectors.stacked(packed), ages)
         held.sequence = latest

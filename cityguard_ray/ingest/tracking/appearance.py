@@ -17,7 +17,8 @@ _SPEED = 1.5  # Body heights a second: a brisk walk, with room to spare.
 _SLACK = 0.5  # Body heights, for boxes that jump.
 _SHARED_SECONDS = 1.5  # For so long a detector may give one person two boxes.
 _MOTION = 0.1  # The weight of distance against likeness.
-_EDGE = 0.25  # Body heights from the frame's edge, within which people come and go.
+_LEAST_SCENE = 5.0  # Body heights. Until people have spread so far, the frame is the scene.
+_EDGE = 0.25  # Body heights from the scene's edge, within which people come and go.
 _OUTSIDE_SECONDS = 1.0  # After that, somebody at the edge may well be the next person.
 
 
@@ -47,6 +48,25 @@ class Likeness:
         return 1 - (1 - cosine - same) / max(strangers - same, same / 2)
 
 
+class Scene:
+    """The part of the frame in which people are seen. They come and go at its edge."""
+
+    def __init__(self, frame_size: tuple[int, int]) -> None:
+        self._size = np.array(frame_size, float)
+        self._low, self._high = self._size, np.zeros(2)
+
+    def observe(self, xywh: np.ndarray) -> None:
+        if len(xywh):
+            self._low = np.minimum(self._low, xywh[:, :2].min(axis=0))
+            self._high = np.maximum(self._high, (xywh[:, :2] + xywh[:, 2:]).max(axis=0))
+
+    def at_edge(self, boxes: np.ndarray) -> np.ndarray:
+        corner, size = boxes["xywh"][:, :2], boxes["xywh"][:, 2:]
+        known = self._high - self._low > _LEAST_SCENE * size[:, 1:]
+        low, high = np.where(known, self._low, 0), np.where(known, self._high, self._size)
+        return np.minimum(corner - low, high - corner - size).min(axis=1) < _EDGE * size[:, 1]
+
+
 def split(tracklet: Tracklet, likeness: Likeness, threshold: float) -> list[Tracklet]:
     """Cut wherever the samples before are least like those after, and less than `threshold`."""
     features, side = tracklet.features, _SAMPLES_A_SIDE
@@ -71,10 +91,10 @@ def join(
     tracklets: Sequence[Tracklet],
     likeness: Likeness,
     config: TrackingConfig,
-    frame_size: tuple[int, int],
+    scene: Scene,
 ) -> list[list[Tracklet]]:
     """Groups that each show one person. The most alike join first, by their samples' mean."""
-    closeness = _closeness(tracklets, config.gap_seconds, frame_size)
+    closeness = _closeness(tracklets, config.gap_seconds, scene)
     bridged = np.isfinite(closeness)
     counts = np.array([len(tracklet.features) for tracklet in tracklets], float)
     means = np.stack([tracklet.features.mean(axis=0) for tracklet in tracklets])
@@ -107,9 +127,7 @@ def _unbroken(tracklets: Sequence[Tracklet], group: list[int], bridged: np.ndarr
     return True
 
 
-def _closeness(
-    tracklets: Sequence[Tracklet], gap_seconds: float, frame_size: tuple[int, int]
-) -> np.ndarray:
+def _closeness(tracklets: Sequence[Tracklet], gap_seconds: float, scene: Scene) -> np.ndarray:
     """What motion adds to each pair's likeness.
 
     It is -inf for those too far apart in time to tell, and NaN for those who cannot be one person.
@@ -119,7 +137,7 @@ def _closeness(
     gaps = first["seconds"] - last["seconds"][:, None]  # From the row's end to the column's start.
     heights = np.maximum(first["xywh"][:, 3], last["xywh"][:, 3, None])
     steps = np.linalg.norm(_centres(first) - _centres(last)[:, None], axis=2) / heights
-    outside = _at_edge(first, frame_size) | _at_edge(last, frame_size)[:, None]
+    outside = scene.at_edge(first) | scene.at_edge(last)[:, None]
     in_order = (gaps > gaps.T) | ((gaps == gaps.T) & np.tri(len(gaps), dtype=bool))
     gaps, steps, outside = (np.where(in_order, each, each.T) for each in (gaps, steps, outside))
     reach = _SLACK + _SPEED * np.abs(gaps)
@@ -132,8 +150,3 @@ def _closeness(
 
 def _centres(boxes: np.ndarray) -> np.ndarray:
     return boxes["xywh"][:, :2] + boxes["xywh"][:, 2:] / 2
-
-
-def _at_edge(boxes: np.ndarray, frame_size: tuple[int, int]) -> np.ndarray:
-    corner, size = boxes["xywh"][:, :2], boxes["xywh"][:, 2:]
-    return np.minimum(corner, frame_size - corner - size).min(axis=1) < _EDGE * size[:, 1]

@@ -25,7 +25,8 @@ class Tracker:
         sampler: Sampler | None,
         last_frames: Mapping[int, int] | None,
     ) -> None:
-        self.config, self.frame_size, self.lost_seconds = config, frame_size, lost_seconds
+        self.config, self.lost_seconds = config, lost_seconds
+        self.scene = appearance.Scene(frame_size)
         self.sampler, self.last_frames = sampler, last_frames
         self.mends = sampler is not None and (config.mend_given or last_frames is None)
         self._open: dict[int, Growing] = {}
@@ -38,6 +39,7 @@ class Tracker:
 
     def see(self, boxes: np.ndarray, numbers: np.ndarray, image: Callable[[], Image.Image]) -> None:
         """The boxes of one frame, with the number of each one's tracklet."""
+        self.scene.observe(boxes["xywh"])
         present = [self._open.setdefault(number, Growing()) for number in numbers.tolist()]
         for growing, box in zip(present, boxes, strict=True):
             growing.boxes.append(box)
@@ -96,7 +98,7 @@ class Tracker:
         if not pieces:
             return
         horizon = now - self.config.gap_seconds - 2 * self.lost_seconds
-        for group in appearance.join(pieces, self.sampler.likeness, self.config, self.frame_size):
+        for group in appearance.join(pieces, self.sampler.likeness, self.config, self.scene):
             closed = [piece for piece in group if piece not in growing]
             over = closed == group and max(piece.end for piece in group) < horizon
             if over or any(now - piece.start > MAX_TRACK_SECONDS for piece in closed):

@@ -140,7 +140,6 @@ class FileFollower(Follower):
             self.report(feed, "falling-behind" if late else None)
             if self.site.stop.is_set():
                 return
-        self.report(feed, "falling-behind" if late else None)
         self._due, self._paused = time.time() + task.checkpoint.seconds + 10 * QUIET_SECONDS, False
 
     def _rest(self, feed: Feed) -> None:

@@ -4,9 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from timm.models import swin_transformer, vision_transformer
 from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
@@ -79,12 +77,16 @@ class Backbone(nn.Module):
         """A transformer's position tables, for this input size."""
         match self.family:
             case "vit":
+                from timm.models import vision_transformer
+
                 smooth = self.config.name != "dinov2-s"  # DINOv2 resizes them without a filter.
                 return vision_transformer.checkpoint_filter_fn(
                     weights, self.trunk, antialias=smooth
                 )
             case "swin":
-                whole = timm.create_model(SPECS[self.config.name].source, img_size=self.size)
+                from timm.models import create_model, swin_transformer
+
+                whole = create_model(SPECS[self.config.name].source, img_size=self.size)
                 return swin_transformer.checkpoint_filter_fn(weights, whole)
             case "clip":
                 from open_clip.model import resize_pos_embed
@@ -151,6 +153,8 @@ def _build(
     if spec.family == "osnet":
         kind, _, width = config.name.rpartition("-x")
         return OSNet(float(width), kind, indices[-1])
+    import timm
+
     options: dict[str, Any] = {"pretrained": download}
     if spec.family in ("swin", "vit"):
         options["img_size"] = size

@@ -2,16 +2,16 @@
 
 import difflib
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
-import timm
 from pydantic import Field, field_validator, model_validator
-from timm import data as presets
-from timm.models import PretrainedCfg
 
 from cityguard_ray.model.backbones.onnx_backbone import OnnxConfig
 from cityguard_ray.model.backbones.public import IMAGENET_TERMS
 from cityguard_ray.settings import Settings
+
+if TYPE_CHECKING:  # Importing timm takes seconds, which an OSNet does without.
+    from timm.models import PretrainedCfg
 
 BackboneName = Literal[
     "resnet18", "resnet50", "densenet161", "swin-t", "hrnet-w48", "vit-b16", "dinov2-s", "clip-b16",
@@ -19,6 +19,7 @@ BackboneName = Literal[
     "osnet-ain-x0.25", "osnet-ain-x0.5", "osnet-ain-x0.75", "osnet-ain-x1.0",
     "osnet-lct-x0.5", "osnet-lct-x0.75", "osnet-lct-x1.0",
 ]  # fmt: skip
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TIMM, CUSTOM = "timm:", "custom:"  # How the names of all other backbones start.
 
 
@@ -27,8 +28,8 @@ class Spec:
     family: Literal["resnet", "convnet", "osnet", "swin", "vit", "clip"]
     source: str  # Its name in timm or OpenCLIP.
     stages: int
-    mean: tuple[float, ...] = presets.IMAGENET_DEFAULT_MEAN
-    std: tuple[float, ...] = presets.IMAGENET_DEFAULT_STD
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
     trained_on: str = "ImageNet-1k"
     terms: str = f"Apache-2.0; {IMAGENET_TERMS}"
 
@@ -53,8 +54,8 @@ SPECS: dict[str, Spec] = {
         "clip",
         "ViT-B-16-quickgelu",
         12,
-        presets.OPENAI_CLIP_MEAN,
-        presets.OPENAI_CLIP_STD,
+        (0.48145466, 0.4578275, 0.40821073),
+        (0.26862954, 0.26130258, 0.27577711),
         "images and captions from the web",
         "Apache-2.0; its model card puts any deployed use out of scope, and surveillance always",
     ),
@@ -95,6 +96,8 @@ class BackboneConfig(Settings):
         """timm would fetch what `hf-hub:` or `local-dir:` names, so only its registry counts."""
         if name in (*SPECS, "onnx") or name.startswith(CUSTOM):
             return name
+        import timm
+
         tagged = timm.models.get_arch_pretrained_cfgs(name.removeprefix(TIMM).partition(".")[0])
         known = [TIMM + each for each in (*timm.list_models(), *tagged)]
         if name in known:
@@ -129,9 +132,11 @@ class BackboneConfig(Settings):
     def custom(self) -> bool:
         return self.name.startswith(CUSTOM)
 
-    def timm_weights(self) -> PretrainedCfg:
+    def timm_weights(self) -> "PretrainedCfg":
         """What timm knows of them: their source, their licence and the size that they take."""
-        return timm.get_pretrained_cfg(self.timm_name) or PretrainedCfg()
+        import timm
+
+        return timm.get_pretrained_cfg(self.timm_name) or timm.models.PretrainedCfg()
 
     def own_modules(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """`optimizer.freeze` for this backbone. Names that are not a ResNet's pass through."""

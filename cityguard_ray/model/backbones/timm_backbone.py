@@ -4,9 +4,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
@@ -23,6 +21,8 @@ class TimmBackbone(nn.Module):
     std: Tensor
 
     def __init__(self, config: BackboneConfig, size: tuple[int, int], download: bool) -> None:
+        from timm.data import resolve_model_data_config
+
         super().__init__()
         self.config, self.size, published = config, size, config.timm_weights()
         try:
@@ -55,6 +55,8 @@ class TimmBackbone(nn.Module):
         self.train()
 
     def _create(self, pretrained: bool) -> Any:
+        import timm
+
         fixed = self.config.timm_weights().fixed_input_size
         sized: dict[str, Any] = {"img_size": self.size} if fixed else {}
         return timm.create_model(self.config.timm_name, pretrained, num_classes=0, **sized)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError, some_of
+from cityguard_ray.model.backbones.config import IMAGENET_MEAN, IMAGENET_STD
 from cityguard_ray.model.backbones.onnx_backbone import (
     Preprocessing,
     open_session,
@@ -20,7 +20,7 @@ from cityguard_ray.model.network import ModelConfig, ReidNetwork
 
 _OPTIONS = ("preset", "trained_on", "terms", "output", "batch", *Preprocessing.model_fields)
 _PRESETS: dict[Preset, dict[str, Any]] = {
-    "torchreid": {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD},
+    "torchreid": {"mean": IMAGENET_MEAN, "std": IMAGENET_STD},
     "fast-reid": {"pixel_range": 255},  # Its exported graphs normalise for themselves.
 }
 _DTYPES = {"float": "float32", "float16": "float16", "double": "float64", "uint8": "uint8"}
