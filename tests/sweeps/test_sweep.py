@@ -195,7 +195,6 @@ def test_the_report_draws_each_setting_and_keeps_text_as_text(cli, tmp_path):
 
 
 @pytest.mark.system
-@pytest.mark.shared_cluster
 def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
     cli, city_folder, tmp_path, monkeypatch
 ):
