@@ -1,4 +1,4 @@
-"""What a gallery with a retention period holds on day 20 and on day 200, under a simulated clock."""
+"""What a gallery with a retention period holds on days 20 and 200 of a simulated clock."""
 
 import tempfile
 import time

@@ -33,7 +33,7 @@ class Erasure(TypedDict):
     cameras: Annotated[dict[str, int], about("How many of them each camera has")]
     first: Annotated[str | None, about("The time of the oldest")]
     last: Annotated[str | None, about("The time of the newest")]
-    records: Annotated[list[StoredTrack], about("The first 100 of them")]
+    records: Annotated[list[StoredTrack], about("The first 100 in a dry run, else the first 1,000")]
     purpose: Purpose
     receipt: Annotated[Receipt | None, about("The audit entry that completed the erasure")]
     warnings: Warnings

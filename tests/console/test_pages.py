@@ -54,7 +54,7 @@ def test_long_and_hostile_names_stay_whole_and_within_a_narrow_screen(console, s
     console.go("Flows")
     console.fill(From="2026-08-01T00:00", Until="2026-08-02T00:00")
     console.button("Count").click()
-    expect(page.locator("#flow-table tr").first).to_be_in_viewport()
+    expect(console.main.get_by_role("heading", name="from zero")).to_be_in_viewport()
     check()
     console.go("Erasure")
     console.field(HOSTILE).check()

@@ -134,7 +134,7 @@ def test_an_unsaved_receipt_is_kept_but_not_shown_beside_the_next_person(console
     assert console.warnings == []
 
 
-def test_a_receipt_says_what_it_does_not_list_and_a_reload_asks(console, site):
+def test_a_receipt_lists_more_than_its_preview_and_a_reload_asks(console, site):
     noon = parse_time("2026-07-05T10:00:00Z")
     site.add(*((f"crowd {n}", "cam04", noon + n) for n in range(156)))
     console.sign_in(site, "officer")
@@ -143,8 +143,7 @@ def test_a_receipt_says_what_it_does_not_list_and_a_reload_asks(console, site):
     console.button("Preview").click()
     expect(console.main).to_contain_text("Only the first 100 are listed.")
     erase(console, "156 records")
-    expect(console.main).to_contain_text(said := "lists only the first 100 of the 156 records")
-    assert said in json.loads(console.download("Save the receipt"))["note"]
+    assert len(json.loads(console.download("Save the receipt"))["records"]) == 156
 
     site.add(("straggler", "cam04", noon))
     console.button("Preview").click()
@@ -160,7 +159,7 @@ def test_a_recorded_track_s_name_as_shown_serves_erasure_and_the_audit_filter(co
     console.only_on(FILMED_ON)
     console.search()
     name = console.matches.first.locator(".track").inner_text()
-    assert name.startswith("gate/")
+    assert name.startswith("cam01/")
     console.go("Erasure")
     console.fill(Tracks=name, Purpose="filmed in error")
     console.button("Preview").click()

@@ -11,8 +11,8 @@ import { Task } from "../widgets/task.js";
 const PAGE = 50;
 const EXPORT_PAGE = 1000;
 const ACTIONS = (
-  "add backup configure create create-key disclose drop-model embed erase export failed-key flows preview-erasure " +
-  "recording refused repair restore results revoke-key rollback seal search subject-search upgrade"
+  "add archive backup clock configure create create-key disclose drop-model embed erase export failed-key flows " +
+  "preview-erasure recording refused repair restore results revoke-key rollback seal search subject-search upgrade"
 ).split(" ");
 const DETAILS = { k: "tracks asked for", since: "from", epsilon: "ε" };
 const INSTANT = /^\d{4}-\d\d-\d\dT[\d:.]+Z$/;

@@ -1,6 +1,6 @@
 // The receipt of one erasure. The service keeps no copy, so it counts as unsaved work until it is saved or discarded.
 
-import { bdi, button, card, facts, fill, hint, html, joined } from "../widgets/dom.js";
+import { bdi, button, card, facts, fill, html, joined } from "../widgets/dom.js";
 import { download } from "../widgets/download.js";
 import { amount, counted, when } from "../widgets/format.js";
 import { notice } from "../widgets/notice.js";
@@ -21,12 +21,8 @@ export class Receipt {
 
   /** `reply` is the service's, and `notices` are shown above the facts. */
   constructor(reply, notices) {
-    const { erased, records, purpose, receipt } = reply;
-    const note =
-      records.length < erased &&
-      `The receipt lists only the first ${amount(records.length)} of the ${amount(erased)} records that were erased. ` +
-        "The audit log has the id of every one.";
-    this.#reply = { ...(note && { note }), ...reply };
+    const { erased, purpose, receipt } = reply;
+    this.#reply = reply;
     const content = card(
       `Receipt: ${counted(erased, "record")} erased`,
       notices,
@@ -40,7 +36,6 @@ export class Receipt {
         "div",
         { class: "actions" },
         button("Save the receipt", () => this.#save()),
-        note && hint(note),
       ),
     );
     fill(this.element, content);
