@@ -38,7 +38,7 @@ def describe(site: str, problem: Problem, folder: SiteFolder) -> str:
         return text
     # On a private cluster the site is this machine, so its log holds nothing new to the user.
     if cluster.private_folder() and folder.log.is_file():
-        return f"{text} From {folder.log}: {folder.log.read_text('utf-8').splitlines()[-1]}"
+        return f"{text} From {folder.log}: {folder.log.read_text('utf-8').strip().splitlines()[-1]}"
     return f"{text} The cause is in {folder.log}, on its node."
 
 

@@ -69,7 +69,7 @@ class Server:
         heads = {}
         if moments := [m.moment for m in messages if m.moment is not None]:
             covariance = weighted_mean(moments, shares) - mean.outer(mean)
-            directions = torch.linalg.eigh(covariance).eigenvectors.flip(1)
+            directions = torch.linalg.eigh(covariance.double()).eigenvectors.flip(1).float()
             dims = self.config.calibration.release_dims
             heads = {str(dim): directions[:, :dim].clone() for dim in dims if 2 <= dim < len(mean)}
         weights = self._shared.weights | {"centres": mean[None]}

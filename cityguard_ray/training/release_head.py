@@ -19,7 +19,9 @@ def fit_release_head(
     Returns a (D, dim) matrix.
     """
     features = torch.from_numpy(vectors)
-    head = torch.linalg.eigh(features.T @ features).eigenvectors[:, -dim:].flip(1)
+    # In float32 the decomposition can fail where there are fewer images than dimensions.
+    scatter = features.double().T @ features.double()
+    head = torch.linalg.eigh(scatter).eigenvectors[:, -dim:].flip(1).float()
     head = head.contiguous().requires_grad_()
     kept = PrivUnit(_EPSILON_PER_DIMENSION * dim, dim).expected_cosine
     optimizer = torch.optim.Adam([head], lr=0.03 / len(head) ** 0.5)
