@@ -71,6 +71,9 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     if sys.argv[1:] and "--help" not in sys.argv:
         leftovers.clear_temporary()
+    if "--json" in sys.argv:  # Native libraries and child processes print past `sys.stdout`.
+        sys.stdout = open(os.dup(1), "w", encoding="utf-8")  # noqa: SIM115
+        os.dup2(2, 1)
     run(sys.argv[1:])
 
 

@@ -23,7 +23,7 @@ from cityguard_ray.model.layers.camera_attention import (
 )
 from cityguard_ray.model.layers.channel_mix import ChannelMix
 from cityguard_ray.model.layers.fusion import Fusion
-from cityguard_ray.model.layers.pooling import GeneralizedMean, stripe_maxima
+from cityguard_ray.model.layers.pooling import GeneralizedMean, stripe_maxima, stripe_means
 from cityguard_ray.model.layers.restitution import add_restitution
 from cityguard_ray.model.layers.temporal import TemporalConfig, TemporalGraph
 from cityguard_ray.settings import Settings
@@ -178,7 +178,7 @@ class ReidNetwork(nn.Module):
         stripes = self.config.stripes
         if self.gem is not None:
             return self.gem(maps, stripes)
-        means = F.adaptive_avg_pool2d(maps, (stripes, 1))
+        means = stripe_means(maps, stripes)
         return means + stripe_maxima(maps, stripes) if self.config.pooling == "mean+max" else means
 
     def pool_tracks(self, features: Tensor, times: Tensor, membership: Tensor) -> Tensor:

@@ -7,15 +7,20 @@ import pytest
 import torch
 
 from cityguard_ray.cli.main import run
+from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.inference import export, runtimes
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.inference.onnx_graph import write_float32
 from cityguard_ray.inference.rounding import round_rows
 from cityguard_ray.ingest.provision import open_encoder
 from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 from cityguard_ray.model.card import TrainingPrivacy
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.model.network import ReidNetwork
+from tests.builders import tiny_config
 
 CPU = torch.device("cpu")
 
@@ -162,3 +167,19 @@ def test_a_private_model_is_not_calibrated_on_its_training_data(model_folder, ci
     private = replace(model, card=model.card.model_copy(update={"privacy": privacy}))
     assert export.data_of_run(model).root == city_folder
     assert export.data_of_run(private) is None
+
+
+@pytest.mark.parametrize(
+    "changes", [{"pooling": "mean+max", "stripes": 2}, {"pooling": "gem", "stripes": 3}]
+)
+def test_a_stored_model_gets_its_runtime_with_fusion_and_any_stripes(changes, tmp_path, capfd):
+    settings = {f"model.{name}": value for name, value in changes.items()}
+    config = tiny_config(settings | {"model.fusion": True}).model
+    network = ReidNetwork(config, ["a", "b"]).eval()
+    write_float32(network, tmp_path / "f.onnx", traced=True)
+    pixels = drawn_crops(3, config.size)
+    session = import_onnxruntime().InferenceSession(tmp_path / "f.onnx")
+    _, appearance = session.run(None, {"pixels": pixels, "cameras": np.full(3, -1)})
+    expected = network.appearance(to_images(torch.from_numpy(pixels))).detach().numpy()
+    assert appearance == pytest.approx(expected, abs=1e-3)
+    assert not capfd.readouterr().out

@@ -1,16 +1,30 @@
 """Pooling a feature map in horizontal stripes, to (B, C, stripes, 1)."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def stripe_means(maps: Tensor, stripes: int) -> Tensor:
+    """Pool adaptively. A trace cannot, since it does not know every map's size."""
+    if torch.jit.is_tracing():
+        return _sliced(torch.mean, maps, stripes)
+    return F.adaptive_avg_pool2d(maps, (stripes, 1))
+
+
 def stripe_maxima(maps: Tensor, stripes: int) -> Tensor:
-    """Adaptive max pooling, which ONNX lacks for stripes that overlap."""
-    if (height := maps.shape[2]) % stripes == 0:
-        return F.adaptive_max_pool2d(maps, (stripes, 1))
+    """Pool adaptively. ONNX also lacks that for stripes that overlap."""
+    if torch.jit.is_tracing() or maps.shape[2] % stripes:
+        return _sliced(torch.amax, maps, stripes)
+    return F.adaptive_max_pool2d(maps, (stripes, 1))
+
+
+def _sliced(pool: Callable[..., Tensor], maps: Tensor, stripes: int) -> Tensor:
+    height = int(maps.shape[2])
     edges = [(n * height // stripes, -(-(n + 1) * height // stripes)) for n in range(stripes)]
-    return torch.cat([maps[:, :, a:b].amax(dim=(2, 3), keepdim=True) for a, b in edges], dim=2)
+    return torch.cat([pool(maps[:, :, a:b], dim=(2, 3), keepdim=True) for a, b in edges], dim=2)
 
 
 class GeneralizedMean(nn.Module):
@@ -21,4 +35,4 @@ class GeneralizedMean(nn.Module):
         self.p = nn.Parameter(torch.tensor([3.0]))
 
     def forward(self, maps: Tensor, stripes: int) -> Tensor:
-        return F.adaptive_avg_pool2d(maps.clamp(min=1e-6) ** self.p, (stripes, 1)) ** (1 / self.p)
+        return stripe_means(maps.clamp(min=1e-6) ** self.p, stripes) ** (1 / self.p)
