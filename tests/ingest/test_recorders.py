@@ -10,8 +10,8 @@ from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 from cityguard_ray.ingest.recordings.recorders import RecorderFolder
 from cityguard_ray.ingest.tracked import load_tracks, track
 from tests.builders import write_images
-from tests.ingest.conftest import CROSSING, FILES
-from tests.videos import write_cut, write_video, write_walks
+from tests.ingest.conftest import CROSSING, FILES, RED
+from tests.videos import walk, write_cut, write_video, write_walks
 
 BERLIN = VideoOptions(zone="Europe/Berlin")
 
@@ -128,3 +128,16 @@ def test_given_boxes_go_on_across_cuts_whose_starts_are_rounded(tmp_path, number
     (tmp_path / "day.csv").write_text("\n".join(rows))
     found = track(tmp_path / "day.csv").manifest
     assert [len(rows) + (not numbered) for rows in found.tracks()] == [30, 60, 30]
+
+
+@pytest.mark.parametrize(("numbers", "tracks"), [((6, 7), 2), ((6, 6), 1), ((6, 1), 1)])
+def test_a_tool_that_counts_on_across_a_cut_is_believed(tmp_path, numbers, tracks):
+    rows = ["path,camera,start,boxes"]
+    for n, number in enumerate(numbers):
+        video = write_walks(tmp_path / f"{n}.mkv", {RED: walk(1, 40, 40 * n, 1)}, 40)
+        lines = [line.split(",") for line in video.with_suffix(".txt").read_text().splitlines()]
+        numbered = (",".join([frame, str(number), *box]) for frame, _, *box in lines)
+        video.with_suffix(".txt").write_text("\n".join(numbered))
+        rows.append(f"{n}.mkv,gate,{1000 + 4 * n},{n}.txt")
+    (tmp_path / "day.csv").write_text("\n".join(rows))
+    assert len(track(tmp_path / "day.csv").manifest.tracks()) == tracks

@@ -78,6 +78,13 @@ def test_whoever_comes_in_after_somebody_left_is_another_passage(tmp_path, colou
     assert spans(video, colours) == [(2, 20), (46, 64)]
 
 
+@pytest.mark.parametrize(("nearest", "passages"), [(0, 2), (20, 1)])
+def test_look_alikes_who_pass_each_other_at_a_side_stay_apart(tmp_path, colours, nearest, passages):
+    out_and_in = walk(1, 30, nearest + 87, -3) | walk(31, 60, nearest, 3)
+    video = write_walks(tmp_path / "a.avi", {RED: out_and_in}, 60)
+    assert len(spans(video, colours)) == passages
+
+
 def test_people_come_and_go_at_the_edge_of_where_anybody_is_seen():
     scene, boxes = Scene((1920, 1080)), np.zeros(3, BOX)
     boxes["xywh"] = [[0, 300, 20, 50], [300, 300, 20, 50], [600, 300, 20, 50]]

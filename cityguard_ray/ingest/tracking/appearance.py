@@ -20,6 +20,7 @@ _MOTION = 0.1  # The weight of distance against likeness.
 _LEAST_SCENE = 5.0  # Body heights. Until people have spread so far, the frame is the scene.
 _EDGE = 0.25  # Body heights from the scene's edge, within which people come and go.
 _OUTSIDE_SECONDS = 1.0  # After that, somebody at the edge may well be the next person.
+_TOUCHING, _WELL_INSIDE = 0.05, 0.5  # Body heights from the frame's left or right side.
 
 
 @dataclass
@@ -66,8 +67,31 @@ class Scene:
         low, high = np.where(known, self._low, 0), np.where(known, self._high, self._size)
         return np.minimum(corner - low, high - corner - size).min(axis=1) < _EDGE * size[:, 1]
 
+    def inside(self, boxes: np.ndarray) -> np.ndarray:
+        """Return each box's distance from the frame's nearer side, in body heights."""
+        left, _, width, height = boxes["xywh"].T
+        return np.minimum(left, self._size[0] - left - width) / height
 
-def split(tracklet: Tracklet, likeness: Likeness, threshold: float) -> list[Tracklet]:
+    def turns(self, boxes: np.ndarray) -> list[int]:
+        """Return the frames in which a box that has walked out of a side comes straight back."""
+        inside = self.inside(boxes)
+        away, frames = np.flatnonzero(inside > _WELL_INSIDE), []
+        for before, after in pairwise(away) if inside.min() < _TOUCHING else ():
+            side = boxes[before:after][inside[before:after] < _TOUCHING]
+            if len(side) and np.ptp(side["seconds"]) <= _OUTSIDE_SECONDS:
+                frames.append(int(side["frame"][len(side) // 2]))
+        return frames
+
+
+def split(tracklet: Tracklet, likeness: Likeness, threshold: float, scene: Scene) -> list[Tracklet]:
+    """Cut at each turn, since one who leaves and one who enters can share a box, and by looks."""
+    bounds = pairwise([0, *scene.turns(tracklet.boxes), np.inf])
+    ways = [tracklet.part(first, stop) for first, stop in bounds]
+    ways = ways if all(len(way.sampled) for way in ways) else [tracklet]
+    return [piece for way in ways for piece in _split_by_looks(way, likeness, threshold)]
+
+
+def _split_by_looks(tracklet: Tracklet, likeness: Likeness, threshold: float) -> list[Tracklet]:
     """Cut wherever the samples before are least like those after, and less than `threshold`."""
     features, side = tracklet.features, _SAMPLES_A_SIDE
     cosines = [
@@ -138,11 +162,15 @@ def _closeness(tracklets: Sequence[Tracklet], gap_seconds: float, scene: Scene) 
     heights = np.maximum(first["xywh"][:, 3], last["xywh"][:, 3, None])
     steps = np.linalg.norm(_centres(first) - _centres(last)[:, None], axis=2) / heights
     outside = scene.at_edge(first) | scene.at_edge(last)[:, None]
+    crossed = np.array([scene.inside(each.boxes).max() > _WELL_INSIDE for each in tracklets])
+    left, entered = (crossed & (scene.inside(ends) < _TOUCHING) for ends in (last, first))
     in_order = (gaps > gaps.T) | ((gaps == gaps.T) & np.tri(len(gaps), dtype=bool))
-    gaps, steps, outside = (np.where(in_order, each, each.T) for each in (gaps, steps, outside))
+    gaps, steps, outside, turned = (
+        np.where(in_order, each, each.T) for each in (gaps, steps, outside, left[:, None] & entered)
+    )
     reach = _SLACK + _SPEED * np.abs(gaps)
     closeness = -_MOTION * steps / np.sqrt(reach)
-    closeness[(gaps > gap_seconds) | (outside & (gaps > _OUTSIDE_SECONDS))] = -np.inf
+    closeness[(gaps > gap_seconds) | turned | (outside & (gaps > _OUTSIDE_SECONDS))] = -np.inf
     closeness[(gaps < -_SHARED_SECONDS) | (steps > reach)] = np.nan
     np.fill_diagonal(closeness, np.nan)
     return closeness

@@ -11,27 +11,31 @@ from cityguard_ray.ingest.tracking.segments import Segment
 
 _SPEED, _SLACK = 1.5, 0.25  # Body heights a second, and body heights.
 _SAME_NUMBER = 0.5  # Body heights in favour of a track that has kept its number.
+_FIRST_NUMBERS = 3  # A tool that starts again may have dropped its first few tracks.
 
 
 class GivenTracks:
     """Numbers tracks anew for the whole footage, since tools start again in each file.
 
     A track at the start of a file goes on from the nearest at the end of the last, if a walker
-    could have got there. `last_frames` says after which frame each track is over.
+    could have got there. Where the tool's numbers run on, they must agree too.
+    `last_frames` says after which frame each track is over.
     """
 
     def __init__(self, lost_seconds: float) -> None:
         self.last_frames: dict[int, int] = {}
         self._lost, self._numbers = lost_seconds, count()
         self._waiting = np.empty((0, 7))  # Rows of `_ends`, with their numbers in the footage.
+        self._given = np.empty(0)  # The tool's numbers in the last file that had any, ascending.
 
     def renumbered(self, boxes: Boxes, segment: Segment) -> Boxes:
         video, tracked = segment.recording.video, np.flatnonzero(boxes.track != NO_TRACK)
         names, first, codes = np.unique(boxes.track[tracked], True, True)
         last = len(tracked) - 1 - np.unique(boxes.track[tracked][::-1], True)[1]
         numbers = np.array([next(self._numbers) for _ in names])
-        for new, old in self._pairs(_ends(boxes, tracked[first], segment)):
+        for new, old in self._pairs(_ends(boxes, tracked[first], segment), self._run_on(names)):
             numbers[new] = old
+        self._given = names if len(names) else self._given
         ends = np.column_stack([_ends(boxes, tracked[last], segment), numbers])
         waits = ends[:, 0] > segment.offset + video.seconds - self._lost
         beyond = video.length + round(self._lost * (video.rate or 1))
@@ -42,13 +46,22 @@ class GivenTracks:
         track[tracked] = numbers[codes]
         return replace(boxes, track=track)
 
-    def _pairs(self, starts: np.ndarray) -> list[tuple[int, int]]:
+    def _run_on(self, names: np.ndarray) -> bool:
+        """Tell whether the tool has gone on counting from the last file."""
+        if not (len(names) and len(self._given)):
+            return False
+        known = np.isin(names, self._waiting[:, 5]) | (names > self._given[-1])
+        return bool(names[0] > max(self._given[0], _FIRST_NUMBERS) and known.all())
+
+    def _pairs(self, starts: np.ndarray, run_on: bool) -> list[tuple[int, int]]:
         """Return the places of the tracks that go on, each with the number that it had."""
         new, old = starts[:, None], self._waiting[None]
         gaps = np.abs(new[..., 0] - old[..., 0])
         steps = np.linalg.norm(new[..., 1:3] - old[..., 1:3], axis=2) / old[..., 4].clip(1)
         possible = (gaps <= 2 * self._lost) & (steps <= _SLACK + _SPEED * gaps)
-        costs = np.where(possible, steps - _SAME_NUMBER * (new[..., 5] == old[..., 5]), 1e6)
+        same = new[..., 5] == old[..., 5]
+        possible &= same | (not run_on)
+        costs = np.where(possible, steps - _SAME_NUMBER * same, 1e6)
         pairs = zip(*linear_sum_assignment(costs), strict=True)
         return [(n, int(self._waiting[o, 6])) for n, o in pairs if possible[n, o]]
 

@@ -84,10 +84,8 @@ class Tracker:
         tracklets = [each.tracklet() for each in growing]
         if not (self.sampler and self.mends):
             return tracklets
-        likeness, threshold = self.sampler.likeness, self.config.split
-        pieces = (
-            piece for each in tracklets for piece in appearance.split(each, likeness, threshold)
-        )
+        how = self.sampler.likeness, self.config.split, self.scene
+        pieces = (piece for each in tracklets for piece in appearance.split(each, *how))
         return [piece for piece in pieces if piece.box_after(_SHORTEST_PIECE) is not None]
 
     def _join(self, ended: list[Tracklet], now: float) -> None:
