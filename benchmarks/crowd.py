@@ -5,7 +5,7 @@ import numpy as np
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.store import rows, vectors
+from cityguard_ray.gallery.store import cameras, rows, vectors
 from cityguard_ray.gallery.store.sql import take_sequence
 
 CAMERAS = 100
@@ -32,19 +32,23 @@ class Crowd:
             tracks = [records.Track(f"track-{n}", f"cam{n % CAMERAS}", n, "") for n in numbers]
             records.add(gallery, tracks, self.sightings(len(tracks)))
 
-    def pour(self, gallery: Gallery) -> None:
-        """As `fill`, but several times as fast, since nothing is charged or logged."""
+    def pour(self, gallery: Gallery, first: float = 0, step: float = 1) -> None:
+        """Fill it without charging or logging, with a record every `step` seconds from `first`."""
         store, mechanism = gallery.store, gallery.mechanism
         for start in range(records.count(gallery), self.tracks, _POURED):
             clean = self.sightings(min(_POURED, self.tracks - start))
             noised = mechanism.release(clean, self._rng).astype(vectors.VECTOR_TYPE)
             with store.write() as db:
                 new = [
-                    rows.Record(n, 0, n, f"track-{n}", f"cam{n % CAMERAS}", n, n, b"", v.tobytes())
+                    rows.Record(
+                        n, 0, n, f"track-{n}", f"cam{n % CAMERAS}", at, at, b"", v.tobytes()
+                    )
                     for n, v in zip(take_sequence(db, len(clean)), noised, strict=True)
+                    for at in [first + (n - 1) * step]
                 ]
                 vectors.put(db, [rows.sealed_vector(store.vault, record) for record in new])
                 rows.insert(store, db, new)
+                cameras.count(store, db, new, 1)
 
     def _directions(self, count: int) -> np.ndarray:
         return unit(self._rng.standard_normal((count, self._dim), np.float32))

@@ -13,7 +13,7 @@ from benchmarks.speed.measuring import seconds_of
 from benchmarks.study import Study, print_table
 from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.serving.requests import Search, Sighting
+from cityguard_ray.library.requests import Search, Sighting
 from cityguard_ray.serving.service import Service
 
 ROUNDS, SEARCHES = 30, 10

@@ -18,7 +18,7 @@ from cityguard_ray.adaptation.tracks import thinned
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.evaluation.intervals import IdentityTotals, compare
-from cityguard_ray.serving.replies import Match
+from cityguard_ray.library.replies import Match
 
 EPSILON = 50
 _FRAMES = 6  # Of each track.

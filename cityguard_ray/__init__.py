@@ -44,7 +44,7 @@ _EXPORTS = {
     "model.folder": "Model load_model",
     "progress": "Progress",
     "serving.client": "Client",
-    "serving.replies": "BudgetReply Candidate EmbedReply EraseReply Match RecordReply SearchReply "
+    "library.replies": "BudgetReply Candidate EmbedReply EraseReply Match RecordReply SearchReply "
     "SubjectReply",
     "serving.server": "running",
     "sweeps.job": "sweep",
@@ -122,6 +122,14 @@ if TYPE_CHECKING:
     from cityguard_ray.ingest.watching.job import watch as watch
     from cityguard_ray.library.gallery import Gallery as Gallery
     from cityguard_ray.library.gallery import create_gallery as create_gallery
+    from cityguard_ray.library.replies import BudgetReply as BudgetReply
+    from cityguard_ray.library.replies import Candidate as Candidate
+    from cityguard_ray.library.replies import EmbedReply as EmbedReply
+    from cityguard_ray.library.replies import EraseReply as EraseReply
+    from cityguard_ray.library.replies import Match as Match
+    from cityguard_ray.library.replies import RecordReply as RecordReply
+    from cityguard_ray.library.replies import SearchReply as SearchReply
+    from cityguard_ray.library.replies import SubjectReply as SubjectReply
     from cityguard_ray.model.backbones.custom import ModuleSource as ModuleSource
     from cityguard_ray.model.card import ModelCard as ModelCard
     from cityguard_ray.model.downloads import (
@@ -131,14 +139,6 @@ if TYPE_CHECKING:
     from cityguard_ray.model.folder import load_model as load_model
     from cityguard_ray.progress import Progress as Progress
     from cityguard_ray.serving.client import Client as Client
-    from cityguard_ray.serving.replies import BudgetReply as BudgetReply
-    from cityguard_ray.serving.replies import Candidate as Candidate
-    from cityguard_ray.serving.replies import EmbedReply as EmbedReply
-    from cityguard_ray.serving.replies import EraseReply as EraseReply
-    from cityguard_ray.serving.replies import Match as Match
-    from cityguard_ray.serving.replies import RecordReply as RecordReply
-    from cityguard_ray.serving.replies import SearchReply as SearchReply
-    from cityguard_ray.serving.replies import SubjectReply as SubjectReply
     from cityguard_ray.serving.server import running as running
     from cityguard_ray.sweeps.job import sweep as sweep
     from cityguard_ray.sweeps.space import Space as Space

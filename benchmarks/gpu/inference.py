@@ -43,7 +43,7 @@ def embedding(bench: Bench) -> None:
 
 
 def search(bench: Bench) -> None:
-    """One query at a time, as a shard asks. Random directions stand for noised vectors."""
+    """One query at a time. Random directions stand for noised vectors."""
     size, rng = 1_000_000 if bench.on_gpu else 5000, np.random.default_rng(0)
     vectors, queries = (unit(rng.standard_normal((n, _DIM), np.float32)) for n in (size, _QUERIES))
     flat = faiss.IndexFlatIP(_DIM)
@@ -59,7 +59,8 @@ def search(bench: Bench) -> None:
     print_header(f"{size:,} vectors of {_DIM} values", "queries/s", f"recall of the best {_K}")
     measure("exact, on the CPU", lambda query: flat.search(query[None], _K)[1][0])
     for kind in ("gpu", "ivf-pq") if bench.on_gpu else ("ivf-pq",):
-        measure(kind, partial(Index.build(kind, vectors).candidates, k=_K, allowed=None))
+        index = Index.build(kind, vectors)
+        measure(kind, lambda query, i=index: i.candidates(query[None], _K, _K, None)[0])
 
 
 def _bare(encoder: Encoder, images: int) -> Callable[[], None]:

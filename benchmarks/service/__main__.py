@@ -40,7 +40,7 @@ def _served(
     study: Study, parts: Sequence[str], gallery: cityguard.Gallery, images: list[bytes]
 ) -> None:
     records = gallery.count()
-    print(f"{records:,} records of {gallery.config.dim} values, in {gallery.policy.shards} shards")
+    print(f"{records:,} records of {gallery.config.dim} values")
     ways = {"speed": speed.measure, "isolation": isolation.measure}
     with cluster.connect(cpus=replicas.MOST + 1):
         if asked := [name for name in ways if name in parts]:

@@ -47,10 +47,15 @@ class Searches:
     """Any answer that is not whole and a success stops the benchmark."""
 
     def __init__(
-        self, url: str, key: str, uploads: Sequence[Sequence[bytes]], route: str = "/v1/search"
+        self,
+        url: str,
+        key: str,
+        uploads: Sequence[Sequence[bytes]],
+        route: str = "/v1/search",
+        **more: float | None,
     ) -> None:
         fields, self._address, self._route = (
-            {"purpose": "benchmark", "k": K},
+            {"purpose": "benchmark", "k": K, **more},
             urlsplit(url).netloc,
             route,
         )

@@ -19,9 +19,9 @@ from benchmarks.service.clients import (
     repeat,
 )
 from cityguard_ray.gallery.search.memory import Filter
-from cityguard_ray.gallery.search.shard import Shard, merge
-from cityguard_ray.serving.models import Models
-from cityguard_ray.serving.requests import Sighting, decoded
+from cityguard_ray.gallery.search.shard import Shard
+from cityguard_ray.library.models import Models
+from cityguard_ray.library.requests import Sighting, decoded
 
 ROUNDS, SECONDS, CLIENTS, BATCH, BATCH_CLIENTS = 3, 4, 24, 32, 3
 
@@ -56,14 +56,12 @@ def measure(gallery: cityguard.Gallery, url: str, images: Sequence[bytes]) -> Ta
 
 def in_one_process(gallery: cityguard.Gallery, images: Sequence[bytes]) -> Callable[[], object]:
     (model,) = Models(gallery, gallery.encoder).ready(gallery.config.models)
-    count, pictures = gallery.policy.shards, cycle(images)
-    shards = [Shard(gallery, number, count) for number in range(count)]
-    for shard in shards:
-        shard.maintain()
+    shard, pictures = Shard(gallery, 0, 1), cycle(images)
+    shard.maintain()
 
     def search() -> object:
         (frames,) = decoded([Sighting([next(pictures)])], model.encoder.size)
         (query,) = model.encode([(frames, "")])
-        return merge([shard.search(query, K, Filter()) for shard in shards], K)
+        return shard.search(query, K, Filter())
 
     return search

@@ -128,7 +128,7 @@ def audit(
     from cityguard_ray.files import atomic, require_output_file
     from cityguard_ray.gallery.folder import Gallery
     from cityguard_ray.gallery.governance import audit as log
-    from cityguard_ray.serving.requests import optional_moment
+    from cityguard_ray.library.requests import optional_moment
 
     opened, period = (
         Gallery.open(gallery),

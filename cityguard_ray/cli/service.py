@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -24,6 +24,10 @@ def serve(
     ] = None,
     idle_seconds: Annotated[float, Option(help="Before a spare replica is stopped.")] = 300,
     encoder_cpus: Annotated[float, Option(help="Cores, and threads, per encoder replica.")] = 1,
+    shards_in: Annotated[
+        Literal["auto", "replicas", "deployments"],
+        Option(help="Where records are searched. auto keeps a small gallery in the replicas."),
+    ] = "auto",
     shard_replicas: Annotated[int, Option(help="Copies of each shard.")] = 1,
     encoder_gpus: Annotated[float, Option(help="The share of a GPU per encoder replica.")] = 0,
     shard_gpus: Annotated[float, Option(help="The share of a GPU per shard replica.")] = 0,
@@ -45,6 +49,7 @@ def serve(
             min_replicas=min_replicas,
             max_replicas=max_replicas,
             idle_seconds=idle_seconds,
+            shards_in=shards_in,
             shard_replicas=shard_replicas,
             encoder_cpus=encoder_cpus,
             encoder_gpus=encoder_gpus,

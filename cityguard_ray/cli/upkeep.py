@@ -60,8 +60,6 @@ def configure(
     sentence = "Nothing was changed." if dry_run else "Changed."
     if loss:
         sentence += f" This retention {'would erase' if dry_run else 'erased'} {summary(loss)}"
-    if shards and not dry_run:
-        sentence += " A service takes up the shards when it next starts."
     result = {name: getattr(opened.policy, name) for name in given}
     output.finish(result | {"dry_run": dry_run, "erasure": loss}, as_json, sentence)
 

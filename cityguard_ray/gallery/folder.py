@@ -117,7 +117,7 @@ class Gallery:
             self.change(lambda *_: config, audit.Entry(audit.OPERATOR, "rollback"), after)
 
     def configured(self, *, actor: str = audit.OPERATOR, **changes: Any) -> Self:
-        """Change settings that no ε rests on. A service takes `shards` at its next start."""
+        """Change settings that no ε rests on."""
         if fixed := changes.keys() - set(CHANGEABLE):
             raise InputError(f"{some_of(sorted(fixed))} cannot change. Create a new gallery.")
         terms = {name: value for name, value in changes.items() if name != "camera_map"}

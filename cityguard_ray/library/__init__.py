@@ -1,1 +1,1 @@
-"""The Python API that spans rooms: a gallery that works without a server."""
+"""The gallery that programs use, and the one pipeline of its searches and the service's."""

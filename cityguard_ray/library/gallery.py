@@ -1,15 +1,14 @@
 """A gallery that adds, searches, erases and counts in this process, with no server and no Ray."""
 
-import asyncio
-from collections.abc import Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from cityguard_ray.data.cameras import read_camera_map
 from cityguard_ray.data.images import Box
 from cityguard_ray.data.inputs import ImageInputs, each_image, encoded
+from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import folder
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply, FlowSeries
@@ -19,10 +18,11 @@ from cityguard_ray.gallery.governance import erasure, subjects
 from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.records import count_unexpired
 from cityguard_ray.gallery.search.memory import Filter
-from cityguard_ray.gallery.search.shard import Answer, Query, Shard
+from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.upkeep import changes, integrity, sealing
-from cityguard_ray.serving.replies import RecordReply, SearchReply, SubjectReply
-from cityguard_ray.serving.requests import (
+from cityguard_ray.library.replies import RecordReply, SearchReply, SubjectReply
+from cityguard_ray.library.requests import (
+    Request,
     Search,
     Sighting,
     Stored,
@@ -33,9 +33,8 @@ from cityguard_ray.serving.requests import (
 
 if TYPE_CHECKING:  # They import torch, which erasing and counting do without.
     from cityguard_ray.inference.encoder import Encoder
-    from cityguard_ray.serving.service import Service
+    from cityguard_ray.library.pipeline import Pipeline
 
-T = TypeVar("T")
 Names = str | Iterable[str]
 
 
@@ -58,9 +57,7 @@ class Gallery(folder.Gallery):
         actor: str | None = None,
     ) -> RecordReply:
         """Noise and store one track. Adding it again changes and costs nothing."""
-        return _finished(
-            self._service.add(None, track, _sighting(images, camera, time, box), actor)
-        )
+        return self._pipeline.add(None, [track], [_sighting(images, camera, time, box)], actor)[0]
 
     def search(
         self,
@@ -90,7 +87,11 @@ class Gallery(folder.Gallery):
         rates = false_match_rate, false_alarm_rate
         seen, stored = _sighting(images, camera, time, box), Stored(_all(tracks), _all(records))
         search = Search(seen, purpose, k, Filter(_all(cameras), *period), *rates, stored)
-        return _finished(self._searchable().search(None, search, actor))
+        pipeline = self._searchable()
+        (outcome,) = pipeline.search([Request.to_search(self, None, [search], actor)])
+        if isinstance(outcome, CityGuardError):
+            raise outcome
+        return outcome[0]
 
     def find_subject(
         self,
@@ -113,7 +114,7 @@ class Gallery(folder.Gallery):
         period = optional_moment(since, "since"), optional_moment(until, "until")
         seen = _sighting(images, camera, time, box)
         search = Search(seen, purpose, k, Filter(_all(cameras), *period))
-        return _finished(self._searchable().find_subject(None, search, actor))
+        return self._searchable().find_subject(None, search, actor)
 
     def disclose(self, records: Names, purpose: str, *, actor: str | None = None) -> Disclosure:
         """All that is held on the records with these ids, and who has been shown them."""
@@ -279,23 +280,19 @@ class Gallery(folder.Gallery):
         self.close()
 
     @cached_property
-    def _service(self) -> "Service":
-        from cityguard_ray.serving.service import Service
+    def _pipeline(self) -> "Pipeline":
+        from cityguard_ray.library.pipeline import Pipeline
 
-        async def answer(queries: list[Query], at_least: int) -> Answer:
-            return self._shard.answer(queries, at_least)
-
-        return Service(self, self.encoder, [answer])
+        return Pipeline(self, self.encoder, lambda *asked: [self._shard.answer(*asked)])
 
     @cached_property
     def _shard(self) -> Shard:
         """Every record, read at the first search."""
         return Shard(self, 0, 1)
 
-    def _searchable(self) -> "Service":
+    def _searchable(self) -> "Pipeline":
         changes.tidy(self)
-        self._shard.follow()  # Here a failing store is an error, and not a silent shard.
-        return self._service
+        return self._pipeline
 
     def _take_settings(self) -> None:
         before = self.config.fingerprint
@@ -333,9 +330,3 @@ def _sighting(
 
 def _all(names: Names) -> tuple[str, ...]:
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-
-
-def _finished(work: Coroutine[Any, Any, T]) -> T:
-    """On a thread of its own, since the caller's may already run an event loop, as notebooks do."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, work).result()

@@ -1,12 +1,9 @@
 """The model folder: `model.json` and `weights.safetensors`. Loading it never unpickles."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,14 +12,20 @@ from safetensors.torch import load_file, save_file
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.errors import InputError, some_of
-from cityguard_ray.files import atomic, read_versioned, require_free, write_json
+from cityguard_ray.files import atomic, require_free, write_json
 from cityguard_ray.model.backbones.config import CUSTOM
 from cityguard_ray.model.backbones.custom import ModuleSource, name_of
 from cityguard_ray.model.card import ModelCard
+from cityguard_ray.model.fingerprint import (
+    CARD,
+    FORMAT_VERSION,
+    WEIGHTS,
+    fingerprint_of,
+    intact_card,
+)
 from cityguard_ray.model.network import ReidNetwork
 
-FORMAT_VERSION = 3
-_CARD, _WEIGHTS, _RELEASE = "model.json", "weights.safetensors", "release."
+_RELEASE = "release."
 _SITE_SPECIFIC = ("camera_attention.graph", "centres", "whitening")
 
 logger = logging.getLogger(__name__)
@@ -87,28 +90,16 @@ def save_model(model: Model, folder: Path | str) -> Model:
         scratch.mkdir()
         # Copies, since safetensors refuses weights that a backbone has tied.
         apart = {name: t.cpu().contiguous().clone() for name, t in tensors.items()}
-        save_file(apart, scratch / _WEIGHTS)
-        fingerprint = _fingerprint(scratch, document)
-        write_json(scratch / _CARD, {"fingerprint": fingerprint, **document})
+        save_file(apart, scratch / WEIGHTS)
+        fingerprint = fingerprint_of(scratch, document)
+        write_json(scratch / CARD, {"fingerprint": fingerprint, **document})
     return replace(model, fingerprint=fingerprint)
 
 
 def find_model(path: Path | str) -> Path:
     """Take a model folder, or the run that holds one."""
     folder = Path(path).expanduser()
-    return folder / "model" if (folder / "model" / _CARD).is_file() else folder
-
-
-def intact_card(folder: Path) -> tuple[dict[str, Any], str]:
-    """The card's document, and the fingerprint that it and the weights were found to have."""
-    document = read_versioned(folder / _CARD, "model folder", FORMAT_VERSION)
-    fingerprint = document.pop("fingerprint", None)
-    if not (folder / _WEIGHTS).is_file() or _fingerprint(folder, document) != fingerprint:
-        raise InputError(
-            f"{folder} does not match its fingerprint: a file is missing, damaged or edited. "
-            "Copy the model folder again."
-        )
-    return document, fingerprint
+    return folder / "model" if (folder / "model" / CARD).is_file() else folder
 
 
 def load_model(path: Path | str, *, backbone: ModuleSource | None = None) -> Model:
@@ -124,7 +115,7 @@ def load_model(path: Path | str, *, backbone: ModuleSource | None = None) -> Mod
     document, fingerprint = intact_card(folder)
     del document["format_version"]
     card = ModelCard.checked(**document)
-    tensors = load_file(folder / _WEIGHTS)
+    tensors = load_file(folder / WEIGHTS)
     heads = {
         int(name.removeprefix(_RELEASE)): tensors.pop(name).numpy()
         for name in list(tensors)
@@ -150,10 +141,3 @@ def _require_same_backbone(
             f"`backbone` does not fit {folder}: they differ in {some_of(sorted(differing), 3)}. "
             f"Pass the {trained!r} that it was trained with."
         )
-
-
-def _fingerprint(folder: Path, document: dict[str, Any]) -> str:
-    with (folder / _WEIGHTS).open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256")
-    digest.update(json.dumps(document, sort_keys=True).encode())
-    return digest.hexdigest()

@@ -4,7 +4,7 @@ Each is imported only when it is used, since Ray reads some of its settings as i
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,24 @@ def bind_replica_to_loopback() -> None:
 
     listen = replica.add_port_to_grpc_server
     replica.add_port_to_grpc_server = lambda server, address: listen(server, "127.0.0.1:0")
+
+
+def serve_ports(application: str) -> set[int]:
+    """Return the ports at which an application's replicas take HTTP, or else that of the proxy."""
+    import ray
+    from ray.serve.context import _get_global_client
+
+    client: Any = _get_global_client()
+    groups = ray.get(client._controller.get_target_groups.remote(application), timeout=5)
+    return {each.port for group in groups if group.protocol == "HTTP" for each in group.targets}
+
+
+def ending_with_parent() -> Callable[[], None]:
+    """Return a `preexec_fn` that has Linux kill the child when the thread that started it ends."""
+    from ray._private import utils
+
+    utils.detect_fate_sharing_support_linux()
+    return utils.set_kill_on_parent_death_linux
 
 
 def kuberay_config(cluster: str, namespace: str) -> dict[str, Any]:

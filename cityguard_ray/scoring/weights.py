@@ -15,7 +15,7 @@ from cityguard_ray.model.transit import HORIZON, STRAY, TransitPrior, gap_ratio
 
 _LEAST_WEIGHT = 0.2  # People stop, ride and come back the next day, so no time rules a record out.
 _RETURN = (5.0, 1.2)  # The gap of a return to the query's camera: minutes, but very loosely.
-_REACH = 4 * HORIZON
+REACH = 4 * HORIZON
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,24 @@ class TransitWeights:
         return cls(camera, time, prior.pairs[camera])
 
     def tally(self, cameras: Sequence[str | None], codes: np.ndarray, times: np.ndarray) -> Tally:
-        """Of the records seen at `cameras[codes]`."""
-        mean, spread, spare = self._by_camera(cameras)
+        """Sum over the records seen at `cameras[codes]`."""
         timed = np.bincount(codes[~np.isnan(times)], minlength=len(cameras))
-        near = np.flatnonzero((times > self.time - _REACH) & (times < self.time + _REACH))
-        ratios = gap_ratio(times[near] - self.time, mean[codes[near]], spread[codes[near]])
+        near = np.abs(times - self.time) < REACH
+        return self.tally_of(cameras, len(codes), timed, codes[near], times[near])
+
+    def tally_of(
+        self,
+        cameras: Sequence[str | None],
+        records: int,
+        timed: np.ndarray,
+        codes: np.ndarray,
+        times: np.ndarray,
+    ) -> Tally:
+        """Sum from each camera's number of `timed` records, and those of them within `REACH`."""
+        mean, spread, spare = self._by_camera(cameras)
+        ratios = gap_ratio(times - self.time, mean[codes], spread[codes])
         likelihood = np.nansum(ratios) + STRAY * timed[~np.isnan(mean)].sum()
-        return Tally(len(codes), float(spare @ timed), float(likelihood))
+        return Tally(records, float(spare @ timed), float(likelihood))
 
     def of(self, cameras: Sequence[str | None], times: np.ndarray, searched: Tally) -> np.ndarray:
         """1 where the prior knows nothing, and never less for a return to the query's camera."""
@@ -66,7 +77,7 @@ class TransitWeights:
             return np.ones(len(times))
         mean, spread, spare = self._by_camera(cameras)
         gaps = times - self.time
-        likelihood = gap_ratio(gaps, mean, spread) * (np.abs(gaps) < _REACH) + STRAY
+        likelihood = gap_ratio(gaps, mean, spread) * (np.abs(gaps) < REACH) + STRAY
         return np.nan_to_num(1 - spare + searched.spare * likelihood / searched.likelihood, nan=1)
 
     def _by_camera(self, cameras: Sequence[str | None]) -> np.ndarray:

@@ -1,7 +1,8 @@
-"""Long work on the gallery as a Ray task, so that it never holds a replica's interpreter."""
+"""Work beside the requests: repeated chores, and long work that a Ray task takes off a replica."""
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import Any
 
@@ -9,6 +10,25 @@ import ray
 
 from cityguard_ray.errors import CityGuardError, TooLargeError
 from cityguard_ray.gallery.folder import Gallery
+
+logger = logging.getLogger("ray.serve")
+
+
+def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> "asyncio.Task[None]":
+    async def repeat() -> None:
+        failing = False
+        while True:
+            try:
+                await chore()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    unforeseen = not isinstance(error, CityGuardError)
+                    logger.warning("A chore fails, and is retried: %s", error, exc_info=unforeseen)
+                failing = True
+            await asyncio.sleep(seconds)
+
+    return asyncio.create_task(repeat())
 
 
 async def in_a_worker(gallery: str, work: Callable[[Gallery], Any], seconds: float | None) -> Any:

@@ -11,7 +11,7 @@ import httpx
 from cityguard_ray.data.inputs import ImageInput, ImageInputs, each_image, encoded
 from cityguard_ray.errors import BudgetError, CityGuardError, InputError
 from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply, FlowSeries
-from cityguard_ray.serving.replies import (
+from cityguard_ray.library.replies import (
     BudgetReply,
     EmbedReply,
     EraseReply,

@@ -2,21 +2,24 @@
 
 import logging
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.ingest.provision import open_encoder
-from cityguard_ray.runtime import capacity, cluster
-from cityguard_ray.serving.placement import Arguments
+from cityguard_ray.gallery.upkeep import integrity
+from cityguard_ray.runtime import capacity, cluster, internals
+from cityguard_ray.serving.balancer import DIRECT_INGRESS, balancing
+from cityguard_ray.serving.placement import APPLICATION, Arguments
 
 if TYPE_CHECKING:
     from ray.serve.schema import ServeStatus
 
-APPLICATION = "cityguard"
+_LOOPBACK = "127.0.0.1"
 
 
 @contextmanager
@@ -35,38 +38,65 @@ def running(
     `placement` takes the other fields of `placement.Arguments`.
     """
     gallery = Gallery.open(gallery_path)
-    open_encoder(gallery)  # A wrong model should fail here, and not in a replica's log.
-    gallery.store.close()
+    integrity.require_models(gallery)  # A wrong one should fail here, and not in a replica's log.
     arguments = Arguments.checked(
         gallery=str(gallery.path),
         min_replicas=min_replicas,
         max_replicas=max_replicas or max(2, min_replicas, cluster.cores() - 1),
         **placement,
     )
-    port = port if address and port else _free_port(host, port)
-    with cluster.connect(address, cpus=arguments.cpus(gallery.policy.shards)):
-        from ray import serve
-
-        from cityguard_ray.serving.deployments import build
-
-        _require_room(arguments, gallery.policy.shards, address)
-        logging.getLogger("ray.serve").setLevel(logging.ERROR)
-        status = _serve_status()
-        if APPLICATION in status.applications:
-            raise ConflictError("The cluster already serves a gallery. Stop that service first.")
-        if status.proxies and not status.applications:
-            serve.shutdown()  # An earlier service's proxy, which listens on another port.
-        application = build(arguments)
-        with cluster.explained_start("Ray Serve"):
-            serve.start(
-                http_options={"host": host, "port": port},
-                logging_config={"enable_access_log": False, "log_level": "WARNING"},
+    count = gallery.policy.shards * arguments.shards_apart(gallery)
+    gallery.store.close()
+    # On another's cluster, replicas would have to listen on their nodes' own addresses.
+    joined = (
+        not cluster.private_folder() if cluster.is_connected() else cluster.address_to_join(address)
+    )
+    direct = sys.platform == "linux" and not joined
+    with ExitStack() as stack:
+        if direct:
+            port = (listener := stack.enter_context(_listening(host, port))).getsockname()[1]
+        elif not (joined and port):
+            port = _free_port(host, port)
+        stack.enter_context(cluster.connect(address, cpus=arguments.cpus(gallery.policy.shards)))
+        _require_room(arguments, count, address)
+        if direct:  # Serve starts its Python proxy regardless, which then only waits for a replica.
+            stack.enter_context(
+                _deployed(arguments, _LOOPBACK, _free_port(_LOOPBACK, 0), DIRECT_INGRESS)
             )
-        try:
-            _deploy(application)
-            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        finally:
-            serve.delete(APPLICATION)
+            ports = partial(internals.serve_ports, APPLICATION)
+            stack.enter_context(balancing(listener, ports, arguments.max_replicas))
+        else:
+            stack.enter_context(_deployed(arguments, host, port, {}))
+        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+@contextmanager
+def _deployed(
+    arguments: Arguments, host: str, port: int, environment: Mapping[str, str]
+) -> Iterator[None]:
+    from ray import serve
+
+    from cityguard_ray.serving import deployments, shards
+
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    status = _serve_status()
+    if APPLICATION in status.applications:
+        raise ConflictError("The cluster already serves a gallery. Stop that service first.")
+    if status.proxies and not status.applications:
+        serve.shutdown()  # An earlier service's proxy, which listens on another port.
+    application = deployments.application(arguments, environment)
+    with cluster.explained_start("Ray Serve"):
+        serve.start(
+            http_options={"host": host, "port": port},
+            logging_config={"enable_access_log": False, "log_level": "WARNING"},
+            controller_options={"runtime_env": {"env_vars": dict(environment)}},
+        )
+    try:
+        _deploy(application)
+        yield
+    finally:
+        serve.delete(APPLICATION)
+        shards.delete(wait=True)
 
 
 def _serve_status() -> "ServeStatus":
@@ -103,10 +133,14 @@ def _require_room(arguments: Arguments, shards: int, address: str | None) -> Non
 
 
 def _free_port(host: str, port: int) -> int:
+    with _listening(host, port) as probe:
+        return probe.getsockname()[1]
+
+
+def _listening(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        with socket.create_server((host, port), family=family) as probe:
-            return probe.getsockname()[1]
+        return socket.create_server((host, port), family=family, backlog=1024)
     except (OSError, OverflowError) as error:
         raise InputError(
             f"Cannot listen on {host}:{port}: {error}. Choose another host or port."

@@ -166,3 +166,22 @@ def test_the_log_of_recordings_is_filtered_by_track_and_record(gallery, cli):
     for flags in (["--track", record["track"]], ["--record", record["id"]]):
         (entry,) = cli("gallery", "audit", gallery.path, *flags)["entries"]
         assert entry["action"] == "erase"
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("new_store", ["postgresql"], indirect=True)
+def test_a_group_is_logged_in_three_round_trips_whatever_its_text(gallery, tmp_path):
+    key = keys.authenticate(gallery, keys.create_key(gallery, "o'%s", "search"))
+    purpose, trace = "100% '); VALUES (%(x)s \\", (tmp_path / "trace").open("w")
+    group = [admission.Request(key, [audit.Entry(key.name, "search", purpose)], {})] * 20
+    gallery.store.engine.dispose()
+    with gallery.store.read() as db:
+        wire = db.connection.driver_connection.pgconn
+    wire.trace(trace.fileno())
+    admission.admit(gallery, group)
+    wire.untrace()
+    trace.close()
+    assert (tmp_path / "trace").read_text().count("ReadyForQuery") == 3
+    assert audit.verify(gallery.store).problem is None
+    logs = [(entry["actor"], entry["purpose"]) for entry in audit.entries(gallery.store)]
+    assert logs[-20:] == [(key.name, purpose)] * 20

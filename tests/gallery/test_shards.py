@@ -1,64 +1,13 @@
 import threading
 
-import faiss
-import numpy as np
 import pytest
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.search import index, partition, shard
-from cityguard_ray.gallery.search.memory import Filter, ShardMemory
+from cityguard_ray.gallery.search.memory import Filter
+from cityguard_ray.gallery.search.part import Part
 from cityguard_ray.gallery.search.shard import Shard
 from tests.builders import all_bytes, sqlite_only, stored, tracks, unit_vectors
-
-SIZE = 30_000
-FILTERS = [
-    Filter(),
-    Filter(cameras=("0", "1", "2", "3")),
-    Filter(cameras=("7",), since=500, until=700),
-    Filter(since=10, until=13),
-    Filter(cameras=("absent",)),
-]
-needs_gpu = pytest.mark.skipif(not faiss.get_num_gpus(), reason="FAISS finds no GPU")
-
-
-@pytest.mark.parametrize("kind", ["exact", "hnsw", "ivf-pq", pytest.param("gpu", marks=needs_gpu)])
-def test_every_index_gives_k_matches_under_any_filter_and_none_that_is_erased(kind):
-    vectors, numbers = unit_vectors(SIZE).astype(np.float16), np.arange(SIZE)
-    held, live = ShardMemory(16), np.ones(SIZE, bool)
-    cameras = (numbers % 8).astype(str)
-    for rows in np.split(numbers, [SIZE - 2000]):
-        held.append(rows, cameras[rows].tolist(), rows.tolist(), vectors[rows])
-        if not held.index:
-            held.build_index(kind)
-    for erased in ([], numbers[::41], numbers[::3]):
-        held.erase(erased)
-        live[erased] = False
-        for where in FILTERS:
-            passing = live & (numbers >= (where.since or 0)) & (numbers < (where.until or SIZE))
-            passing &= np.isin(cameras, where.cameras or cameras)
-            found = wanted = 0
-            for query in unit_vectors(10, seed=1):
-                hits, scores = held.search(query, 10, where), vectors.astype(np.float32) @ query
-                best = numbers[passing][np.argsort(-scores[passing])[:10]]
-                assert len(hits.records) == len(best)
-                assert passing[hits.records].all()
-                assert hits.scores == pytest.approx(scores[hits.records], abs=1e-5)
-                found, wanted = found + np.isin(best, hits.records).sum(), wanted + len(best)
-            assert found >= 0.95 * wanted
-    assert (held.kind, len(held.compacted())) == (kind, live.sum())
-
-
-def test_expired_and_pruned_records_are_neither_found_nor_in_the_cohort():
-    held, vectors, numbers = ShardMemory(16), unit_vectors(100), range(100)
-    held.append(numbers, ["a"] * 100, numbers, vectors, ages=numbers)
-    held.erase([50], below=10)
-    for cutoff, left in ((0, 89), (30, 69), (0, 89)):
-        hits, cohort = (
-            held.search(vectors[0], 100, Filter(), cutoff=cutoff),
-            held.cohort(95, cutoff),
-        )
-        assert hits.searched.records == len(hits.records) == left
-        assert set(cohort.records) == set(hits.records)
 
 
 def first_match(searched, gallery, name):
@@ -70,7 +19,7 @@ def test_a_growing_shard_changes_its_index_and_answers_throughout(bare_gallery, 
     monkeypatch.setattr(index, "HNSW_FROM", 500)
     monkeypatch.setattr(index, "IVF_PQ_FROM", 1200)
     gallery, everyone, kinds = bare_gallery(epsilon=50), iter(tracks(2000)), []
-    growing, build = Shard(gallery, 0, 1), ShardMemory.build_index
+    growing, build = Shard(gallery, 0, 1), Part.build_index
 
     def add(count):
         new = [next(everyone) for _ in range(count)]
@@ -85,7 +34,7 @@ def test_a_growing_shard_changes_its_index_and_answers_throughout(bare_gallery, 
         records.erase(gallery, track=last)
         build(held, kind)
 
-    monkeypatch.setattr(ShardMemory, "build_index", build_while_in_use)
+    monkeypatch.setattr(Part, "build_index", build_while_in_use)
     meanwhile = []
     for count in (300, 300, 700):
         last = add(count)

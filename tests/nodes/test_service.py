@@ -34,13 +34,10 @@ def test_each_serve_config_builds_the_application(name, bare_gallery):
     assert api.ray_actor_options["num_gpus"] == arguments.get("encoder_gpus", 0)
     threads = api.ray_actor_options["runtime_env"]["env_vars"]["OMP_NUM_THREADS"]
     assert threads == ("1" if name == "laptop" else "2")
-    assert [each._bound_deployment.name for each in api.init_args[2:]] == ["Shard0", "Shard1"]
 
 
 def shard_replicas_on(nodes, node):
-    return sum(
-        "cityguard:Shard" in " ".join(process.cmdline()) for process in nodes.processes(node)
-    )
+    return sum(":Shard" in " ".join(process.cmdline()) for process in nodes.processes(node))
 
 
 @pytest.mark.system

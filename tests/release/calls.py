@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 
 from cityguard_ray import Gallery, load_config, open_encoder
 from cityguard_ray.cli.main import run
-from cityguard_ray.gallery.shard import Shard
+from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.serving.service import Service
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan

@@ -16,8 +16,6 @@ from cityguard_ray.settings import flatten
 BY_MODULE = (
     "training.fit.fit",
     "federated.client.Client",
-    "serving.service.Service",
-    "gallery.shard.Shard",
     "serving.deployments.build",
 )
 

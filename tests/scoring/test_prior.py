@@ -48,14 +48,16 @@ class Street:
             [self.starts + gap * rng.lognormal(0, 0.25, PEOPLE) for _, gap in walk]
         )
         stored = NOISE.release(np.concatenate(seen), rng)
-        self.memory.append(range(len(stored)), self.cameras.tolist(), self.times, stored)
+        self.memory.append(
+            range(len(stored)), self.cameras.tolist(), self.times, stored, self.times
+        )
 
     def search(self, gap=None, rate=PER_SEARCH, absent=False, window=None):
         queries, outcomes = unit_vectors(PEOPLE, DIM, seed=4) if absent else self.queries, []
         for person, (query, start) in enumerate(zip(queries, self.starts, strict=True)):
             prior = gap and TransitWeights("a", start, dict.fromkeys("bcd", gap))
             where = Filter((), *start + np.array(window)) if window else Filter()
-            hits = self.memory.search(query, 500, where, prior)
+            (hits,) = self.memory.search(query[None], 500, where, [prior])
             scores, searched = hits.scores.astype(float), hits.searched.records
             if prior:
                 cameras = self.cameras[hits.records]

@@ -10,14 +10,15 @@ from PIL import Image, ImageFile
 from prometheus_client.parser import text_string_to_metric_families
 
 from cityguard_ray.data.images import ImageError
-from cityguard_ray.errors import BudgetError
+from cityguard_ray.errors import BudgetError, InputError
 from cityguard_ray.gallery import camera_status, records
-from cityguard_ray.gallery.governance import audit, keys
+from cityguard_ray.gallery.governance import keys
+from cityguard_ray.gallery.search.memory import Filter
+from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.ingest.add import add_data
+from cityguard_ray.library.requests import Request, Search, Sighting, Stored
 from cityguard_ray.serving import fanout
-from cityguard_ray.serving.accountant import Job, Order
 from cityguard_ray.serving.http import gate
-from cityguard_ray.serving.requests import Sighting
 from tests.builders import stored
 from tests.processes import eventually
 
@@ -191,14 +192,14 @@ def test_an_answer_that_lacks_a_shard_says_so(start):
     api = start(epsilon=50)
     assert api.http.get("/healthz").status_code == 200
     assert "/v1/search" in api.http.get("/openapi.json").json()["paths"]
-    alive, api.service.fanout.shards[0] = api.service.fanout.shards[0], dead
+    alive, api.service.shards.shards[0] = api.service.shards.shards[0], dead
     reply = api.post("search", purpose="test", k=100).json()
     assert (reply["partial"], len(reply["matches"])) == (True, 20)
     assert api.http.get("/healthz").status_code == 503
     assert 'cityguard_shard_up{shard="0"} 0.0' in api.http.get("/metrics").text
-    api.service.fanout.shards[1] = dead
+    api.service.shards.shards[1] = dead
     assert api.post("search", purpose="test").status_code == 503
-    api.service.fanout.shards[0] = alive
+    api.service.shards.shards[0] = alive
     eventually(lambda: api.post("search", purpose="test").status_code == 200)
 
 
@@ -209,34 +210,49 @@ def test_a_silent_shard_is_waited_for_only_once(start, monkeypatch):
 
     api, asked = start(epsilon=50), []
     monkeypatch.setattr(fanout, "_PATIENCE_SECONDS", 0.2)
-    api.service.fanout.shards[0] = silent
+    api.service.shards.shards[0] = silent
     assert all(api.post("search", purpose="test").json()["partial"] for _ in range(3))
     assert sum(asked) == 1
 
 
-def test_in_one_batch_each_request_succeeds_or_fails_alone(start, city):
-    api = start(epsilon=50)
-    gallery, accountant = api.service.gallery, api.service.accountant
-    key = keys.authenticate(gallery, keys.create_key(gallery, "k", "search", budget=50, quota=4))
-    frames = [city.source(row)[0].read_bytes() for row in (0, 1, 50)]
-    entries = [audit.Entry("k", "search", "p")]
-    jobs = [
-        Job(Order(key, [Sighting(frames[:2], "cam01")], entries)),
-        Job(Order(key, [Sighting([b"no image"])], entries)),
-        Job(Order(key, [Sighting(frames[:1])], entries, noised=True)),
-        Job(Order(key, [Sighting(frames[1:2])], entries, noised=True)),
-        Job(Order(key, [Sighting(frames[2:], "cam02")], entries)),
-        Job(Order(key, [Sighting(frames[2:])], entries)),
-        Job(Order(key, [Sighting(frames[2:])])),
+def pipeline_of(service):
+    service.use(Shard(service.gallery, 0, 1))
+    return service.pipeline
+
+
+def test_in_one_group_each_request_succeeds_or_fails_alone(new_service, city):
+    pipeline = pipeline_of(new_service(epsilon=50))
+    gallery, frames = pipeline.gallery, [city.source(row)[0].read_bytes() for row in (0, 1, 50)]
+    key = keys.authenticate(gallery, keys.create_key(gallery, "k", "search", quota=3))
+
+    def request(seen, key=key, **options):
+        return Request.to_search(gallery, key, [Search(seen, "p", **options)])
+
+    group = [
+        request(Sighting(frames[:2], "cam01"), k=3),
+        request(Sighting([b"no image"])),
+        request(Sighting(frames[:1]), stored=Stored(["nobody"])),
+        request(Sighting(frames[2:], "cam02"), where=Filter(("cam01",))),
+        request(Sighting(frames[2:])),
+        request(Sighting(frames[1:2]), key=None),
     ]
-    accountant.admit(jobs)
-    accountant.encode(jobs)
-    errors = {number: type(job.error) for number, job in enumerate(jobs) if job.error}
-    assert errors == {1: ImageError, 3: BudgetError, 5: keys.QuotaError}
-    for job in (jobs[0], jobs[4], jobs[6]):
-        accountant.admit([alone := Job(Order(key, job.order.sightings))])
-        accountant.encode([alone])
-        assert job.vectors[0, 0] == pytest.approx(alone.vectors[0, 0], abs=1e-4)
+    outcomes = pipeline.search(group)
+    errors = {n: type(each) for n, each in enumerate(outcomes) if isinstance(each, Exception)}
+    assert errors == {1: ImageError, 2: InputError, 4: keys.QuotaError}
+    for number in (0, 3, 5):
+        ((alone,),) = pipeline.search([Request.to_search(gallery, None, group[number].searches)])
+        together = {match["id"]: match["score"] for match in outcomes[number][0]["matches"]}
+        assert together == pytest.approx({m["id"]: m["score"] for m in alone["matches"]}, abs=1e-2)
+
+
+def test_in_one_group_a_budget_is_not_spent_twice(new_service, city):
+    pipeline = pipeline_of(new_service(epsilon=50, query_epsilon=50))
+    gallery = pipeline.gallery
+    key = keys.authenticate(gallery, keys.create_key(gallery, "k", "search", budget=50))
+    searches = [Search(Sighting([city.source(row)[0].read_bytes()]), "p") for row in (0, 1)]
+    first, second = pipeline.search([Request.to_search(gallery, key, [s]) for s in searches])
+    assert (len(first[0]["matches"]), type(second)) == (10, BudgetError)
+    assert keys.budget_of(gallery, key)["spent"] == 50
 
 
 def test_overload_is_refused_at_once_and_the_rest_are_served(start, monkeypatch):

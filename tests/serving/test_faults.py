@@ -19,6 +19,7 @@ import psutil
 import pytest
 
 from cityguard_ray.gallery.config import Policy
+from cityguard_ray.gallery.upkeep import changes
 from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.runtime import cluster
 from cityguard_ray.serving.server import running
@@ -48,7 +49,16 @@ def served(model_folder, city, small_disk):
     fill(gallery, 2400)
     port = free_port()
     load = Load(gallery, f"http://127.0.0.1:{port}", city.source(0)[0].read_bytes())
-    options = ("--port", port, "--max-replicas", 2, "--idle-seconds", 3)
+    options = (
+        "--port",
+        port,
+        "--max-replicas",
+        2,
+        "--idle-seconds",
+        3,
+        "--shards-in",
+        "deployments",
+    )
     with command("serve", gallery.path, *options) as server:
         assert json.loads(server.stdout.readline())["url"] == load.url
         yield SimpleNamespace(server=server, load=load, port=port)
@@ -58,8 +68,12 @@ def replicas(server, deployment):
     found = []
     for process in server.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            found += [process] * (f"cityguard:{deployment}" in " ".join(process.cmdline()))
+            found += [process] * (f":{deployment}" in " ".join(process.cmdline()))
     return found
+
+
+def balancers(server):
+    return [process for process in server.children() if process.name() == "haproxy"]
 
 
 def kill_everything(server):
@@ -119,6 +133,27 @@ def test_a_stopped_shard_is_passed_over_and_its_damaged_snapshot_is_rebuilt(serv
         eventually(lambda: snapshot.exists() and snapshot.stat().st_size > 1000)
 
 
+def test_the_number_of_shards_changes_under_load_and_no_answer_lacks_one(served):
+    with (load := served.load).running():
+        load.until_healthy()
+        before = load.seen.copy()
+        changes.configure(load.gallery, shards=1)
+        eventually(lambda: len(replicas(served.server, "Shard")) == 1)
+        load.until_healthy()
+    assert (load.seen - before).keys() <= {200, "added", "erased", "embedded", "whole"}
+
+
+def test_requests_go_round_the_python_proxy_and_nothing_listens_beyond_loopback(served):
+    (proxy,) = (p for p in served.server.children(True) if "ProxyActor" in " ".join(p.cmdline()))
+    assert len(balancers(served.server)) == 1
+    assert_private([served.server, *served.server.children(recursive=True)])
+    proxy.suspend()
+    try:
+        assert served.load.call("POST", "/v1/search", served.load.image, purpose="p")
+    finally:
+        proxy.resume()
+
+
 def test_a_full_disk_refuses_writes_until_there_is_room(served, small_disk):
     if not small_disk.is_mount():
         pytest.skip("filling a disk needs the right to mount a small one")
@@ -158,10 +193,11 @@ def test_on_postgresql_nothing_acknowledged_is_lost(model_folder, city, postgres
     with running(gallery.path, port=0, max_replicas=1) as url:
         with (load := Load(gallery, url, city.source(0)[0].read_bytes())).running():
             load.until_healthy()
-            (shard,), (encoder,) = (replicas(psutil.Process(), name) for name in ("Shard0", "Api"))
-            shard.kill()
+            assert not replicas(psutil.Process(), "Shard")
+            (encoder,), (balancer,) = replicas(psutil.Process(), "Api"), balancers(psutil.Process())
             encoder.kill()
-            assert_all_end([shard, encoder])
+            balancer.kill()
+            assert_all_end([encoder])
             load.until_healthy()
 
             postgres.stop()

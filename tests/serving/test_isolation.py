@@ -12,7 +12,8 @@ from fastapi.testclient import TestClient
 from sqlalchemy import event
 
 from cityguard_ray.gallery.governance import keys
-from cityguard_ray.serving import accountant, health
+from cityguard_ray.library import requests
+from cityguard_ray.serving import health
 from cityguard_ray.serving.client import Client
 from cityguard_ray.serving.http import refusals
 from cityguard_ray.serving.http.api import create_app
@@ -46,7 +47,7 @@ def test_stalled_uploads_use_up_only_their_own_key_s_room(new_service, listen, c
 @sqlite_only
 def test_a_small_request_passes_a_large_one(start, monkeypatch):
     api, begun, release = start(epsilon=50), threading.Event(), threading.Event()
-    decoded = accountant.decoded
+    decoded = requests.decoded
 
     def slowly(sightings, size):
         if len(sightings[0].frames) > 1:
@@ -54,8 +55,8 @@ def test_a_small_request_passes_a_large_one(start, monkeypatch):
             assert release.wait(60)
         return decoded(sightings, size)
 
-    monkeypatch.setattr(accountant, "decoded", slowly)
-    api.service._admit = one_at_a_time(api.service._admit)
+    monkeypatch.setattr(requests, "decoded", slowly)
+    api.service._in_a_group = one_at_a_time(api.service._in_a_group)
     with ThreadPoolExecutor(1) as pool:
         large = pool.submit(api.post, "search", [api.image] * 9, purpose="large")
         assert begun.wait(60)

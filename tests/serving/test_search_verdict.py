@@ -39,7 +39,7 @@ def test_the_threshold_follows_the_records_that_were_really_searched(start, city
     assert narrow["threshold"] < whole["threshold"]
     api.http.delete(f"/v1/records/{at_camera.pop()}")
     assert search()["searched"] == 39
-    api.service.fanout.shards[0] = lambda *_: 1 / 0
+    api.service.shards.shards[0] = lambda *_: 1 / 0
     half = search()
     assert half["partial"]
     assert half["searched"] == len(half["matches"]) < 21

@@ -13,7 +13,7 @@ from cityguard_ray.gallery import records
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.add import add_data
-from cityguard_ray.serving import wording
+from cityguard_ray.library import wording
 from tests.builders import sqlite_only, tracks, unit_vectors
 
 
@@ -64,7 +64,7 @@ def test_a_score_depends_on_neither_shards_nor_filters_nor_erased_records(start)
     def scores(shards=None, **fields):
         if shards:
             parts = [Shard(gallery, n, shards).answer for n in range(shards)]
-            api.service.fanout.shards = [partial(asyncio.to_thread, part) for part in parts]
+            api.service.use([partial(asyncio.to_thread, part) for part in parts])
         reply = api.post("search", purpose="test", k=30, **fields).json()
         return {match["id"]: match["score"] for match in reply["matches"]}
 
@@ -85,7 +85,8 @@ def test_a_score_depends_on_neither_shards_nor_filters_nor_erased_records(start)
 
 @sqlite_only
 def test_a_query_without_a_camera_takes_the_one_that_it_looks_like(new_service, encoder):
-    (model,) = (service := new_service(epsilon=50)).models.ready(service.gallery.config.models)
+    pipeline = new_service(epsilon=50).pipeline
+    (model,) = pipeline.models.ready(pipeline.gallery.config.models)
     frames = np.random.default_rng(0).integers(0, 256, (1, *encoder.size, 3), np.uint8)
     model = replace(model, encoder=Encoder(encoder.model))
     network = model.encoder.network

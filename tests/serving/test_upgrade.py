@@ -56,7 +56,9 @@ def test_an_upgrade_while_serving_keeps_every_record_key_and_charge(
         {"old", "new"},
     )
     assert found["old"]["similarity"] == pytest.approx(before["similarity"])
-    new, old = (model.tables.strangers for model in api.service.models.ready(gallery.config.models))
+    new, old = (
+        model.tables.strangers for model in api.service.pipeline.models.ready(gallery.config.models)
+    )
     for name, score in alone_before.items():
         match = found[name]
         assert new.rarity(match["score"]) == pytest.approx(old.rarity(score), abs=0.01)

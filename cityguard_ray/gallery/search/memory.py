@@ -1,29 +1,21 @@
-"""What a shard keeps in memory: the stored vectors, their cameras and times, and an index."""
+"""A shard's records in memory, laid out by time, so that a search reads only its period."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-import faiss
 import numpy as np
 
-from cityguard_ray.gallery.periods import within
-from cityguard_ray.gallery.search.index import Index, Kind, selecting
+from cityguard_ray.gallery.search.part import Part, Selection
 from cityguard_ray.gallery.search.snapshots import Arrays, Facts
+from cityguard_ray.gallery.store.clock import DAY
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 from cityguard_ray.scoring.cohort import Cohort, sample
 from cityguard_ray.scoring.hits import Hits
-from cityguard_ray.scoring.weights import Tally, TransitWeights
+from cityguard_ray.scoring.weights import REACH, Tally, TransitWeights
 
-_COLUMNS = {
-    "record": np.int64,
-    "camera": np.int32,
-    "time": np.float64,
-    "age": np.float64,
-    "live": np.bool_,
-}
-_SCAN_UP_TO = 10_000  # So few rows are searched exactly faster than through a filtered index.
-_NARROW = 0.05
+FULL = 100_000  # Records, from which a part takes no further day. Each part costs a search 0.2 ms.
 
 
 @dataclass(frozen=True)
@@ -36,29 +28,16 @@ class Filter:
 
 
 class ShardMemory:
-    """Rows are only appended. An erased one is zeroed and marked, until `compacted` drops it."""
+    """A record lies in the last part that begins by the day from which its age runs."""
 
     def __init__(self, dim: int, sequence: int = 0, cameras: Sequence[str | None] = ()) -> None:
-        self.sequence, self.erased = sequence, 0
-        self.index: Index | None = None
-        self._exact: Any = faiss.IndexScalarQuantizer(
-            dim, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
-        )
-        self._camera_codes = {camera: code for code, camera in enumerate(cameras)}
-        self._room: Arrays = {name: np.empty(0, kind) for name, kind in _COLUMNS.items()}
-        self._oldest = np.inf  # Of the live rows' ages.
-        self._sampled, self._sampled_to = np.empty(0, np.int64), 0
+        self.dim, self.sequence, self.last_record = dim, sequence, 0
+        self.parts = [Part(dim)]
+        self._codes = {camera: code for code, camera in enumerate(cameras)}
+        self._cohort: Cohort | None = None
 
     def __len__(self) -> int:
-        return self._exact.ntotal - self.erased
-
-    @property
-    def kind(self) -> Kind:
-        return self.index.kind if self.index else "exact"
-
-    @property
-    def last_record(self) -> int:
-        return int(self._column("record")[-1]) if self._exact.ntotal else 0
+        return sum(map(len, self.parts))
 
     def append(
         self,
@@ -66,134 +45,175 @@ class ShardMemory:
         cameras: Sequence[str | None],
         times: Sequence[float | None],
         vectors: np.ndarray,
-        ages: Sequence[float] | float = np.inf,
+        ages: Sequence[float],
     ) -> None:
-        """Add rows. `ages` are the times that their retention runs from."""
-        known = self._camera_codes
-        codes = [known.setdefault(camera, len(known)) for camera in cameras]
-        columns = {"record": numbers, "camera": codes, "time": np.array(times, float), "age": ages}
-        self._extend(vectors, **columns, live=True)
+        """Add records with ascending numbers. `ages` are the times that retention runs from."""
+        codes = [self._codes.setdefault(camera, len(self._codes)) for camera in cameras]
+        rows = {"record": np.array(numbers), "camera": np.array(codes), "vectors": vectors}
+        rows |= {"time": np.array(times, float), "age": np.array(ages, float)}
+        next_day = float(_days(self.parts[-1].ages[1])) + 1
+        if len(self.parts[-1]) >= FULL and _days(rows["age"].max()) >= next_day:
+            self.parts.append(Part(self.dim, next_day))
+        _deal(self.parts, rows | {"live": np.ones(len(codes), bool)})
+        self.last_record, self._cohort = int(numbers[-1]), None
 
     def erase(self, numbers: Sequence[int], below: int = 0) -> None:
-        """Erase these records, and every one whose number is `below` the given one."""
-        held, live = self._column("record"), self._column("live")
-        if not len(self):
+        """Erase these records, and all whose number is `below`. An emptied part goes whole."""
+        before, erased = len(self), np.array(numbers, np.int64)
+        for part in self.parts:
+            part.erase(erased, below)
+        if len(self) < before:
+            self.parts = [part for part in self.parts if len(part)] or [Part(self.dim)]
+            self._cohort = None
+
+    def is_overfull(self, part: Part) -> bool:
+        """Tell whether late records have filled a part so that it should be several."""
+        if len(part) <= 2 * FULL:
+            return False
+        last_day = _days(part.ages[1]) * DAY
+        if part.ages[0] >= last_day:
+            return False
+        return (part.column("live") & (part.column("age") < last_day)).sum() >= 2 * FULL
+
+    def copies(self, part: Part) -> list[Part]:
+        """Return a part's live rows without an index, and in several parts if it is overfull."""
+        live, days = part.column("live"), _days(part.column("age"))
+        firsts, held = [part.first_day], 0
+        if self.is_overfull(part):
+            for day, count in zip(*np.unique(days[live], return_counts=True), strict=True):
+                if held >= FULL:
+                    firsts, held = [*firsts, float(day)], 0
+                held += count
+        copies = [Part(self.dim, first) for first in firsts]
+        places = np.searchsorted(firsts[1:], days, "right")
+        for place, copy in enumerate(copies):
+            copy.append(part.rows(live & (places == place)))
+        return copies
+
+    def replace(self, part: Part, copies: list[Part], copied_to: int) -> None:
+        """Put in copies that were made up to a record, and repeat what has happened since."""
+        if part not in self.parts:
             return
-        rows = np.searchsorted(held, numbers).clip(max=len(held) - 1)
-        early = np.flatnonzero(live[: np.searchsorted(held, below)])
-        if len(rows := np.union1d(rows[(held[rows] == numbers) & live[rows]], early)):
-            self._vectors()[rows], live[rows] = 0, False
-            self.erased += len(rows)
-            self._oldest = self._column("age").min(where=live, initial=np.inf)
-
-    def compacted(self) -> Self:
-        """A copy without the erased rows, and without an index."""
-        live = self._column("live")
-        copy = type(self)(self._exact.d, self.sequence, list(self._camera_codes))
-        rows = live if self.erased else slice(None)
-        copy._extend(self._vectors()[rows], **{name: self._column(name)[rows] for name in _COLUMNS})
-        return copy
-
-    def build_index(self, kind: Kind) -> None:
-        self.index = None if kind == "exact" else Index.build(kind, self._vectors())
+        place, (numbers, live) = self.parts.index(part), map(part.column, ("record", "live"))
+        self.parts[place : place + 1] = copies
+        for copy in copies:
+            copy.erase(numbers[~live])
+        _deal(copies, part.rows(live & (numbers > copied_to)))
 
     def search(
         self,
-        query: np.ndarray,
+        queries: np.ndarray,
         k: int,
         where: Filter,
-        weights: TransitWeights | None = None,
+        weights: Sequence[TransitWeights | None],
         cutoff: float = -np.inf,
-    ) -> Hits:
-        """Find the best k that pass the filter, and whose age runs from `cutoff` or later."""
-        live = self._visible(cutoff)
-        allowed = self._passing(where, live) if where != Filter() else None if live.all() else live
-        passing = len(live) if allowed is None else int(np.count_nonzero(allowed))
-        searched = self._tally(weights, allowed) if weights else Tally(passing)
-        if (
-            self.index
-            and passing > _NARROW * len(live)
-            and (where == Filter() or passing > _SCAN_UP_TO)
-        ):
-            # A few erased rows cost less to drop afterwards than to skip during the search.
-            few = where == Filter() and len(live) - passing <= _NARROW * len(live)
-            rows = self.index.candidates(query, k, None if few else allowed)
-            rows = rows if allowed is None else rows[allowed[rows]]
-            if len(rows) >= min(k, passing):
-                scores = self._vectors()[rows].astype(np.float32) @ query
-                return self._hits(rows, scores, searched, k)
-        only = None if allowed is None else faiss.SearchParameters(sel=selecting(allowed))  # type: ignore[call-arg]
-        (scores,), (rows,) = self._exact.search(query[None], k, params=only)
-        return self._hits(rows[rows >= 0], scores[rows >= 0], searched, k)
+    ) -> list[Hits]:
+        """Find each query's best k that pass the filter, and whose age runs from `cutoff` on."""
+        names = np.array(list(self._codes), object)
+        cameras = np.isin(names, np.array(where.cameras, object)) if where.cameras else None
+        found = (part.selection(where.since, where.until, cameras, cutoff) for part in self.parts)
+        selected = [each for each in found if each]
+        scores, places, rows = _nearest(selected, queries, k)
+        columns = {
+            "record": np.empty(rows.shape, np.int64),
+            "vectors": np.empty((*rows.shape, self.dim), VECTOR_TYPE),
+            "camera": np.empty(rows.shape, np.int32),
+            "time": np.empty(rows.shape),
+        }
+        for place, each in enumerate(selected):
+            own = rows[here := places == place]
+            for name, column in columns.items():
+                column[here] = each.part.column(name)[own]
+        records, vectors, codes, times = columns.values()
+        tallies = self._tallies(selected, weights)
+        return list(map(Hits, records, scores, vectors, names[codes], times, tallies))
 
     def cohort(self, size: int, cutoff: float = -np.inf) -> Cohort:
-        """Draw this shard's part of the cohort. While its members stay, only new rows compete."""
-        visible, rows = self._visible(cutoff), self._sampled
-        start = self._sampled_to if len(rows) == size and visible[rows].all() else 0
-        rows = np.r_[rows[rows < start], start + np.flatnonzero(visible[start:])]
-        rows = rows[sample(self._column("record")[rows], size)]
-        if self._oldest >= cutoff:  # Hidden rows come back if the clock is corrected.
-            self._sampled, self._sampled_to = rows, len(visible)
-        return Cohort(self._column("record")[rows], self._vectors()[rows])
+        """Draw this shard's part of the cohort."""
+        hides = any(part.ages[0] < cutoff for part in self.parts)
+        if self._cohort and len(self._cohort.records) == min(size, len(self)) and not hides:
+            return self._cohort
+        drawn = [part.rows(part.sample(size, cutoff)) for part in self.parts]
+        records, vectors = (np.concatenate([d[n] for d in drawn]) for n in ("record", "vectors"))
+        cohort = Cohort(records[chosen := sample(records, size)], vectors[chosen])
+        self._cohort = None if hides else cohort
+        return cohort
 
     def dump(self) -> tuple[Facts, Arrays]:
-        """The arrays are views, and hold only until the next change."""
-        arrays = {name: self._column(name) for name in _COLUMNS} | {"vectors": self._vectors()}
-        if self.index and self.kind != "gpu":
-            arrays["index"] = faiss.serialize_index(self.index.inner)
-        cameras = list(self._camera_codes)
-        return {"sequence": self.sequence, "cameras": cameras, "kind": self.kind}, arrays
+        arrays = {
+            f"{place}.{name}": array
+            for place, part in enumerate(self.parts)
+            for name, array in part.dump().items()
+        }
+        facts = {"sequence": self.sequence, "last": self.last_record, "cameras": list(self._codes)}
+        return facts | {"parts": [(p.first_day, p.kind) for p in self.parts]}, arrays
 
     @classmethod
     def restored(cls, facts: Facts, arrays: Arrays) -> Self:
-        holdings = cls(arrays["vectors"].shape[1], facts["sequence"], facts["cameras"])
-        holdings._extend(arrays["vectors"], **{name: arrays[name] for name in _COLUMNS})
-        if "index" in arrays:
-            holdings.index = Index(facts["kind"], faiss.deserialize_index(arrays["index"]))
-        return holdings
+        """Take the arrays out of `arrays` part by part, so that few are held twice."""
+        held = cls(arrays["0.vectors"].shape[1], facts["sequence"], facts["cameras"])
+        held.parts, held.last_record = [], facts["last"]
+        for place, about in enumerate(facts["parts"]):
+            names = [name for name in arrays if name.startswith(f"{place}.")]
+            own = {name.partition(".")[2]: arrays.pop(name) for name in names}
+            held.parts.append(Part.restored(about[0], about[1], own))
+        return held
 
-    def _extend(self, vectors: np.ndarray, **columns: Any) -> None:
-        start, stop = self._exact.ntotal, self._exact.ntotal + len(vectors)
-        for name, room in self._room.items():
-            if stop > len(room):
-                self._room[name] = np.resize(room, stop + stop // 8)
-            self._room[name][start:stop] = columns[name]
-        ages, live = (self._room[name][start:stop] for name in ("age", "live"))
-        self._oldest = ages.min(where=live, initial=self._oldest)
-        self._exact.add_sa_codes(np.ascontiguousarray(vectors, VECTOR_TYPE).view(np.uint8))
-        if self.index:
-            self.index.add(vectors)
+    def _tallies(
+        self, selected: list[Selection], weights: Sequence[TransitWeights | None]
+    ) -> list[Tally]:
+        count, names = sum(each.count for each in selected), list(self._codes)
+        if not (count and any(weights)):
+            return [Tally(count)] * len(weights)
+        timed = np.sum([each.part.timed(each.allowed, len(names)) for each in selected], axis=0)
 
-    def _column(self, name: str) -> np.ndarray:
-        return self._room[name][: self._exact.ntotal]
+        def tally(own: TransitWeights) -> Tally:
+            codes, times = [np.empty(0, np.int32)], [np.empty(0)]
+            for each in selected:
+                part = each.part
+                if part.times[0] < own.time + REACH and own.time - REACH < part.times[1]:
+                    near = np.abs(part.column("time") - own.time) < REACH
+                    near &= True if each.allowed is None else each.allowed
+                    codes.append(part.column("camera")[near])
+                    times.append(part.column("time")[near])
+            return own.tally_of(names, count, timed, np.concatenate(codes), np.concatenate(times))
 
-    def _vectors(self) -> np.ndarray:
-        """A view of FAISS's own memory, which moves when rows are appended."""
-        codes = self._exact.codes
-        if not codes.size():
-            return np.empty((0, self._exact.d), VECTOR_TYPE)
-        packed = faiss.rev_swig_ptr(codes.data(), codes.size())
-        return packed.view(VECTOR_TYPE).reshape(-1, self._exact.d)
+        return [tally(own) if own else Tally(count) for own in weights]
 
-    def _hits(self, rows: np.ndarray, scores: np.ndarray, searched: Tally, k: int) -> Hits:
-        best = np.lexsort((rows, -scores))[:k]
-        rows, names = rows[best], np.array(list(self._camera_codes), object)
-        numbers, codes, times = (self._column(name)[rows] for name in ("record", "camera", "time"))
-        return Hits(numbers, scores[best], self._vectors()[rows], names[codes], times, searched)
 
-    def _visible(self, cutoff: float) -> np.ndarray:
-        live = self._column("live")
-        return live if self._oldest >= cutoff else live & (self._column("age") >= cutoff)
+def _days(ages: np.ndarray | float) -> np.ndarray:
+    return np.floor(np.divide(ages, DAY))
 
-    def _tally(self, weights: TransitWeights, allowed: np.ndarray | None) -> Tally:
-        rows = slice(None) if allowed is None else allowed
-        codes, times = self._column("camera")[rows], self._column("time")[rows]
-        return weights.tally(list(self._camera_codes), codes, times)
 
-    def _passing(self, where: Filter, visible: np.ndarray) -> np.ndarray:
-        passing = visible & within(self._column("time"), where.since, where.until)
-        if where.cameras:
-            wanted = set(where.cameras)
-            by_code = np.array([camera in wanted for camera in self._camera_codes], bool)
-            passing &= by_code.take(self._column("camera"))
-        return passing
+def _deal(parts: list[Part], rows: Arrays) -> None:
+    places = np.searchsorted([part.first_day for part in parts[1:]], _days(rows["age"]), "right")
+    for place in np.unique(places):
+        parts[place].append({name: column[places == place] for name, column in rows.items()})
+
+
+def _nearest(
+    selected: list[Selection], queries: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the best scores of all parts, with the place of each one's part and its row there.
+
+    A part is asked for little more than its share, and again for k if all of those make the cut.
+    """
+    total = sum(each.count for each in selected)
+    if not (k := min(k, total)):
+        nothing = np.empty((len(queries), 0), int)
+        return nothing.astype(np.float32), nothing, nothing
+
+    def ask(each: Selection, most: float) -> tuple[np.ndarray, np.ndarray]:
+        return each.part.nearest(queries, min(k, each.count, int(most)), each.allowed, each.count)
+
+    shares = (k * each.count / total for each in selected)
+    found = [ask(e, n + 3 * math.sqrt(n) + 9) for e, n in zip(selected, shares, strict=True)]
+    if len(selected) > 1:
+        cut = np.partition(np.hstack([scores for scores, _ in found]), -k, axis=1)[:, -k]
+        for place, (each, (scores, _)) in enumerate(zip(selected, found, strict=True)):
+            if scores.shape[1] < min(k, each.count) and (scores[:, -1] >= cut).any():
+                found[place] = ask(each, k)
+    scores, rows = (np.hstack(side) for side in zip(*found, strict=True))
+    places = np.repeat(np.arange(len(found)), [own.shape[1] for own, _ in found])
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(scores, best, 1), places[best], np.take_along_axis(rows, best, 1)

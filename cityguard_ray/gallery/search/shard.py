@@ -1,6 +1,7 @@
 """A shard: a cache that follows the store, and may be thrown away at any time."""
 
 import threading
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,10 +74,18 @@ class Shard:
         weights: TransitWeights | None = None,
     ) -> Hits:
         """The current model's best k that pass the filter, as of sequence `at_least` or later."""
-        return self._current().search(query, k, where, at_least, weights)
+        return self._current().search(query[None], k, where, [weights], at_least)[0]
 
     def answer(self, queries: list[Query], at_least: int) -> Answer:
-        hits = [self._hits(query, at_least) for query in queries]
+        """Search with all the queries that have the same model, k and filter at once."""
+        alike, found = defaultdict(list), dict[int, Hits]()
+        for place, query in enumerate(queries):
+            alike[query.model, query.k, query.where].append(place)
+        for places in alike.values():
+            found.update(
+                zip(places, self._hits([queries[n] for n in places], at_least), strict=True)
+            )
+        hits = [found[place] for place in range(len(queries))]
         one_each = {query.model: query for query in queries}
         return Answer(hits, self.status(), {n: self._cohort(q) for n, q in one_each.items()})
 
@@ -90,10 +99,12 @@ class Shard:
         for partition in self._partitions.values():
             partition.renew()
 
-    def _hits(self, query: Query, at_least: int) -> Hits:
-        if (partition := self._partition(query.model)) is None:
-            return ShardMemory(len(query.vector)).search(query.vector, query.k, query.where)
-        return partition.search(query.vector, query.k, query.where, at_least, query.weights)
+    def _hits(self, alike: list[Query], at_least: int) -> list[Hits]:
+        first, vectors = alike[0], np.stack([query.vector for query in alike], dtype=np.float32)
+        asked = vectors, first.k, first.where, [query.weights for query in alike]
+        if (partition := self._partition(first.model)) is None:
+            return ShardMemory(vectors.shape[1]).search(*asked)
+        return partition.search(*asked, at_least)
 
     def _cohort(self, query: Query) -> Cohort:
         partition = self._partition(query.model)
@@ -123,5 +134,7 @@ class Shard:
 
 def merge(hits: list[Hits], k: int) -> Hits:
     """Keep the best k of several shards' hits for one query."""
+    if len(hits) == 1:
+        return hits[0]
     joined = Hits.joined(hits)
     return joined.take(np.lexsort((joined.records, -joined.scores))[:k])

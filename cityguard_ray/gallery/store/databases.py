@@ -19,6 +19,7 @@ Lock = Literal["writer", "audit"]  # Whoever needs both takes them in this order
 _LOCKS = {"writer": int.from_bytes(b"cityguar"), "audit": int.from_bytes(b"cg-audit")}
 # Parameters hold vectors and names, which must not reach a log through an error.
 _ENGINE: dict[str, Any] = {"hide_parameters": True, "max_overflow": 16}
+_AS_IT_IS = {"no_parameters": True}
 
 
 class StoreUnavailableError(CityGuardError):
@@ -100,15 +101,21 @@ class Postgres:
     def __init__(self, url: URL) -> None:
         self.engine = postgres_engine(url)
         event.listen(self.engine, "connect", self._prepare)
+        event.listen(self.engine, "do_execute", _with_fewer_trips)
+        event.listen(self.engine, "do_executemany", _with_fewer_trips)
 
     def make_private(self) -> None:
         """Leave it to the server, whose new tables are their owner's alone."""
 
     def begin(self, db: Connection, lock: Lock | None) -> None:
-        if lock:
-            self.lock(db, lock)
+        if lock is None:
+            db.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            return
+        statements = ["BEGIN", f"SELECT pg_advisory_xact_lock({_LOCKS[lock]})"]
+        if lock == "audit":  # Every search takes this lock, so it travels with the first query.
+            db.execution_options(send_first=statements)
         else:
-            db.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            db.exec_driver_sql(";".join(statements))
 
     def lock(self, db: Connection, lock: Lock) -> None:
         # The lock outlasts the commit, so sequence numbers become visible in order.
@@ -117,14 +124,12 @@ class Postgres:
     @contextmanager
     def committing_at_once(self, db: Connection) -> Iterator[None]:
         """Send the block's statements, which may return nothing, and the commit in one trip."""
-        import psycopg
-
+        db.execution_options(hold_in=(statements := list[str]()))
         try:
-            with db.connection.pipeline():
-                yield
-                db.commit()
-        except psycopg.Error as error:  # Leaving the pipeline is not seen by SQLAlchemy.
-            raise exc.OperationalError(None, None, error) from None
+            yield
+        finally:
+            db.execution_options(hold_in=None)
+        db.exec_driver_sql(";".join([*statements, "COMMIT"]), execution_options=_AS_IT_IS)
 
     def scrub(self, db: Connection) -> bool:
         """No client can make PostgreSQL overwrite old row versions or its write-ahead log."""
@@ -132,7 +137,6 @@ class Postgres:
 
     def compact(self, db: Connection, tables: Iterable[str]) -> None:
         """Write the tables' files anew, without old row versions, and renew their statistics."""
-        db.execution_options(isolation_level="AUTOCOMMIT")
         db.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {', '.join(tables)}")
 
     @staticmethod
@@ -148,6 +152,31 @@ class Postgres:
             f"SET idle_in_transaction_session_timeout = '{_BUSY_SECONDS // 2}s';"
         )
         connection.commit()
+        connection.autocommit = True  # The driver's own BEGIN would take a round trip.
+
+
+def _with_fewer_trips(cursor: Any, statement: str, parameters: Any, context: Any) -> bool | None:
+    """Hold a statement back, or send it with those that wait. The driver quotes the values."""
+    from psycopg import ClientCursor
+
+    held, first = map(context.execution_options.get, ("hold_in", "send_first"))
+    if held is None and not first:
+        return None
+    bound = ClientCursor(cursor.connection).mogrify
+    rows = parameters if isinstance(parameters, list) else [parameters]
+    head, values, row = statement.partition(" VALUES ")
+    if values:
+        text = head + values + ",".join(bound(row, each) for each in rows)
+    else:
+        text = ";".join(bound(statement, each) for each in rows)
+    if held is not None:
+        held.append(text)
+    else:
+        cursor.execute(";".join([*first, text]), prepare=False)
+        first.clear()
+        while cursor.nextset():
+            pass
+    return True
 
 
 def database_at(url: URL) -> Sqlite | Postgres:

@@ -18,6 +18,7 @@ from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 from cityguard_ray.gallery.upkeep import archive, summary
 from cityguard_ray.gallery.upkeep.summary import RESTORE
+from cityguard_ray.model.fingerprint import intact_card
 
 _ROWS_AT_ONCE = 5000
 
@@ -35,10 +36,7 @@ def verify(
     if (result := audit.verify(store, known_head, archived)).problem:
         raise CityGuardError(f"The audit log cannot be proved. {result.problem}")
     summary.check(store)
-    for model in gallery.config.models:
-        if not is_intact(gallery.path, model):
-            folder = gallery.path / model.folder
-            raise DamageError(f"{folder} is missing or was replaced. Put it back from a backup.")
+    require_models(gallery)
     with store.read() as db:
         store.refresh(db)
         _check_records(gallery, db)
@@ -58,11 +56,16 @@ def verify(
     return result
 
 
+def require_models(gallery: Gallery) -> None:
+    for model in gallery.config.models:
+        if not is_intact(gallery.path, model):
+            folder = gallery.path / model.folder
+            raise DamageError(f"{folder} is missing or was replaced. Put it back from a backup.")
+
+
 def is_intact(gallery_folder: Path, model: GalleryModel) -> bool:
     if not model.fingerprint:  # A gallery of bare vectors names no model.
         return True
-    from cityguard_ray.model.folder import intact_card  # Imports torch, which repairs do without.
-
     folder = gallery_folder / model.folder
     return folder.is_dir() and intact_card(folder)[1] == model.fingerprint
 

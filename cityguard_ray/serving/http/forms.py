@@ -12,7 +12,7 @@ from starlette.datastructures import UploadFile
 from cityguard_ray.data.images import Box
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.gallery.search.memory import Filter
-from cityguard_ray.serving.requests import (
+from cityguard_ray.library.requests import (
     MAX_CAMERAS,
     MAX_K,
     Search,

@@ -1,6 +1,7 @@
 """What every `/v1` request passes before its body is read: a key, room, and a size limit."""
 
 import asyncio
+import hashlib
 import time
 from collections import Counter
 
@@ -11,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.governance.keys import authenticate
+from cityguard_ray.gallery.governance.keys import Key, authenticate
 from cityguard_ray.serving.http.problems import HUNG_UP, problem_for
 from cityguard_ray.serving.http.refusals import Refusals, route_of
 from cityguard_ray.serving.metrics import Recorder
@@ -19,6 +20,7 @@ from cityguard_ray.serving.metrics import Recorder
 MAX_BODY_BYTES = 16 << 20
 MAX_IN_FLIGHT = 64
 UPLOAD_SECONDS = 60.0
+_ADMITTED, _KEY_SECONDS = ("/v1/search", "/v1/search/batch"), 10.0
 
 
 class Gate:
@@ -26,7 +28,7 @@ class Gate:
 
     def __init__(self, app: ASGIApp, gallery: Gallery, recorder: Recorder, refusals: Refusals):
         self.app, self.gallery, self.recorder, self.refusals = app, gallery, recorder, refusals
-        self._in_flight = Counter[str]()
+        self._in_flight, self._keys = Counter[str](), dict[bytes, tuple[Key, float]]()
         # Starlette would spool an upload over 1 MB to disk, and pixels must stay in memory.
         MultiPartParser.spool_max_size = MAX_BODY_BYTES + 1
 
@@ -53,13 +55,21 @@ class Gate:
             method = scope["method"] if scope["method"] in ("GET", "POST", "DELETE") else "other"
             self.recorder.note("request", time.monotonic() - started, method, route, str(status))
 
+    async def _key(self, token: str, scope: Scope) -> Key:
+        """A search checks its key again as it is logged, so it may take one that was just seen."""
+        key, seen = self._keys.get(digest := hashlib.sha256(token.encode()).digest(), (None, 0.0))
+        if not (key and scope["path"] in _ADMITTED and time.monotonic() - seen < _KEY_SECONDS):
+            key = await asyncio.to_thread(authenticate, self.gallery, token)
+            self._keys[digest] = key, time.monotonic()
+        return key
+
     async def _pass(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         scheme, _, token = headers.get("authorization", "").partition(" ")
         declared = headers.get("content-length", "")
         try:
             token = token.strip() if scheme.lower() == "bearer" else ""
-            key = await asyncio.to_thread(authenticate, self.gallery, token)
+            key = await self._key(token, scope)
             _limit(int(declared) if declared.isdecimal() else 0)
             if self._in_flight[key.name] >= MAX_IN_FLIGHT - self._in_flight.total():
                 busy = "The service is busy, or this key has too many requests open. Try again."

@@ -14,8 +14,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from cityguard_ray.gallery import camera_status
 from cityguard_ray.gallery.governance.keys import authenticate
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
+from cityguard_ray.library.models import NotReadyError
 from cityguard_ray.serving.metrics import camera_metrics, health_metrics
-from cityguard_ray.serving.models import NotReadyError
 
 CONSOLE = Path(__file__).parents[1] / "console"
 _DOCS = Path(__file__).with_name("docs.html")

@@ -17,7 +17,7 @@ from cityguard_ray.errors import (
 from cityguard_ray.gallery.governance.keys import QuotaError, RoleError, UnknownKeyError
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from cityguard_ray.gallery.store.vault import DamageError
-from cityguard_ray.serving.models import NotReadyError
+from cityguard_ray.library.models import NotReadyError
 
 MEDIA_TYPE = "application/problem+json"
 HUNG_UP = 499  # As nginx counts it.

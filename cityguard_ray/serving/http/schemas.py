@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from cityguard_ray.gallery.documents import CameraInfo, Warnings
-from cityguard_ray.serving.replies import RecordReply, SearchReply
+from cityguard_ray.library.replies import RecordReply, SearchReply
 from cityguard_ray.settings import about
 
 

@@ -11,10 +11,10 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.info import camera_info, site_info
+from cityguard_ray.library.replies import BudgetReply
+from cityguard_ray.library.requests import optional_moment
 from cityguard_ray.serving.http import schemas
 from cityguard_ray.serving.http.routes.caller import key_of, service_of
-from cityguard_ray.serving.replies import BudgetReply
-from cityguard_ray.serving.requests import optional_moment
 
 router = APIRouter(prefix="/v1")
 Names = list[str] | None

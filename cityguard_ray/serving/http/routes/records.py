@@ -10,6 +10,8 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.documents import Disclosure, Erasure
 from cityguard_ray.gallery.governance import erasure, subjects
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
+from cityguard_ray.library.replies import EraseReply, RecordReply, SubjectReply
+from cityguard_ray.library.requests import Sighting, optional_moment
 from cityguard_ray.serving.http.forms import (
     DisclosureRequest,
     ErasureRequest,
@@ -19,8 +21,6 @@ from cityguard_ray.serving.http.forms import (
 )
 from cityguard_ray.serving.http.routes.caller import key_of, service_of, stated
 from cityguard_ray.serving.http.schemas import RecordBatchReply
-from cityguard_ray.serving.replies import EraseReply, RecordReply, SubjectReply
-from cityguard_ray.serving.requests import Sighting, optional_moment
 
 router = APIRouter(prefix="/v1")
 
@@ -29,7 +29,8 @@ router = APIRouter(prefix="/v1")
 async def add_record(request: Request) -> Any:
     """Noise and store one track. Sending it again changes and costs nothing."""
     key, form = key_of(request, "ingest"), await RecordForm.of(request)
-    return await service_of(request).add(key, form.track, form.sighting(form.camera, form.time))
+    seen = form.sighting(form.camera, form.time)
+    return (await service_of(request).add(key, [form.track], [seen]))[0]
 
 
 @router.post(
@@ -48,7 +49,7 @@ async def add_records(request: Request) -> Any:
             seen = replace(seen, frames=frames, boxes=boxes)
         tracks[same] = seen
     names = [name for name, *_ in tracks]
-    return {"results": await service_of(request).add_all(key, names, list(tracks.values()))}
+    return {"results": await service_of(request).add(key, names, list(tracks.values()))}
 
 
 @router.delete("/records/{track:path}", response_model=EraseReply)

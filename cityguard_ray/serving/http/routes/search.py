@@ -4,10 +4,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
+from cityguard_ray.library.replies import EmbedReply, SearchReply
 from cityguard_ray.serving.http.forms import EmbedForm, SearchBatchForm, SearchForm
 from cityguard_ray.serving.http.routes.caller import key_of, service_of, stated
 from cityguard_ray.serving.http.schemas import SearchBatchReply
-from cityguard_ray.serving.replies import EmbedReply, SearchReply
 
 router = APIRouter(prefix="/v1")
 
@@ -16,7 +16,7 @@ router = APIRouter(prefix="/v1")
 async def search(request: Request) -> Any:
     """Find the records that look most like one person, from pictures, stored tracks or both."""
     key, form = key_of(request, "search"), await SearchForm.of(request)
-    reply = await service_of(request).search(key, form.search())
+    (reply,) = await service_of(request).search(key, [form.search()])
     reply["warnings"] += form.warnings()
     return reply
 
@@ -28,7 +28,7 @@ async def search_batch(request: Request) -> Any:
     """Search for each image apart. Each is audited and counted; one refusal stops them all."""
     key, form = key_of(request, "search"), await SearchBatchForm.of(request)
     searches = form.searches(form.sightings(form.camera, form.time))
-    results = await service_of(request).search_all(key, searches)
+    results = await service_of(request).search(key, searches)
     for reply in results:
         reply["warnings"] += form.warnings()
     return {"results": results}

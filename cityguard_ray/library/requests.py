@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from itertools import count, starmap, zip_longest
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from cityguard_ray.data.images import FORMATS, MAX_PIXELS, Box, ImageError, Size, decode
-from cityguard_ray.data.parsing.times import parse_time
+from cityguard_ray.data.parsing.times import format_time, parse_time
 from cityguard_ray.errors import InputError, TooLargeError
+from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.governance import admission, audit
+from cityguard_ray.gallery.governance.keys import Key, actor_of
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.store.rows import sequence_of
+from cityguard_ray.gallery.store.sql import DIGEST_LENGTH
 from cityguard_ray.ingest.contents import content_of, frame_digest
 from cityguard_ray.scoring.verdict import FALSE_ALARM_RATE, Rate
 
@@ -109,6 +113,40 @@ class Search:
         return Rate(self.false_alarm_rate or FALSE_ALARM_RATE, per_search=True)
 
 
+@dataclass(frozen=True)
+class Request(admission.Request):
+    """The queries of one caller, with what the accountant must know of them."""
+
+    sightings: Sequence[Sighting] = ()
+    searches: Sequence[Search] = ()
+
+    @cached_property
+    def is_small(self) -> bool:
+        return is_small(self.sightings)
+
+    @classmethod
+    def to_search(
+        cls,
+        gallery: Gallery,
+        key: Key | None,
+        searches: Sequence[Search],
+        actor: str | None = None,
+        action: str = "search",
+    ) -> Self:
+        require_batch(searches)
+        name, sightings = actor_of(key, actor), [search.sighting for search in searches]
+        entries = [audit.Entry(name, action, s.purpose, _detail(gallery, s)) for s in searches]
+        pictured = {n: seen.content for n, seen in enumerate(sightings) if seen.frames}
+        noised = {} if gallery.policy.query_epsilon is None else pictured
+        return cls(key, entries, noised, True, sightings, searches)
+
+    @classmethod
+    def to_embed(cls, gallery: Gallery, key: Key, seen: Sighting, purpose: str) -> Self:
+        require_pictures([seen])
+        entry = audit.Entry(key.name, "embed", purpose, {"query": _digest(gallery, seen)})
+        return cls(key, [entry], {0: seen.content}, False, [seen])
+
+
 def require_pictures(sightings: Sequence[Sighting]) -> None:
     if not (sightings and all(seen.frames for seen in sightings)):
         raise InputError("Give at least one `image`.")
@@ -167,6 +205,25 @@ def moment(time: Time, field: str) -> float:
 
 def optional_moment(time: Time | None, field: str) -> float | None:
     return None if time is None or time == "" else moment(time, field)
+
+
+def _detail(gallery: Gallery, search: Search) -> dict[str, object]:
+    where, seen, stored = search.where, search.sighting, search.stored
+    return {
+        "k": search.k,
+        "cameras": where.cameras or None,
+        "since": format_time(where.since),
+        "until": format_time(where.until),
+        "camera": seen.camera,
+        "time": format_time(seen.time),
+        "tracks": list(map(gallery.store.track_digest, stored.tracks)) or None,
+        "ids": stored.ids or None,
+        "query": _digest(gallery, seen) if seen.frames else None,
+    }
+
+
+def _digest(gallery: Gallery, seen: Sighting) -> str:
+    return gallery.store.keyed_hash("query", seen.content)[:DIGEST_LENGTH]
 
 
 def _require_size(sightings: Sequence[Sighting]) -> None:

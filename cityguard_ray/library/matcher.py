@@ -7,21 +7,22 @@ from functools import cached_property
 
 import numpy as np
 
+from cityguard_ray.data.embeddings import unit
 from cityguard_ray.gallery import links
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import Receipt
 from cityguard_ray.gallery.governance.erasure import described
 from cityguard_ray.gallery.search.shard import Query
-from cityguard_ray.gallery.store.rows import Record
+from cityguard_ray.gallery.store.rows import Record, unpack
+from cityguard_ray.library import wording
+from cityguard_ray.library.models import LoadedModel
+from cityguard_ray.library.replies import Match, SearchReply, ShortlistStatus
+from cityguard_ray.library.requests import Search
 from cityguard_ray.scoring.cohort import Cohort
 from cityguard_ray.scoring.hits import Hits
 from cityguard_ray.scoring.ranking import Found, Ranking, candidates, rank
 from cityguard_ray.scoring.verdict import NO_THRESHOLD
 from cityguard_ray.scoring.weights import TransitWeights
-from cityguard_ray.serving import wording
-from cityguard_ray.serving.models import LoadedModel
-from cityguard_ray.serving.replies import Match, SearchReply, ShortlistStatus
-from cityguard_ray.serving.requests import Search
 
 _SOME_UNJUDGED = "One of the gallery's models has no threshold, so its records get no verdict."
 _SOME_LEFT_OUT = "Only the records of these tracks' model were searched. Add a picture for all."
@@ -29,12 +30,24 @@ _SOME_LEFT_OUT = "Only the records of these tracks' model were searched. Add a p
 
 @dataclass(frozen=True)
 class Matcher:
-    """For one search. `vectors` has its query under each of the `models` that it can use."""
+    """Serves one search. `pictured` has its pictures' vector under each of the `models`, if any."""
 
     search: Search
     models: Sequence[LoadedModel]
-    vectors: Mapping[LoadedModel, np.ndarray]
+    pictured: Sequence[np.ndarray | None]
     given: Sequence[Record]  # The stored records that are part of the query.
+
+    @cached_property
+    def vectors(self) -> dict[LoadedModel, np.ndarray]:
+        """The query under each model that has one. Noisier records count for less in it."""
+        found = {}
+        for model, vector in zip(self.models, self.pictured, strict=True):
+            if own := [record for record in self.given if record.model == model.stored.number]:
+                total = model.fidelity * unpack(own).sum(axis=0)
+                vector = unit(total if vector is None else total + vector)
+            if vector is not None:
+                found[model] = vector
+        return found
 
     def queries(self) -> list[Query]:
         k, where = candidates(self.search.k, self._prior), self.search.where
