@@ -33,7 +33,7 @@ _EXPORTS = {
     "ingest.add": "Ingested add_data add_embeddings",
     "ingest.add_recordings": "add_recordings",
     "ingest.provision": "open_encoder",
-    "ingest.recordings": "Recording VideoOptions find_recordings",
+    "ingest.recordings": "Recording Recordings VideoOptions find_recordings",
     "ingest.tracked": "Tracked load_tracks track",
     "ingest.tracking.config": "TrackingConfig",
     "ingest.watching.job": "watch",
@@ -113,6 +113,7 @@ if TYPE_CHECKING:
     from cityguard_ray.ingest.add_recordings import add_recordings as add_recordings
     from cityguard_ray.ingest.provision import open_encoder as open_encoder
     from cityguard_ray.ingest.recordings import Recording as Recording
+    from cityguard_ray.ingest.recordings import Recordings as Recordings
     from cityguard_ray.ingest.recordings import VideoOptions as VideoOptions
     from cityguard_ray.ingest.recordings import find_recordings as find_recordings
     from cityguard_ray.ingest.tracked import Tracked as Tracked

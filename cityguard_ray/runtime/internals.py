@@ -64,6 +64,12 @@ def serve_ports(application: str) -> set[int]:
     return {each.port for group in groups if group.protocol == "HTTP" for each in group.targets}
 
 
+def delete_application(name: str, wait: bool) -> None:
+    from ray import serve
+
+    serve.delete(name, _blocking=wait)
+
+
 def ending_with_parent() -> Callable[[], None]:
     """Return a `preexec_fn` that has Linux kill the child when the thread that started it ends."""
     from ray._private import utils

@@ -12,7 +12,7 @@ from ray import serve
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search.shard import Answer, Query, Shard
-from cityguard_ray.runtime import capacity, cluster
+from cityguard_ray.runtime import capacity, cluster, internals
 from cityguard_ray.serving.chores import every
 from cityguard_ray.serving.placement import APPLICATION, EVERY_DEPLOYMENT, Arguments
 
@@ -91,4 +91,4 @@ def running() -> list[str]:
 def delete(keeping: list[str] | None = None, wait: bool = False) -> None:
     for name in serve.status().applications:
         if name.startswith(PREFIX) and name not in (keeping or ()):
-            serve.delete(name, _blocking=wait)
+            internals.delete_application(name, wait)
