@@ -137,7 +137,7 @@ def test_the_number_of_shards_changes_under_load_and_no_answer_lacks_one(served)
     with (load := served.load).running():
         load.until_healthy()
         before = load.seen.copy()
-        changes.configure(load.gallery, shards=1)
+        changes.configure(load.gallery, {"shards": 1})
         eventually(lambda: len(replicas(served.server, "Shard")) == 1)
         load.until_healthy()
     assert (load.seen - before).keys() <= {200, "added", "erased", "embedded", "whole"}
