@@ -1,7 +1,6 @@
 """Federations on Ray actors."""
 
 import json
-import shutil
 import signal
 import time
 from dataclasses import replace
@@ -43,14 +42,13 @@ def test_killing_a_client_and_then_the_command_changes_nothing(sites, settings, 
     arguments = ("federate", *data, "--target", sites[3], "--out", run.path)
     with command(*arguments, "--config", tmp_path / "config.yaml") as first:
         wait_for_rounds(run, 2, first)
-        home = assert_private(first.children(recursive=True))
+        assert_private(first.children(recursive=True))
         client, _ = clients_of(first)
         client.kill()
         wait_for_rounds(run, len(run.history()["rounds"]) + 2, first)
         started = first.children(recursive=True)
         first.kill()
     assert_all_end(started)
-    shutil.rmtree(home)  # SIGKILL leaves the private cluster's folder.
     assert not run.finished
     assert sum(len(each["restarted"]) for each in run.history()["rounds"]) == 1
     with command(*arguments, "--resume") as second:

@@ -6,7 +6,6 @@ of them kills. The two starts that follow are in this process, each on a cluster
 
 import json
 import os
-import shutil
 import subprocess
 import threading
 import time
@@ -21,7 +20,7 @@ import pytest
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.upkeep import changes
 from cityguard_ray.ingest.provision import create_gallery
-from cityguard_ray.runtime import cluster
+from cityguard_ray.runtime import cluster, leftovers
 from cityguard_ray.serving.server import running
 from tests.builders import all_bytes, stored
 from tests.processes import assert_all_end, assert_private, command, eventually
@@ -78,13 +77,13 @@ def balancers(server):
 
 def kill_everything(server):
     processes = [server, *server.children(recursive=True)]
-    home = assert_private(processes)
+    home = leftovers.Claim(assert_private(processes))  # Or any other command would clear it.
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     assert_all_end(processes)
-    logs = all_bytes(home)
-    shutil.rmtree(home)
+    logs = all_bytes(home.folder)
+    home.remove()
     return logs
 
 
