@@ -47,13 +47,11 @@ def measure(out: Path, images: list[bytes]) -> dict[str, list[float]]:
         reading.append(seconds_of(start))
         rebuilding.append(reading[-1] + seconds_of(shards[0].maintain))
         restarting.append(seconds_of(start))
-        services.append(
-            Service(gallery, gallery.encoder, [partial(asyncio.to_thread, shards[1].answer)])
-        )
+        services.append(Service(gallery, gallery.encoder, shards[1]))
 
     async def search(service: Service) -> None:
         for image in images:
-            await service.search(None, Search(Sighting([image]), "benchmark"))
+            await service.search(None, [Search(Sighting([image]), "benchmark")])
 
     turns = [[seconds_of(partial(asyncio.run, search(s))) for s in services] for _ in range(ROUNDS)]
     return {
