@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from cityguard_ray.data.cameras import read_camera_map
 from cityguard_ray.data.images import Box
 from cityguard_ray.data.inputs import ImageInputs, each_image, encoded
-from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import folder
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply, FlowSeries
 from cityguard_ray.gallery.flows import FlowQuery, flow_series, private_flows, released_flows
 from cityguard_ray.gallery.flows.query import window_of
 from cityguard_ray.gallery.governance import erasure, subjects
+from cityguard_ray.gallery.governance.flow_budget import Window
 from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.records import count_unexpired
 from cityguard_ray.gallery.search.memory import Filter
@@ -22,7 +22,6 @@ from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.upkeep import changes, integrity, sealing
 from cityguard_ray.library.replies import RecordReply, SearchReply, SubjectReply
 from cityguard_ray.library.requests import (
-    Request,
     Search,
     Sighting,
     Stored,
@@ -87,11 +86,7 @@ class Gallery(folder.Gallery):
         rates = false_match_rate, false_alarm_rate
         seen, stored = _sighting(images, camera, time, box), Stored(_all(tracks), _all(records))
         search = Search(seen, purpose, k, Filter(_all(cameras), *period), *rates, stored)
-        pipeline = self._searchable()
-        (outcome,) = pipeline.search([Request.to_search(self, None, [search], actor)])
-        if isinstance(outcome, CityGuardError):
-            raise outcome
-        return outcome[0]
+        return self._searchable().search_alone(None, search, actor)
 
     def find_subject(
         self,
@@ -225,9 +220,8 @@ class Gallery(folder.Gallery):
         Raises:
             BudgetError: Some moment of the period has too little ε left.
         """
-        terms = float(epsilon), tuple((a, b) for a, b in pairs), threshold, max_seconds, recount
         window = window_of(since, until)
-        query = FlowQuery(window.since, window.until, *terms)
+        query = _flow_query(window, epsilon, pairs, threshold, max_seconds, recount)
         return private_flows(self, query, None, purpose, actor)
 
     def flow_series(
@@ -251,9 +245,8 @@ class Gallery(folder.Gallery):
             every: The length of each period, such as "1h" or "1d".
             zone: The IANA zone of the days, and of times that have none.
         """
-        terms = float(epsilon), tuple((a, b) for a, b in pairs), threshold, max_seconds, recount
         window = window_of(since, until, zone)
-        query = FlowQuery(window.since, window.until, *terms)
+        query = _flow_query(window, epsilon, pairs, threshold, max_seconds, recount)
         return flow_series(self, query, every, zone, None, purpose, actor)
 
     def released_flows(
@@ -318,6 +311,20 @@ def create_gallery(
         path, model_folder, policy, dim=dim, store_url=store_url, cameras=cameras, sealed=sealed
     )
     return Gallery(made.path, made.config, made.store)
+
+
+def _flow_query(
+    window: Window,
+    epsilon: float,
+    pairs: Iterable[tuple[str, str]],
+    threshold: float | None,
+    max_seconds: float | None,
+    recount: bool,
+) -> FlowQuery:
+    routes = tuple((start, end) for start, end in pairs)
+    return FlowQuery(
+        window.since, window.until, float(epsilon), routes, threshold, max_seconds, recount
+    )
 
 
 def _sighting(

@@ -67,10 +67,17 @@ class Pipeline:
         rankings = _each(self._score, matchers, nearest)
         return _together(self._describe, group, admitted, matchers, nearest, rankings)
 
+    def search_alone(
+        self, key: Key | None, search: Search, actor: str | None, action: str = "search"
+    ) -> SearchReply:
+        """Answer one search in a group of its own, or raise its refusal."""
+        request = Request.to_search(self.gallery, key, [search], actor, action)
+        (reply,) = unless_refused(self.search([request])[0])
+        return reply
+
     def find_subject(self, key: Key | None, search: Search, actor: str | None) -> SubjectReply:
         """List candidates for somebody who asks what is held about them, with what each spent."""
-        request = Request.to_search(self.gallery, key, [search], actor, "subject-search")
-        (reply,) = unless_refused(self.search([request])[0])
+        reply = self.search_alone(key, search, actor, "subject-search")
         spent = subjects.spending_by_id(self.gallery, [match["id"] for match in reply["matches"]])
         held = [match for match in reply["matches"] if match["id"] in spent]
         listed = [m["id"] for m in reply["matches"][: reply["shortlist"]] if m["id"] in spent]
