@@ -71,6 +71,12 @@ class Check:
     pairs: int
     before: float
     after: float
+    error: float = 0.0  # The standard error of their difference.
+
+    @property
+    def shows_harm(self) -> bool:
+        """Whether the step lost more than chance explains."""
+        return self.after < self.before - self.error
 
 
 def folds_of(people: np.ndarray) -> list[np.ndarray]:
@@ -85,10 +91,12 @@ def compare(before: Candidate, after: Candidate, people: np.ndarray) -> Check | 
     pairs = Pairs.of(before.pairs, after.pairs)
     if len(pairs) < MIN_PAIRS:
         return None
-    ranks = [np.array(list(_ranks(each, pairs, people))) for each in (before, after)]
-    return (
-        Check(len(pairs), *(float(np.mean(1 / each)) for each in ranks)) if len(ranks[0]) else None
-    )
+    old, new = (1 / np.array(list(_ranks(each, pairs, people))) for each in (before, after))
+    if not len(old):
+        return None
+    # The frames of a pair are alike, so it is the pairs that count as draws.
+    error = np.std(new - old) / len(pairs) ** 0.5
+    return Check(len(pairs), float(old.mean()), float(new.mean()), float(error))
 
 
 def _ranks(candidate: Candidate, pairs: Pairs, people: np.ndarray) -> Iterator[int]:

@@ -21,6 +21,7 @@ class SelfTrainingConfig(Settings):
     people: int = Field(32, ge=2, description="Per step and worker, with two images each")
     temperature: float = Field(0.07, ge=0.02)
     remembered: int = Field(5, ge=2, le=32, description="Latest features kept of each track")
+    least_chance: float = Field(0.3, gt=0, lt=1, description="Of a pair that is trained on")
     freeze_early: bool = Field(True, description="Leave the stem and the first stage as they are")
     held_out: float = Field(0.15, gt=0, le=0.5, description="Share of people kept for the check")
     max_tracks: int = Field(6000, ge=16, description="A larger site trains on a sample")

@@ -1,7 +1,6 @@
-"""The whole adaptation as plain code: from a model and a site's rows to the site's model."""
+"""The adaptation as plain code, in three steps: the linear fit, self-training and the finish."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,9 @@ import torch
 
 from cityguard_ray.adaptation.calibration import fit_heads, score_histograms
 from cityguard_ray.adaptation.config import AdaptConfig
-from cityguard_ray.adaptation.matching import match_site
+from cityguard_ray.adaptation.matching import Matching, match_site
 from cityguard_ray.adaptation.reading import own_transform, site_tracks
 from cityguard_ray.adaptation.selection import (
-    MIN_GAIN,
     Decision,
     Selection,
     Site,
@@ -22,6 +20,7 @@ from cityguard_ray.adaptation.selection import (
 from cityguard_ray.adaptation.self_training import (
     SelfTrainingPlan,
     plan_self_training,
+    self_train,
     split_people,
 )
 from cityguard_ray.adaptation.tracks import Tracks, embed_tracks
@@ -35,38 +34,47 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.fit import Fitted
 
 DEFAULT_EPOCHS = 8
-MIN_PAIRS_TO_TRAIN = 16
+MIN_TO_TRAIN = 16  # Pairs, or else tracks with several frames.
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """A site after the linear fit, with the plan for self-training if there is to be any."""
+
+    parent: Model
+    config: AdaptConfig
+    start: Selection  # The site as the first model saw it.
+    chosen: Selection
+    notes: list[str]
+    plan: SelfTrainingPlan | None = None
+    held_out: np.ndarray | None = None  # A mask of the tracks that the plan leaves out.
 
 
 @dataclass(frozen=True)
 class Adapted:
+    """A site's model, and how it was arrived at."""
+
     model: Model
-    start: Selection  # The site as the first model saw it.
+    start: Selection
     chosen: Selection
-    epochs: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    epochs: list[dict[str, Any]]
+    notes: list[str]
 
 
 def fit_site(
-    parent: Model,
-    manifest: Manifest,
-    config: AdaptConfig,
-    train: Callable[[SelfTrainingPlan], Fitted],
-    on_progress: OnProgress = silent,
+    parent: Model, manifest: Manifest, config: AdaptConfig, on_progress: OnProgress = silent
 ) -> Adapted:
-    """`train` runs `self_train`, here or on a cluster."""
+    """Adapt in this process, without Ray."""
     encoder = Encoder(parent, config.encoder_device)
-    tracks = site_tracks(encoder, manifest, config.frames, on_progress)
-    return fit_tracks(parent, tracks, config, train, on_progress)
+    linear = fit_linear(parent, site_tracks(encoder, manifest, config.frames), config)
+    trained = linear.plan and self_train(linear.plan, encoder.device, on_progress=on_progress)
+    return finish(linear, trained, on_progress)
 
 
-def fit_tracks(
-    parent: Model,
-    tracks: Tracks,
-    config: AdaptConfig,
-    train: Callable[[SelfTrainingPlan], Fitted],
-    on_progress: OnProgress = silent,
-) -> Adapted:
+def fit_linear(
+    parent: Model, tracks: Tracks, config: AdaptConfig, on_progress: OnProgress = silent
+) -> LinearFit:
+    """Pair the tracks, choose the linear steps, and plan the self-training."""
     notes = [warning] if (warning := weak_start_warning(parent.card)) else []
     for note in notes:  # Also now, since self-training is long.
         on_progress(Progress(f"Warning: {note}"))
@@ -74,41 +82,56 @@ def fit_tracks(
     matching = match_site(tracks, config.whitening)
     own = own_transform(parent, tracks)
     start = Selection.of(Site.of(tracks, matching), lambda *_: own)
-    chosen = select_linear(start, config.whitening)
-    cameras = tracks.manifest.distinct("camera")
-    model = parent.for_cameras(cameras, tracks.manifest.camera_map)
-    epochs, history = DEFAULT_EPOCHS if config.epochs is None else config.epochs, []
-    if epochs and not parent.trainable:
-        notes.append("The model is only an ONNX file, so it got the linear fit alone.")
-    elif epochs and len(matching.pairs) < MIN_PAIRS_TO_TRAIN:
-        notes.append(f"Self-training needs {MIN_PAIRS_TO_TRAIN} pairs, so it was left out.")
-    elif epochs:
-        seen, unseen = split_people(matching.people, config)
-        plan = plan_self_training(model, tracks.take(seen), matching.take(seen), config, epochs)
-        fitted = train(plan)
-        encoder = Encoder(fitted.model, config.encoder_device)
-        retracked = embed_tracks(encoder, tracks.manifest, on_progress)
-        trained, decision = _after_training(retracked, unseen, chosen, config)
-        history = fitted.epochs
+    linear = LinearFit(parent, config, start, select_linear(start, config.whitening), notes)
+    if not (epochs := DEFAULT_EPOCHS if config.epochs is None else config.epochs):
+        return linear
+    if obstacle := _obstacle_to_training(parent, tracks, matching):
+        return replace(linear, notes=[*notes, obstacle])
+    seen, unseen = split_people(matching.people, config)
+    model = parent.for_cameras(tracks.manifest.distinct("camera"), tracks.manifest.camera_map)
+    plan = plan_self_training(model, tracks.take(seen), matching.take(seen), config, epochs)
+    return replace(linear, plan=replace(plan, parent=parent.fingerprint), held_out=unseen)
+
+
+def finish(linear: LinearFit, trained: Fitted | None, on_progress: OnProgress = silent) -> Adapted:
+    """Keep the self-trained network unless the check speaks against it, and calibrate."""
+    config, chosen, rows = linear.config, linear.chosen, linear.start.site.tracks.manifest
+    model = linear.parent.for_cameras(rows.distinct("camera"), rows.camera_map)
+    if trained:
+        tracks = embed_tracks(Encoder(trained.model, config.encoder_device), rows, on_progress)
+        retrained, decision = _after_training(tracks, linear)
         if decision.kept:
-            model, chosen = replace(model, network=fitted.model.network), trained
+            model, chosen = replace(model, network=trained.model.network), retrained
         else:
             chosen = replace(chosen, decisions=(*chosen.decisions, decision))
     on_progress(Progress("Fitting the release heads and the threshold"))
-    return Adapted(finished_model(model, parent, chosen, config), start, chosen, history, notes)
+    model = finished_model(model, linear.parent, chosen, config)
+    return Adapted(model, linear.start, chosen, trained.epochs if trained else [], linear.notes)
 
 
-def _after_training(
-    tracks: Tracks, unseen: np.ndarray, linear: Selection, config: AdaptConfig
-) -> tuple[Selection, Decision]:
-    """The trained network's best linear fit, and whether it beats the first network's."""
-    if len(tracks) != len(unseen):
+def _obstacle_to_training(parent: Model, tracks: Tracks, matching: Matching) -> str | None:
+    if not parent.trainable:
+        return "The model is only an ONNX file, so it got the linear fit alone."
+    if len(tracks.camera_names) < 2:
+        return "Nothing can be paired or checked in one camera, so self-training was left out."
+    if max(len(matching.pairs), np.count_nonzero(tracks.sizes > 1)) < MIN_TO_TRAIN:
+        return (
+            f"Self-training needs {MIN_TO_TRAIN} pairs, or as many tracks with several frames, so "
+            "it was left out."
+        )
+    return None
+
+
+def _after_training(tracks: Tracks, fit: LinearFit) -> tuple[Selection, Decision]:
+    """Return the trained network's best linear fit, and whether it replaces the first network's."""
+    linear, whitening = fit.chosen, fit.config.whitening
+    if len(tracks) != len(linear.site.tracks):
         raise OSError(f"{tracks.manifest.skipped[-1].path} was readable when `adapt` began.")
-    site = Site.of(tracks, match_site(tracks, config.whitening), unseen)
-    trained = select_after_training(site, config.whitening)
+    matching = match_site(tracks, whitening, linear.site.matching.evidence)
+    site = Site.of(tracks, matching, fit.held_out)
+    trained = select_after_training(site, whitening)
     check = site.compare(site.seen_as(linear.site).candidate(linear.fit), trained.candidate)
-    gained = check is not None and check.after - check.before > MIN_GAIN
-    decision = Decision("self-training", gained, check)
+    decision = Decision("self-training", not (check and check.shows_harm), check)
     centring = replace(linear.decisions[0], kept=True)
     return replace(trained, decisions=(centring, decision, *trained.decisions[1:])), decision
 

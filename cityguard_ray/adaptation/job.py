@@ -1,4 +1,4 @@
-"""`adapt`: the checks, the folders and the Ray Train job around `fit_site`."""
+"""`adapt`: the checks, the folders and the Ray Train job around its three steps."""
 
 import time
 from dataclasses import dataclass, replace
@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from cityguard_ray.adaptation.config import AdaptConfig
-from cityguard_ray.adaptation.fit import fit_site
-from cityguard_ray.adaptation.reading import site_rows
-from cityguard_ray.adaptation.self_training import SelfTrainingPlan, self_train
+from cityguard_ray.adaptation.fit import finish, fit_linear
+from cityguard_ray.adaptation.reading import site_rows, site_tracks
+from cityguard_ray.adaptation.self_training import self_train
 from cityguard_ray.adaptation.summary import Summary, sample_pairs, summarise
 from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.files import atomic, read_versioned, require_free, write_json
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.export import add_float32
 from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.model.importing.sources import open_model
@@ -66,16 +67,18 @@ def adapt(
         with capacity.survey(address) as nodes:
             resources = capacity.worker_resources(nodes, config.workers, config.device)
 
-    def train(plan: SelfTrainingPlan) -> Fitted:
+    encoder = Encoder(parent, config.encoder_device)
+    tracks = site_tracks(encoder, manifest, config.frames, on_progress)
+    linear, trained = fit_linear(parent, tracks, config, on_progress), None
+    if linear.plan:
         location = storage.locate(manifest.root, data=True)
-        plan = replace(plan, parent=parent.fingerprint, data=(location,))
+        plan = replace(linear.plan, data=(location,))
         with run.claim(plan, [location.path]):
             if not run.finished:
                 with cluster.connect(address):
                     run_on_cluster(plan, run, resources, on_progress, job=self_train)
-        return Fitted(load_model(run.model), run.history()["epochs"], [])
-
-    adapted = fit_site(parent, manifest, config, train, on_progress)
+        trained = Fitted(load_model(run.model), run.history()["epochs"], [])
+    adapted = finish(linear, trained, on_progress)
     summary = summarise(adapted, parent.card)
     with atomic(folder) as scratch:
         add_float32(replace(save_model(adapted.model, scratch), folder=scratch))

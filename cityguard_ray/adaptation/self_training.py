@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from cityguard_ray.adaptation.config import AdaptConfig, SelfTrainingConfig
 from cityguard_ray.adaptation.matching import Matching, match_site
 from cityguard_ray.adaptation.memory_loss import MemoryLoss
+from cityguard_ray.adaptation.pairing import Pairs
 from cityguard_ray.adaptation.tracks import Tracks
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.sampler import SamplerConfig
@@ -26,7 +27,6 @@ from cityguard_ray.training.optimizer import OptimizerConfig
 from cityguard_ray.training.plan import Plan
 
 _MIN_HELD_OUT = 10  # People, or a third of a smaller site's.
-_TYPICAL_SIZE, _LEAST_SHARE = 0.1, 0.3
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,9 @@ def plan_self_training(
             steps=min(settings.steps, one_pass),
         ),
         augment=settings.augment,
-        optimizer=OptimizerConfig(lr=settings.lr, weight_decay=0, warmup=0.05, decay="linear"),
+        optimizer=OptimizerConfig(
+            lr=settings.lr, relative=True, weight_decay=0, warmup=0.05, decay="linear"
+        ),
         winograd=True,
         epochs=epochs,
         **config.model_dump(include=shared),
@@ -112,24 +114,28 @@ def self_train(
     )
     rows = with_people(tracks.manifest, plan.matching.people)
     loop = Loop(network, rows, plan.config, device, loss=loss)
-    for group in loop.optimizer.param_groups:
-        # Public weights come at any scale, so each tensor moves in proportion to its size.
-        size = float(group["params"][0].detach().square().mean().sqrt())
-        group["peak"] = settings.lr * max(size / _TYPICAL_SIZE, _LEAST_SHARE)
     history: list[dict[str, Any]] = []
+    matching = plan.matching
+    evidence = matching.evidence
     if resume_from:
         loop.load_state_dict(resume_from["loop"])
         history = list(resume_from["epochs"])
+        if "evidence" in resume_from:
+            evidence = Pairs(*(column.numpy() for column in resume_from["evidence"]))
     for epoch in range(len(history), plan.config.epochs):
         started = time.monotonic()
-        matching = _match_again(plan, loss.latest.cpu().numpy()) if epoch else plan.matching
+        if epoch:
+            matching = _match_again(plan, loss.latest.cpu().numpy(), evidence)
+            evidence = matching.evidence
+        loss.chances.copy_(torch.from_numpy(matching.chances))
         loss.people.copy_(torch.from_numpy(matching.people))
         loop.relabel(with_people(tracks.manifest, matching.people))
         losses = loop.run_epoch(epoch, on_progress)
         pairs, seconds = len(matching.pairs), time.monotonic() - started
         history.append({"epoch": epoch + 1, "losses": losses, "pairs": pairs, "seconds": seconds})
         if on_epoch:
-            on_epoch({"loop": loop.state_dict(), "epochs": list(history)})
+            columns = [torch.from_numpy(column) for column in astuple(evidence)]
+            on_epoch({"loop": loop.state_dict(), "epochs": list(history), "evidence": columns})
         total = sum(losses.values())
         on_progress(
             Progress(f"Epoch {epoch + 1}/{plan.config.epochs}: loss {total:.3f}, {pairs} pairs")
@@ -137,12 +143,12 @@ def self_train(
     return Fitted(Model(network.eval(), plan.card), history, [])
 
 
-def _match_again(plan: SelfTrainingPlan, latest: np.ndarray) -> Matching:
+def _match_again(plan: SelfTrainingPlan, latest: np.ndarray, earlier: Pairs) -> Matching:
     """From the memory, which spares embedding the site again."""
     count, remembered, dim = latest.shape
     frames, owners = latest.reshape(-1, dim), np.arange(count).repeat(remembered)
     tracks = replace(plan.tracks, means=latest.mean(axis=1), frames=frames, frame_tracks=owners)
-    return match_site(tracks, plan.whitening)
+    return match_site(tracks, plan.whitening, earlier, plan.settings.least_chance)
 
 
 def with_people(rows: Manifest, people: np.ndarray) -> Manifest:

@@ -57,6 +57,11 @@ class IdentitySampler:
             mine = people.reshape(self.workers, -1)[self.rank]
             yield np.concatenate([self._draw(person, own) for person in mine])
 
+    def everybody(self) -> np.ndarray:
+        """Draw the rows of a batch that holds every identity. All workers get the same ones."""
+        rng = np.random.default_rng(self.seed)
+        return np.concatenate([self._draw(person, rng) for person in range(len(self._units))])
+
     def _global_batches(
         self, rng: np.random.Generator, neighbours: np.ndarray | None
     ) -> Iterator[np.ndarray]:

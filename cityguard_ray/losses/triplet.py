@@ -33,12 +33,15 @@ def triplet_loss(
     return F.relu(positive - negative + margins).mean()
 
 
-def contrastive_loss(distances: Tensor, labels: Tensor, temperature: float) -> Tensor:
+def contrastive_loss(
+    distances: Tensor, labels: Tensor, temperature: float, weights: Tensor | float = 1.0
+) -> Tensor:
     """Supervised contrastive loss (Khosla et al., 2020), averaged over the positive pairs.
 
-    Every pair of the batch gives a gradient, which is what a short schedule needs.
+    Every pair of the batch gives a gradient, which is what a short schedule needs. `weights`
+    (B, B) says how far each positive pair is trusted.
     """
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     log_shares = (-distances / temperature).masked_fill(itself, -1e4).log_softmax(dim=1)
     positives = (labels[:, None] == labels) & ~itself
-    return -(log_shares * positives).sum() / positives.sum().clamp(min=1)
+    return -(log_shares * positives * weights).sum() / positives.sum().clamp(min=1)

@@ -1,8 +1,10 @@
 """The training loop. It knows about torch.distributed, and nothing about Ray."""
 
+import math
 from collections import defaultdict
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ from cityguard_ray.training.loader import Loader
 from cityguard_ray.training.objective import Batch, Extension, Learner, Loss
 from cityguard_ray.training.optimizer import make_optimizer, merged_groups, set_rate
 
+_EMBEDDED_AT_ONCE = 32
 _STEPS_BETWEEN_READS = 50  # Reading a loss makes the host wait until the device has caught up.
 
 
@@ -75,9 +78,12 @@ class Loop:
         config, steps = self.config, self.sampler.steps
         seed = np.random.SeedSequence([config.seed, epoch, distributed.rank()])
         torch.manual_seed(int(seed.generate_state(1)[0]))
+        if config.loss.imprint and not epoch and self.learner.loss is None:
+            self._imprint()
         self.learner.train()
         totals: dict[str, float] = defaultdict(float)
-        neighbours = self._neighbours() if epoch and config.sampler.similar > 1 else None
+        informed = epoch or config.loss.imprint  # Random prototypes know no look-alikes.
+        neighbours = self._neighbours() if informed and config.sampler.similar > 1 else None
         batches = self.loader.batches(self.sampler.epoch(epoch, neighbours), steps)
         unread: list[tuple[str, Tensor]] = []
         with closing(batches), merged_groups(self.optimizer):
@@ -122,6 +128,19 @@ class Loop:
         for name, part in state.items():
             if part:  # The scaler of a run that was not in float16 has no state.
                 getattr(self, name).load_state_dict(part)
+
+    @torch.no_grad()
+    def _imprint(self) -> None:
+        """Give the classifier a few images of everybody. Each worker embeds a share of them."""
+        rows = np.array_split(self.sampler.everybody(), distributed.workers())[distributed.rank()]
+        draws = np.array_split(rows, math.ceil(len(rows) / _EMBEDDED_AT_ONCE))
+        self.learner.eval()
+        own = [
+            (self.learner.embed(to_images(b.images), b.bias)[0].cpu(), b.labels.cpu(), b.cameras.cpu())
+            for b in self.loader.batches(iter(draws), len(draws))
+        ]
+        columns = zip(*chain(*distributed.gather_objects(own)), strict=True)
+        self.learner.imprint(*(torch.cat(column).to(self.device) for column in columns))
 
     @torch.no_grad()
     def _neighbours(self) -> np.ndarray:

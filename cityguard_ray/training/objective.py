@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.losses.act import ActConfig, AdaptiveMargins, cosface_loss
+from cityguard_ray.losses.centring import centre_by_camera
 from cityguard_ray.losses.transport import TransportConfig, split_across_cameras, transport_loss
 from cityguard_ray.losses.triplet import contrastive_loss, cosine_distances, triplet_loss
 from cityguard_ray.model.network import ReidNetwork
@@ -18,10 +19,14 @@ from cityguard_ray.model.precision import autocast
 from cityguard_ray.settings import Settings
 from cityguard_ray.training.distributed import gather
 
+_IMPRINTED = 4096  # Features that are centred together.
+
 
 class LossConfig(Settings):
     act: ActConfig = ActConfig()
     transport: TransportConfig = TransportConfig()
+    centred: bool = Field(False, description="Take each camera's mean off the features first")
+    imprint: bool = Field(False, description="Start the classifier at each person's mean feature")
     smoothing: float = Field(0.1, ge=0, lt=1)
     triplet_weight: float = Field(1.0, ge=0)
     triplet_margin: float = Field(0.3, ge=0, description="Used when act is off")
@@ -139,6 +144,7 @@ class Learner(nn.Module):
             return _named_terms(self.loss(features, batch))
         config, labels = self.config, batch.labels
         groups = batch.groups or Groups.of(labels, batch.cameras, batch.tracks)
+        raw, features = features, self._centred(features, batch.cameras)
         distances = cosine_distances(features)
         if config.act.enabled:
             self.margins.update(gather(features.detach()), gather(labels))
@@ -161,10 +167,29 @@ class Learner(nn.Module):
                 logits, labels, label_smoothing=config.smoothing
             )
         if self.network.temporal is not None:
-            tracks = self.network.pool_tracks(features, batch.times, groups.membership)
+            tracks = self.network.pool_tracks(raw, batch.times, groups.membership)
             track_labels = labels[groups.membership.int().argmax(dim=1)]
             terms["tracks"] = self._identify(tracks * features.shape[1] ** 0.5, track_labels)
         return terms
+
+    @torch.no_grad()
+    def imprint(self, features: Tensor, labels: Tensor, cameras: Tensor) -> None:
+        """Point each prototype at its person's raw features (Qi et al., 2018).
+
+        A random classifier would first spend many steps pulling a good network apart.
+        """
+        parts = zip(features.split(_IMPRINTED), cameras.split(_IMPRINTED), strict=True)
+        directions = F.normalize(torch.cat([self._centred(*part) for part in parts]))
+        sums = torch.zeros_like(self.prototypes).index_add_(0, labels, directions)
+        self.prototypes.copy_(F.normalize(sums) * self.prototypes.norm(dim=1, keepdim=True))
+
+    def _centred(self, features: Tensor, cameras: Tensor) -> Tensor:
+        """Centre if the settings ask for it, at the scale that a BatchNorm neck would give."""
+        if not self.config.centred:
+            return features
+        directions = F.normalize(features)
+        centred = centre_by_camera(directions, cameras, directions.mean(dim=0))
+        return centred * features.shape[1] ** 0.5
 
     def _identify(self, features: Tensor, labels: Tensor) -> Tensor:
         act, smoothing = self.config.act, self.config.smoothing

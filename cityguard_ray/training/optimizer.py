@@ -13,6 +13,7 @@ from torch import nn
 from cityguard_ray.settings import Settings
 
 _TYPICAL_FILTER_RMS = 0.025
+_TYPICAL_RMS, _LEAST_SHARE = 0.1, 0.3
 _STAGE = re.compile(r"\.backbone\.trunk\.(\S*?blocks\.\d+|[^.]+)")
 
 
@@ -24,6 +25,9 @@ class OptimizerConfig(Settings):
     norm_lr: float | None = Field(None, gt=0, description="For gains and biases; default lr")
     layer_decay: float = Field(
         1.0, gt=0, le=1, description="Each block or stage has this share of the next one's rate"
+    )
+    relative: bool = Field(
+        False, description="Each tensor's rate grows with its size; `lr` is for values near 0.1"
     )
     weight_decay: float = Field(0.05, ge=0)
     warmup: float = Field(0.1, ge=0, lt=1, description="Share of all steps")
@@ -47,13 +51,17 @@ def make_optimizer(learner: nn.Module, config: OptimizerConfig) -> torch.optim.O
     for name, parameter in learner.named_parameters():
         if not parameter.requires_grad:
             continue
-        if parameter.ndim < 2:
+        size = parameter.detach().square().mean().sqrt().item()
+        if config.relative:  # Public weights come at any scale.
+            peak = config.lr * max(size / _TYPICAL_RMS, _LEAST_SHARE)
+            decay = config.weight_decay * (parameter.ndim > 1) * config.lr / peak
+        elif parameter.ndim < 2:
             peak, decay = config.norm_lr or config.lr, 0.0
         elif ".backbone." not in name:
             peak, decay = config.head_lr or config.lr, config.weight_decay
         else:
-            size = parameter.detach().square().mean().sqrt().item() if parameter.ndim == 4 else 0
-            scale = max(1.0, size / _TYPICAL_FILTER_RMS) ** (2 if config.name == "sgd" else 1)
+            excess = max(1.0, size / _TYPICAL_FILTER_RMS) if parameter.ndim == 4 else 1.0
+            scale = excess ** (2 if config.name == "sgd" else 1)
             peak, decay = config.lr * scale, config.weight_decay / scale
         peak *= config.layer_decay ** depths.get(name, 0)
         groups.append({"params": [parameter], "peak": peak, "weight_decay": decay})

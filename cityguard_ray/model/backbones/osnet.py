@@ -48,6 +48,13 @@ def _light(channels: int) -> nn.Sequential:
     )
 
 
+class StemInstanceNorm(nn.InstanceNorm2d):
+    """Gives its maps back channels-last, in which the pooling after it is eight times as fast."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps).contiguous(memory_format=torch.channels_last)
+
+
 class AggregationGate(nn.Module):
     """Weighs a stream's channels by their means. A block's streams share one gate."""
 
@@ -132,7 +139,7 @@ class OSNet(nn.Module):
     def __init__(self, width: float, kind: str, last: int = 3) -> None:
         super().__init__()
         channels = [round(width * count) for count in _CHANNELS]
-        stem_norm = nn.BatchNorm2d if kind == "osnet" else nn.InstanceNorm2d
+        stem_norm = nn.BatchNorm2d if kind == "osnet" else StemInstanceNorm
         intel = kind == "osnet-lct"
         self.conv1 = _named(
             input_norm=nn.InstanceNorm2d(3, affine=True) if intel else nn.Identity(),
