@@ -15,7 +15,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: CHANGE-ME/cityguard:0.1.0 # From the Dockerfile, which pins every main dependency.
+  image: CHANGE-ME/cityguard:0.1.0 # From deploy/Dockerfile, which pins every main dependency.
   container_name: cityguard
   run_options: ["--ulimit nofile=65536:65536", "--env NVIDIA_VISIBLE_DEVICES=all"]
 
@@ -28,7 +28,8 @@ available_node_types:
       <<: &private
         ImageId: ami-CHANGE-ME # A current Ubuntu with Docker. Ray's default is Ubuntu 18.04.
         # Ray's own security group would open SSH to the internet. This one must admit only its
-        # own members, and SSH from your network. The subnet must assign no public addresses.
+        # own members, and SSH and port 8000 from your network.
+        # The subnet must assign no public addresses.
         SecurityGroupIds: [sg-CHANGE-ME]
         SubnetIds: [subnet-CHANGE-ME]
         MetadataOptions: {HttpTokens: required}
@@ -53,14 +54,19 @@ available_node_types:
       InstanceType: m7i.4xlarge
       IamInstanceProfile: {Name: CHANGE-ME-worker}
 
+# Your copy of deploy/node.env. It holds the gallery's secret, and what a new head needs. A cluster
+# that only runs jobs may leave out all but the token. `serve_configs/` deploys the service.
+file_mounts: {~/node.env: ./node.env}
+
 # Ray's defaults would install a nightly build, and open the dashboard on every interface.
 setup_commands: []
 head_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
+    set -a && . ~/node.env &&
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    --redis-password="$REDIS_PASSWORD" --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - set -a && . ~/node.env && ray start --address=${HEAD:-$RAY_HEAD_IP}:6379 --disable-usage-stats

@@ -18,7 +18,6 @@ from benchmarks.speed.measuring import seconds_of
 from benchmarks.study import Study, print_table
 from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.store import rows as stored
@@ -81,7 +80,7 @@ class Exact:
 
 def measure_shard(gallery: Gallery, kind: str, exact: Exact) -> list[dict[str, Any]]:
     gallery = gallery.configured(index=kind)
-    snapshots.discard_all(gallery.path)
+    gallery.home.discard_snapshots()
     shard = Shard(gallery, 0, 1)
     result: dict[str, Any] = {"index": kind, "build": seconds_of(shard.maintain)}
     result |= exact.against(lambda query: shard.search(query, K, Filter()).records.tolist())

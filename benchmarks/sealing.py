@@ -11,7 +11,6 @@ import cityguard_ray as cityguard
 from benchmarks.crowd import Crowd
 from benchmarks.speed.measuring import seconds_of
 from benchmarks.study import Study, print_table
-from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.library.requests import Search, Sighting
 from cityguard_ray.serving.service import Service
@@ -42,7 +41,7 @@ def measure(out: Path, images: list[bytes]) -> dict[str, list[float]]:
     reading, rebuilding, restarting, services = [], [], [], []
     for name in ("plain", "sealed"):
         gallery, shards = cityguard.Gallery.open(out / name), list[Shard]()
-        snapshots.discard_all(gallery.path)
+        gallery.home.discard_snapshots()
         start = partial(lambda g, kept: kept.append(Shard(g, 0, 1)), gallery, shards)
         reading.append(seconds_of(start))
         rebuilding.append(reading[-1] + seconds_of(shards[0].maintain))

@@ -72,7 +72,11 @@ def read_versioned(path: Path | str, kind: str, version: int) -> dict[str, Any]:
     """Read the JSON file that describes a model folder, a run or a gallery."""
     if not (path := Path(path)).is_file():
         raise InputError(f"{path.parent} is not a {kind}: it has no {path.name}. Check the path.")
-    document = read_json(path)
+    return versioned(read_json(path), str(path), kind, version)
+
+
+def versioned(document: Any, path: str, kind: str, version: int) -> dict[str, Any]:
+    """Return the document that was read from `path`, unless a later release wrote it."""
     try:
         found = int(document["format_version"])
     except (KeyError, OverflowError, TypeError, ValueError):

@@ -1,17 +1,18 @@
 # The service on GPU nodes. This file is validated by a test, and has not been run on a GPU.
 #     serve deploy serve_configs/gpu-cluster.yaml
-# The gallery's store must be PostgreSQL, and its folder on a file system that all nodes share.
+# The gallery's store must be PostgreSQL, and every node needs its secret.
 proxy_location: EveryNode
 http_options:
-  host: 127.0.0.1  # Reached through a TLS proxy on each node; see docs/operations.md.
+  host: 127.0.0.1  # For a TLS proxy on each node. A balancer elsewhere needs 0.0.0.0.
   port: 8000
+  request_timeout_s: 240  # The replicas' own deadlines are shorter.
 logging_config:
   enable_access_log: false  # URLs can hold track names.
 applications:
   - name: cityguard
     import_path: cityguard_ray.serving.deployments:build
     args:
-      gallery: /srv/cityguard/gallery
+      gallery: s3://CHANGE-ME/gallery  # Or a folder on a file system that all nodes share.
       min_replicas: 2
       max_replicas: 16
       encoder_cpus: 2  # Pictures are decoded on the CPU.

@@ -5,6 +5,7 @@ proxy_location: HeadOnly
 http_options:
   host: 127.0.0.1  # Ray's own default is every interface.
   port: 8000
+  request_timeout_s: 240  # The replicas' own deadlines are shorter.
 logging_config:
   enable_access_log: false  # URLs can hold track names.
 applications:

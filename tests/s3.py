@@ -17,7 +17,7 @@ _PORTS = [
 
 
 @contextmanager
-def bucket(folder):
+def bucket(folder, address="127.0.0.1"):
     """Yields an empty bucket's URI, with its endpoint and credentials in the environment."""
     weed, ports = program("weed"), set()
     while len(ports) < len(_PORTS):
@@ -30,8 +30,8 @@ def bucket(folder):
     ports = dict(zip(_PORTS, ports, strict=True))
     flags = ports | {
         "dir": folder,
-        "ip": "127.0.0.1",
-        "ip.bind": "127.0.0.1",
+        "ip": address,
+        "ip.bind": address,
         "master.telemetry": "false",
         "master.volumeSizeLimitMB": 256,
         "volume.max": 32,
@@ -42,7 +42,7 @@ def bucket(folder):
         "s3.localSocket": folder / "s3.sock",
         "s3.port.iceberg": 0,
     }
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    endpoint = f"http://{address}:{ports['s3.port']}"
     # With a region and credentials given, the client has nothing to ask any other host.
     environment = {
         "AWS_ENDPOINT_URL": endpoint,

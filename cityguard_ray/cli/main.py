@@ -18,6 +18,7 @@ from cityguard_ray.cli import (
     export,
     federation,
     gallery,
+    jobs,
     keys,
     model,
     output,
@@ -61,6 +62,7 @@ app.add_typer(video.app)
 app.add_typer(model.app, name="model")
 app.add_typer(data.app, name="data")
 app.add_typer(gallery.app, name="gallery")
+app.add_typer(jobs.app, name="jobs")
 app.add_typer(keys.app, name="keys")
 app.add_typer(privacy.app, name="privacy")
 

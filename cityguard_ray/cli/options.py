@@ -42,12 +42,10 @@ def path(text: str) -> str:
     return str(text)
 
 
-def _local(context: Context, text: str) -> Path:
-    if storage.is_uri(text):
-        raise InputError(f"A gallery is a folder on a disk, and cannot be {text}. Give a path.")
+def _gallery(context: Context, text: str) -> str:
     if isinstance(context.obj, Outputs):
         context.obj.append(text)
-    return Path(text)
+    return text
 
 
 def _exists(given: Path) -> None:
@@ -76,7 +74,7 @@ StartFrom = Annotated[
     Path | None, Option("--from", help="A model to start from, or a listed name.", **READS_MODEL)
 ]
 GalleryPath = Annotated[
-    Path, Argument(help="The gallery's folder.", metavar="GALLERY", parser=path, callback=_local)
+    str, Argument(help="The gallery's folder or URI.", metavar="GALLERY", callback=_gallery)
 ]
 ModelPath = Annotated[
     Path, Option("--model", help="A model folder, or the run that holds one.", **READS_MODEL)

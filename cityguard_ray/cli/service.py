@@ -36,7 +36,7 @@ def serve(
 ) -> None:
     """Serve a gallery, and its console, over HTTP until interrupted."""
     with suppress(KeyboardInterrupt):
-        from cityguard_ray.serving.client import is_loopback
+        from cityguard_ray.serving.addresses import is_loopback
         from cityguard_ray.serving.server import running
 
         if not is_loopback(host):
@@ -68,7 +68,7 @@ def search(
     box: Annotated[str | None, Option(help="The person, in pixels.", metavar="X,Y,W,H")] = None,
     track: Annotated[list[str] | None, Option(help="A stored track of them. Repeatable.")] = None,
     record: Annotated[list[str] | None, Option(help="The same, by its id. Repeatable.")] = None,
-    url: Annotated[str, Option(envvar="CITYGUARD_URL")] = "http://127.0.0.1:8000",
+    url: Annotated[str, Option(envvar="CITYGUARD_URL", help="Several may have commas.")] = "http://127.0.0.1:8000",
     k: Annotated[int, Option("-k", help="How many matches.")] = 10,
     camera: Annotated[str | None, Option(help="Where the query was seen.")] = None,
     time: Annotated[str | None, Option(help="When the query was seen.")] = None,

@@ -31,6 +31,7 @@ def submit(
         list[str] | None,
         Option("--path", help="One of the spec's paths, as NAME=PATH. Repeatable."),
     ] = None,
+    name: Annotated[str | None, Option(help="The job's name. Default: the spec's.")] = None,
     recipe: Annotated[str | None, Option(help="In place of the spec's.")] = None,
     config: Config = None,
     overrides: Overrides = None,
@@ -61,7 +62,7 @@ def submit(
     job = with_options(read_job(spec, paths or ()), extra, context.find_root().command)
 
     with jobs_api(address) as api:
-        job_id = api.submit(job)
+        job_id = api.submit(job, name or spec.stem)
         if detach:
             result = {"job_id": job_id, "status": api.client.get_job_status(job_id).value}
             return output.finish(result, as_json, f"Submitted {job_id}. {api.remedies(job_id)}")

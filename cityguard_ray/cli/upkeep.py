@@ -94,7 +94,7 @@ def seal(
         changed = sealing.seal(opened, rotate, on_progress=on_progress)
     sentence = "Sealed. Earlier backups stay as they were." if changed else "It is sealed already."
     if rotate:
-        file = opened.store.keyring.file_for(opened.store.vault)
+        file = opened.store.keyring.place_of(opened.store.vault)
         sentence += f" The new secret is in {file}, which every node must read."
     output.finish({"sealed": opened.sealed, "changed": changed}, as_json, sentence)
 
@@ -108,7 +108,7 @@ def move_secret(gallery: GalleryPath, as_json: Json = False) -> None:
     opened = Gallery.open(gallery)
     with output.progress() as on_progress:
         key = sealing.move_secret(opened, on_progress=on_progress)
-    file = opened.store.keyring.file_for(opened.store.vault)
+    file = opened.store.keyring.place_of(opened.store.vault)
     sentence = (
         f"The new secret is in {file}, which every node must read. Earlier backups stay as they "
         f"were, so take a new one.\n\n{about_recovery_key(key)}"
@@ -211,11 +211,17 @@ def verify(
 
 
 @app.command()
-def repair(gallery: GalleryPath, as_json: Json = False) -> None:
+def repair(
+    gallery: GalleryPath,
+    only_copy: Annotated[
+        bool, Option("--only-copy", help="The folder was copied, and no other copy is left.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Write an edited gallery.json, or a lost or damaged journal, anew from the store."""
     from cityguard_ray.gallery.upkeep import integrity
 
-    mended = integrity.repair(gallery)
+    mended = integrity.repair(gallery, only_copy)
     sentence = f"Wrote anew: {', '.join(mended)}." if mended else "Neither file is damaged."
     output.finish({"repaired": mended}, as_json, sentence)
 
@@ -230,17 +236,17 @@ def backup(
     from cityguard_ray.gallery.folder import Gallery
     from cityguard_ray.gallery.upkeep.backup import back_up
 
-    result = back_up(Gallery.open(gallery), out)
+    result = back_up(opened := Gallery.open(gallery), out)
     output.warn(result["warnings"])
-    needs = f"{gallery / 'journal'}, and on another machine the recovery key"
+    needs = f"{opened.store.journal.name}, and on another machine the recovery key"
     output.finish(result, as_json, f"Wrote {out}. Restoring it will need {needs}.")
 
 
 @app.command()
 def restore(
     backup: Annotated[Path, Argument(help="From `gallery backup`.", metavar="BACKUP")],
-    gallery: Annotated[Path, Argument(help="A new folder.", metavar="GALLERY")],
-    journal: Annotated[Path | None, Option(help="The old gallery's `journal` file.")] = None,
+    gallery: Annotated[str, Argument(help="A new folder or URI.", metavar="GALLERY")],
+    journal: Annotated[str | None, Option(help="The old gallery's `journal`.")] = None,
     without_journal: Annotated[
         bool, Option("--without-journal", help="Accept that erased tracks may come back.")
     ] = False,

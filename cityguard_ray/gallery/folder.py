@@ -1,7 +1,6 @@
-"""A gallery's folder: `gallery.json`, `journal`, its models, and by default its store."""
+"""An open gallery: its home, its store and its settings."""
 
-import os
-import shutil
+import socket
 import sqlite3
 import time
 import weakref
@@ -14,11 +13,10 @@ from typing import Any, Self
 from sqlalchemy import URL, Connection
 
 from cityguard_ray.errors import InputError, some_of
-from cityguard_ray.files import atomic, require_free
 from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.config import CHANGEABLE, GalleryConfig, Policy
 from cityguard_ray.gallery.governance import audit
-from cityguard_ray.gallery.search import snapshots
+from cityguard_ray.gallery.homes import Folder, Home, home_at
 from cityguard_ray.gallery.store import databases, migration, recovery, recovery_key, schema, secret
 from cityguard_ray.gallery.store.clock import DAY
 from cityguard_ray.gallery.store.secret import Keyring
@@ -32,13 +30,18 @@ from cityguard_ray.runtime import leftovers
 class Gallery:
     """`config` follows the store, whichever process changes it."""
 
-    path: Path
+    home: Home
     config: GalleryConfig
     store: Store
 
     def __post_init__(self) -> None:
         self.store.watchers.append(self._take_settings)
         self._take_settings()
+
+    @property
+    def path(self) -> Path | str:
+        """The gallery's folder, or its URI."""
+        return self.home.path if isinstance(self.home, Folder) else str(self.home)
 
     @property
     def policy(self) -> Policy:
@@ -77,12 +80,11 @@ class Gallery:
         sealed: bool = True,
     ) -> Self:
         """The model is copied in, so the gallery outlives the run that trained it."""
-        require_free(path := Path(path).expanduser())
-        key, public = recovery_key.new()
-        with atomic(path) as scratch:
-            store = lay_out(scratch, config.store_url, Keyring([scratch]))
+        home, (key, public) = free_home(path, config.store_url), recovery_key.new()
+        with home.creating() as staged:
+            store = store_of(staged, config.store_url, Keyring([staged.path]))
             if model_folder:
-                copy_model(Path(model_folder).expanduser(), scratch / config.models[0].folder)
+                staged.copy_model(Path(model_folder).expanduser(), config.models[0].folder)
             vault = Vault.new(secret.first(), config.protected(), sealed, public)
             with closing(store), store.creating() as db:
                 store.initialise(db, vault)
@@ -92,27 +94,26 @@ class Gallery:
                 end = {"entries": 0, "head": "", "signature": store.keyed_hash("seal", 0, "")}
                 db.execute(schema.audit_end.insert().values(**end))
                 audit.log(store, db, audit.OPERATOR, "create", policy=config.policy.model_dump())
-                settings_file.write(scratch, store, config.store_url)
+                settings_file.write(staged, store, config.store_url)
                 store.keyring.keep(vault)
         (gallery := cls.open(path)).store.keyring.recovery_key = key
         return gallery
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
-        folder = Path(path).expanduser().absolute()
-        store = open_store(folder, document := settings_file.read(folder))
+        home = home_at(path)
+        store = open_store(home, document := settings_file.read(home))
         config = settings_file.held(store, settings_file.store_url(document, store.keyring))
-        gallery = cls(folder, config, store)
+        gallery = cls(home, config, store)
         gallery.catch_up()
-        leftovers.clear_own(folder)
-        snapshots.clear_leftovers(folder)
+        home.clear_leftovers()
         return gallery
 
     def catch_up(self) -> None:
         """See that no older database, and no edit, has undone a charge, erasure or setting."""
         if recovery.catch_up(self.store):
-            snapshots.discard_all(self.path)
-        if newer := settings_file.reconcile(self.path, self.store):
+            self.home.discard_snapshots()
+        if newer := settings_file.reconcile(self.home, self.store):
             config, after = settings_file.stated(newer), newer["revision"]
             self.change(lambda *_: config, audit.Entry(audit.OPERATOR, "rollback"), after)
 
@@ -133,7 +134,7 @@ class Gallery:
             detail["cameras"] = len(getattr(changes["camera_map"], "cameras", ()))
         self.change(changed, audit.Entry(actor, "configure", detail=detail))
         if self.policy.shards != shards:
-            snapshots.discard_all(self.path)
+            self.home.discard_snapshots()
         return self
 
     def change(
@@ -150,42 +151,42 @@ class Gallery:
             audit.append(self.store, db, [entry])
         self.store.refresh()
         with suppress(OSError):  # The change has been made, and the next opening renews the file.
-            settings_file.write(self.path, self.store, self.config.store_url)
+            settings_file.write(self.home, self.store, self.config.store_url)
 
     def _take_settings(self) -> None:
         self.config = settings_file.held(self.store, self.config.store_url)
 
 
-def lay_out(folder: Path, store_url: str | None, keyring: Keyring) -> Store:
-    """Begin a new folder. The store that is returned has no tables yet."""
-    folder.mkdir(mode=0o700)
-    (folder / "journal").touch(mode=0o600)
-    return _store_of(folder, store_url, keyring)
+def free_home(path: Path | str, store_url: str | None) -> Home:
+    """Return the home for a new gallery, unless it is taken or cannot have this store."""
+    home = home_at(path)
+    if not isinstance(home, Folder) and not (store_url or "").startswith("postgres"):
+        raise InputError(
+            f"A gallery at a URI such as {home} needs PostgreSQL. Give `store_url=...`."
+        )
+    home.require_free()
+    return home
 
 
-def copy_model(source: Path, target: Path) -> None:
-    target.mkdir()
-    for file in filter(Path.is_file, source.iterdir()):
-        shutil.copyfile(file, target / file.name)
-
-
-def _store_of(folder: Path, store_url: str | None, keyring: Keyring) -> Store:
-    default = URL.create("sqlite", database=str(folder.absolute() / "store.sqlite"))
-    url = databases.store_url(store_url) if store_url else default
-    store = Store(url, keyring, folder / "journal")
-    store.read_only |= store.journal.path.exists() and not os.access(store.journal.path, os.W_OK)
+def store_of(home: Home, store_url: str | None, keyring: Keyring) -> Store:
+    """Connect to a gallery's store, which need not have any tables yet."""
+    own = URL.create("sqlite", database=home.place_of("store.sqlite"))
+    store = Store(databases.store_url(store_url) if store_url else own, keyring, home.journal)
+    if store_url and isinstance(home, Folder):
+        store.journal.writer = f"{socket.gethostname()}:{home}"
     return store
 
 
 def open_store(
-    folder: Path, document: dict[str, Any], recovery_key: str | None = None, untouched: bool = False
+    home: Home, document: dict[str, Any], recovery_key: str | None = None, untouched: bool = False
 ) -> Store:
     """Open the store that `document`, as in `gallery.json`, describes.
 
     An older one is migrated: in a temporary copy if it is read-only or to stay `untouched`.
     """
-    keyring = Keyring([folder], Path(str(document.get("id", ""))).name, recovery_key)
-    store = _store_of(folder, settings_file.store_url(document, keyring), keyring)
+    folders = [home.path] if isinstance(home, Folder) else []
+    keyring = Keyring(folders, Path(str(document.get("id", ""))).name, recovery_key)
+    store = store_of(home, settings_file.store_url(document, keyring), keyring)
     file = store.database.file if isinstance(store.database, databases.Sqlite) else None
     if file and not file.is_file():
         raise InputError(f"The store {file} is missing. Use `gallery restore`.")
@@ -195,7 +196,7 @@ def open_store(
         return _migrated_copy(store, settings_file.stated(document))
     if outdated:
         migration.migrate(store, settings_file.stated(document))
-        snapshots.discard_all(folder)
+        home.discard_snapshots()
     store.refresh()
     return store
 
@@ -206,7 +207,8 @@ def absolute_store_url(text: str) -> str:
 
 def _migrated_copy(original: Store, config: GalleryConfig) -> Store:
     claim = leftovers.claim_temporary()
-    copy, file = _store_of(claim.folder, None, original.keyring), claim.folder / "store.sqlite"
+    copy = store_of(Folder(claim.folder), None, original.keyring)
+    file = claim.folder / "store.sqlite"
     weakref.finalize(copy, claim.remove)
     with closing(original), original.read() as source, closing(sqlite3.connect(file)) as target:
         source.connection.backup(target)

@@ -2,13 +2,13 @@
 
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import some_of
-from cityguard_ray.files import read_json
 from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import CameraInfo
@@ -58,10 +58,9 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
         believed = clock.read(db).after(time.time())
     policy, live = gallery.policy, records.count_unexpired(gallery)
     expired = max(0, sum(counts.values()) - live) if policy.retention_days else 0
-    file, beside = gallery.store.keyring.file_for(gallery.store.vault), gallery.path / "secret"
-    seen_by = camera_info(gallery)
+    keyring, seen_by = gallery.store.keyring, camera_info(gallery)
     notes = _clock_warnings(believed, expired) + _camera_warnings(seen_by)
-    if beside.exists():
+    for beside in filter(Path.exists, (folder / "secret" for folder in keyring.folders)):
         notes.append(
             f"A copy of this gallery's folder opens itself, because of {beside}. {secret.MOVE_IT}"
         )
@@ -69,7 +68,7 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
     return policy.model_dump() | {
         "records": live,
         "expired": expired,
-        "secret": str(file),
+        "secret": keyring.place_of(gallery.store.vault),
         "sealed": site["sealed"],
         "models": [
             {
@@ -200,9 +199,7 @@ def _camera_warnings(seen_by: list[CameraInfo]) -> list[str]:
 
 
 def _adaptations(gallery: Gallery) -> list[Adaptation]:
-    """Straight from the card's file, since loading the model takes seconds."""
-    cards = (gallery.path / model.folder / "model.json" for model in gallery.config.models)
-    documents = (read_json(card) for card in cards if card.is_file())
+    documents = (gallery.home.card(model.folder) for model in gallery.config.models)
     found = [Adaptation.checked(**each) for d in documents for each in d.get("adaptations", [])]
     return [each for number, each in enumerate(found) if each not in found[:number]]
 

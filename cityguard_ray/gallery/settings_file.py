@@ -5,13 +5,12 @@ A password of the store's URL is kept beside the URL, sealed under the secret an
 
 import json
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
 
-from cityguard_ray.files import read_versioned, write_json
 from cityguard_ray.gallery.config import GalleryConfig
+from cityguard_ray.gallery.homes import Home
 from cityguard_ray.gallery.store import databases
 from cityguard_ray.gallery.store.secret import Keyring
 from cityguard_ray.gallery.store.sql import Store
@@ -23,8 +22,8 @@ _NOT_SETTINGS = ("format_version", "revision", "id", "signature", "sealed_store_
 _UNSIGNED = ("signature", "store_url", "sealed_store_url")
 
 
-def read(folder: Path) -> dict[str, Any]:
-    return read_versioned(folder / "gallery.json", "gallery", FORMAT_VERSION)
+def read(home: Home) -> dict[str, Any]:
+    return home.read_settings(FORMAT_VERSION)
 
 
 def stated(document: dict[str, Any]) -> GalleryConfig:
@@ -46,7 +45,7 @@ def store_url(document: dict[str, Any], keyring: Keyring) -> str | None:
     return url
 
 
-def write(folder: Path, store: Store, store_url: str | None) -> None:
+def write(home: Home, store: Store, store_url: str | None) -> None:
     public, vault = store_url and databases.without_password(store_url), store.vault
     document = {
         "format_version": FORMAT_VERSION,
@@ -58,19 +57,19 @@ def write(folder: Path, store: Store, store_url: str | None) -> None:
         sealed = encrypt(_cipher(vault.secret), store_url.encode(), public.encode())
         document["sealed_store_url"] = sealed.hex()
     document["signature"] = _signature(store, document)
-    write_json(folder / "gallery.json", document, like=folder)
+    home.write_settings(document)
 
 
 def is_signed(store: Store, document: dict[str, Any]) -> bool:
     return document.get("signature") == _signature(store, document)
 
 
-def reconcile(folder: Path, store: Store) -> dict[str, Any] | None:
+def reconcile(home: Home, store: Store) -> dict[str, Any] | None:
     """Refuse an edited file, and renew one that is behind the store or shows a password.
 
     Returns the file's document if that is the newer, since the store was rolled back.
     """
-    document = read(folder)
+    document = read(home)
     store.refresh()
     config = stated(document)
     ours, theirs = (dict(flatten(c.protected())) for c in (held(store, None), config))
@@ -78,9 +77,9 @@ def reconcile(folder: Path, store: Store) -> dict[str, Any] | None:
         if not is_signed(store, document):
             name = next(name for name in ours | theirs if ours.get(name) != theirs.get(name))
             raise DamageError(
-                f"{folder / 'gallery.json'} was edited: {name} is {theirs.get(name)!s:.60} there, "
-                f"and {ours.get(name)!s:.60} in the store. Put it back with `cityguard gallery "
-                "repair`, and change settings with `cityguard gallery configure`."
+                f"{home.place_of('gallery.json')} was edited: {name} is {theirs.get(name)!s:.60} "
+                f"there, and {ours.get(name)!s:.60} in the store. Put it back with "
+                "`cityguard gallery repair`, and change settings with `gallery configure`."
             )
         if document["revision"] > store.revision:
             return document
@@ -92,7 +91,7 @@ def reconcile(folder: Path, store: Store) -> dict[str, Any] | None:
         return None
     if not store.read_only:
         with suppress(OSError):  # The store has the truth, and the next opening tries again.
-            write(folder, store, store_url(document, store.keyring))
+            write(home, store, store_url(document, store.keyring))
     return None
 
 

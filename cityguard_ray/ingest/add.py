@@ -139,7 +139,7 @@ def add_embeddings(
     """As `add_data`, for clean vectors of the gallery's model. A track is the mean of its rows."""
     require_own_model(gallery, model)
     actor = actor_of(None, actor)
-    own_folder = gallery.path / gallery.config.models[0].folder
+    own_folder = gallery.home.place_of(gallery.config.models[0].folder)
     vectors, sizes = embeddings.vectors, sorted({model.network.dim, gallery.config.dim})
     if embeddings.fingerprint not in (None, gallery.config.fingerprint):
         raise InputError(

@@ -20,7 +20,7 @@ from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.records import Outcome, Track
-from cityguard_ray.gallery.store.sharing import require_shared_store
+from cityguard_ray.gallery.store.sharing import require_shared
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.provision import open_encoder
 from cityguard_ray.model.folder import Model
@@ -107,7 +107,7 @@ def stream_jobs(
     with cluster.connect(address, cpus=workers or 0):
         import ray.data
 
-        require_shared_store(gallery)
+        require_shared(gallery)
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False

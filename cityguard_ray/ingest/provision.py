@@ -4,9 +4,8 @@ from pathlib import Path
 
 from cityguard_ray.data.cameras import read_camera_map
 from cityguard_ray.errors import InputError
-from cityguard_ray.files import require_free
 from cityguard_ray.gallery.config import GalleryConfig, GalleryModel, Policy
-from cityguard_ray.gallery.folder import Gallery, absolute_store_url
+from cityguard_ray.gallery.folder import Gallery, absolute_store_url, free_home
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.upkeep import models
 from cityguard_ray.inference.encoder import Encoder
@@ -27,8 +26,8 @@ def create_gallery(
     cameras: Path | str | None = None,
     sealed: bool = True,
 ) -> Gallery:
-    require_free(Path(path).expanduser())
     store_url = store_url and absolute_store_url(store_url)
+    free_home(path, store_url)
     model = load_model(model_folder)
     first = _fitted(model, policy, dim)
     camera_map = read_camera_map(Path(cameras).expanduser()) if cameras else model.card.camera_map
@@ -48,7 +47,7 @@ def upgrade_gallery(
 def open_encoder(gallery: Gallery, model_folder: Path | str | None = None) -> Encoder:
     """Of the model that new records take."""
     gallery.store.refresh()
-    model = load_model(model_folder or gallery.path / gallery.config.models[0].folder)
+    model = load_model(model_folder or gallery.home.model(gallery.config.models[0].folder))
     require_own_model(gallery, model)
     encoder = Encoder(model)
     encoder.adopt_map(gallery.config.camera_map)
@@ -60,8 +59,8 @@ def require_own_model(gallery: Gallery, model: Model) -> None:
     if model.fingerprint != (own := gallery.config.models[0]).fingerprint:
         raise InputError(
             f"{model.folder or 'This'} is not the model of {gallery.path}, so their vectors cannot "
-            f"be compared. Use {gallery.path / own.folder}, or change the gallery's model with "
-            "`cityguard gallery upgrade`."
+            f"be compared. Use {gallery.home.place_of(own.folder)}, or change the gallery's "
+            "model with `cityguard gallery upgrade`."
         )
 
 

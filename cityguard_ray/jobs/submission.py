@@ -1,6 +1,8 @@
 """Sending a job with the code and its settings files, and following it."""
 
 import asyncio
+import re
+import secrets
 import shlex
 import shutil
 import sys
@@ -9,54 +11,104 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from cityguard_ray.errors import CityGuardError, InputError
+from rich.text import Text
+
+from cityguard_ray.data.parsing.times import format_time
+from cityguard_ray.errors import CityGuardError, InputError, NotFoundError
 from cityguard_ray.jobs.spec import Job
 from cityguard_ray.runtime import cluster, internals, leftovers, storage
 
 _SENT_ALONG = ("--config", "--space")
+_JOB_ENVIRONMENT = {"NO_COLOR": "1", "RAY_COLOR_PREFIX": "0"}
+_CONNECT_SECONDS, _ANSWER_SECONDS = 10, 30
+
+
+class JobSummary(TypedDict):
+    job_id: str
+    name: str | None
+    status: str
+    started: str | None
+    ended: str | None
 
 
 @dataclass(frozen=True)
 class JobsApi:
+    """A cluster's Jobs API. No call waits for ever on a head that has died."""
+
     client: Any
     url: str
     private: bool
 
-    def submit(self, job: Job) -> str:
-        """Only the package and the files of `--config` and `--space` are uploaded, never data."""
+    def submit(self, job: Job, name: str) -> str:
+        """Upload the package and the files of `--config` and `--space`, and return the job's id."""
         home = {"HOME": str(Path.home())} if self.private else {}
         environment = {
             "py_modules": [str(Path(__file__).parents[1])],
             "excludes": ["__pycache__"],
-            "env_vars": home | dict(job.env),
+            "env_vars": home | _JOB_ENVIRONMENT | dict(job.env),
         }
+        job_id = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name)[:40]}-{secrets.token_hex(4)}"
         with leftovers.temporary_folder() as folder:
             command = entrypoint(job, folder, sys.executable if self.private else "python")
             if any(folder.iterdir()):
                 environment["working_dir"] = str(folder)
-            try:
-                return self.client.submit_job(entrypoint=command, runtime_env=environment)
-            except (OSError, RuntimeError) as error:
-                raise CityGuardError(f"{self.url} did not take the job: {error}") from None
+            with self._explained("did not take the job"):
+                return self.client.submit_job(
+                    entrypoint=command,
+                    runtime_env=environment,
+                    submission_id=job_id,
+                    metadata={"name": name},
+                )
+
+    def jobs(self) -> list[JobSummary]:
+        """List the submitted jobs, the latest first."""
+        with self._explained("does not list its jobs"):
+            submitted = [job for job in self.client.list_jobs() if job.submission_id]
+        return [
+            JobSummary(
+                job_id=job.submission_id,
+                name=(job.metadata or {}).get("name"),
+                status=job.status.value,
+                started=format_time(job.start_time // 1000 if job.start_time else None),
+                ended=format_time(job.end_time // 1000 if job.end_time else None),
+            )
+            for job in sorted(submitted, key=lambda job: -(job.start_time or 0))
+        ]
+
+    def find(self, name: str) -> str:
+        """Return the id of this job, or of the latest one with this name."""
+        for job in self.jobs():
+            if name in (job["job_id"], job["name"]):
+                return job["job_id"]
+        raise NotFoundError(f"{self.url} has no job {name!r}. `cityguard jobs list` shows them.")
+
+    def stop(self, job_id: str) -> str:
+        """Stop a job, and return the status with which it ended."""
+        with self._explained("did not stop the job"):
+            self.client.stop_job(job_id)
+            return self._ended(job_id).status.value
 
     def follow(self, job_id: str, on_line: Callable[[str], None]) -> tuple[str, int]:
-        """Pass on the job's log until it ends. Returns its status, and an exit status."""
+        """Pass on the job's log until it ends, and return its status and an exit status."""
 
         async def relay() -> None:
             async for text in self.client.tail_job_logs(job_id):
                 for line in text.splitlines():
-                    on_line(line.expandtabs())
+                    on_line(Text.from_ansi(line).plain.expandtabs())
 
-        from aiohttp import ClientError
+        async def watch() -> None:
+            """Ask for the status now and then, since a dead head never closes the log's stream."""
+            log = asyncio.create_task(relay())
+            while (await asyncio.wait([log], timeout=5))[1]:
+                await asyncio.to_thread(self.client.get_job_status, job_id)
+            log.result()
 
-        try:
-            asyncio.run(relay())
-            while not (info := self.client.get_job_info(job_id)).status.is_terminal():
-                time.sleep(1)
-        except (OSError, RuntimeError, ClientError) as error:
-            raise CityGuardError(f"Contact was lost ({error}). {self.remedies(job_id)}") from None
+        lost = f"If its head is gone, submit the job again with --resume. {self.remedies(job_id)}"
+        with self._explained("no longer answers", lost):
+            asyncio.run(watch())
+            info = self._ended(job_id)
         if info.status == "SUCCEEDED":
             return info.status.value, 0
         if info.driver_exit_code is None:  # It never began, so its log says nothing.
@@ -65,9 +117,21 @@ class JobsApi:
 
     def remedies(self, job_id: str) -> str:
         where = f"{job_id} --address {shlex.quote(self.url)}"
-        return (
-            f"Follow the job with `ray job logs -f {where}`, or end it with `ray job stop {where}`."
-        )
+        return f"`cityguard jobs follow {where}` follows it, and `jobs stop` ends it."
+
+    def _ended(self, job_id: str) -> Any:
+        while not (info := self.client.get_job_info(job_id)).status.is_terminal():
+            time.sleep(1)
+        return info
+
+    @contextmanager
+    def _explained(self, what: str, remedy: str = "") -> Iterator[None]:
+        from aiohttp import ClientError
+
+        try:
+            yield
+        except (OSError, RuntimeError, ClientError) as error:
+            raise CityGuardError(f"{self.url} {what} ({error}). {remedy}".strip()) from None
 
 
 @contextmanager
@@ -81,7 +145,6 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
         else:
             url = address if "://" in address else f"http://{address}"
         from ray.exceptions import AuthenticationError
-        from ray.job_submission import JobSubmissionClient
 
         internals.quieten_job_uploads()
         try:
@@ -89,7 +152,7 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
                 raise ValueError("it is not an HTTP address")
             # Ray lets the environment override its argument.
             with cluster.environment({"RAY_API_SERVER_ADDRESS": url}):
-                client = JobSubmissionClient(url)
+                client = internals.jobs_client(url, (_CONNECT_SECONDS, _ANSWER_SECONDS))
         except AuthenticationError:
             raise InputError(
                 f"{url} wants the cluster's token. Set RAY_AUTH_MODE=token, and put the token in "

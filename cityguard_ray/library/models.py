@@ -67,7 +67,7 @@ class Models:
         gallery, encoder = self._gallery, self._given
         if encoder.model.fingerprint != stored.fingerprint:
             try:
-                model = load_model(gallery.path / stored.folder)
+                model = load_model(gallery.home.model(stored.folder))
             except InputError as error:
                 raise NotReadyError(f"One of the gallery's models is unusable. {error}") from None
             if model.fingerprint != stored.fingerprint:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ import yaml
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.runtime import cluster
-from cityguard_ray.runtime.internals import HEAD_RESOURCE, kuberay_config
+from cityguard_ray.runtime.internals import HEAD_RESOURCE, free_resources, kuberay_config
 
 Device = Literal["auto", "cpu", "gpu"]
 Resources = Mapping[str, float]
@@ -28,6 +28,7 @@ class Nodes:
     fixed: Sequence[Resources] = ()  # Nodes that the autoscaler does not manage.
     cores: int | None = None  # Of one machine, which declares more CPUs than it has.
     can_grow: bool = False
+    free: Sequence[Resources] | None = None  # Of each node now, unless more nodes can start.
 
     def hosts_for(self, need: Resources) -> int:
         """On how many nodes the cluster, at its largest, can give this."""
@@ -69,7 +70,9 @@ def survey(address: str | None = None) -> Iterator[Nodes]:
             yield Nodes([(node, 1) for node in alive], cores=cluster.cores())
             return
         ask = ray.remote(num_cpus=0, resources={HEAD_RESOURCE: 0.001})(_autoscaler_config)
-        yield with_growth(alive, ray.get(ask.remote()))
+        nodes = with_growth(alive, ray.get(ask.remote()))
+        full = not nodes.can_grow or len(alive) - len(nodes.fixed) >= nodes.limit
+        yield replace(nodes, free=free_resources()) if full else nodes
 
 
 def with_growth(alive: Sequence[Resources], config: Mapping[str, Any]) -> Nodes:
@@ -98,8 +101,7 @@ def require(nodes: Nodes, need: Resources, count: int, what: str = "workers") ->
     if (room := nodes.room_for(need)) >= count:
         return
     where = "this machine" if nodes.cores and len(nodes.kinds) == 1 else "the cluster"
-    each = " and ".join(f"{amount:g} {name}" for name, amount in need.items() if amount)
-    request = f"{count} {what} cannot run: each needs {each}, and {where}"
+    request = f"{count} {what} cannot run: each needs {described(need)}, and {where}"
     grown = ", even at its autoscaling limit" if nodes.limit < math.inf else ""
     for name, amount in need.items():
         if amount and not nodes.room_for({name: min(amount, 0.001)}):
@@ -111,14 +113,28 @@ def require(nodes: Nodes, need: Resources, count: int, what: str = "workers") ->
     )
 
 
+def described(need: Resources) -> str:
+    return " and ".join(f"{amount:g} {name}" for name, amount in need.items() if amount)
+
+
+def waiting_for(need: Resources, count: int) -> str | None:
+    """Say what these workers must wait for on the connected cluster, if they cannot start now."""
+    if (room := Nodes([], fixed=free_resources()).room_for(need)) >= count:
+        return None
+    return (
+        f"Waiting for room for {count} worker(s) with {described(need)} each. The cluster now has "
+        f"room for {room}."
+    )
+
+
 def worker_resources(nodes: Nodes, count: int, device: Device = "auto") -> dict[str, float]:
-    """For each of `count` workers: a GPU where the cluster can have any, or a share of its CPUs."""
+    """Return each worker's resources: a GPU if there can be any, or a share of the free CPUs."""
     if device == "gpu" or (device == "auto" and nodes.room_for({"GPU": 1})):
         require(nodes, need := {"CPU": 1.0, "GPU": 1.0}, count)
         return need
     require(nodes, {"CPU": 1}, count)
-    share = 1
-    while nodes.room_for({"CPU": share + 1}) >= count:
+    share, usable = 1, nodes if nodes.free is None else Nodes([], fixed=nodes.free)
+    while usable.room_for({"CPU": share + 1}) >= count:
         share += 1
     return {"CPU": min(share, max(1, nodes.cores // count)) if nodes.cores else share}
 

@@ -108,6 +108,24 @@ def start_process_group(workers: Any, backend: str, init_method: str, timeout_s:
     )
 
 
+def jobs_client(url: str, timeout: tuple[float, float]) -> Any:
+    """Return a `JobSubmissionClient` with `requests`' timeout, for which Ray has no setting."""
+    from ray.job_submission import JobSubmissionClient
+
+    class Impatient(JobSubmissionClient):
+        def _do_request(self, *args: Any, **options: Any) -> Any:
+            return super()._do_request(*args, timeout=timeout, **options)
+
+    return Impatient(url)
+
+
+def free_resources() -> list[dict[str, float]]:
+    """Return what is not in use on each live node."""
+    from ray._private.state import available_resources_per_node
+
+    return list(available_resources_per_node().values())
+
+
 def quieten_job_uploads() -> None:
     for module in (
         "ray._private.runtime_env",

@@ -1,12 +1,16 @@
-"""How the workers of a private cluster find each other: through a file.
+"""How training's workers find each other.
 
-torch's usual TCP store listens on every interface, and asks for no token.
+On a private cluster they meet through a file, since torch's usual TCP store listens on every
+interface and asks for no token.
 """
 
+import os
 import secrets
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+import ray
 from ray.train.torch import TorchConfig
 
 from cityguard_ray.runtime import cluster, internals
@@ -16,7 +20,28 @@ _Backend: Any = internals.torch_backend()
 
 def torch_config() -> TorchConfig:
     folder = cluster.private_folder()
-    return _FileConfig(folder=str(folder)) if folder else TorchConfig()
+    return _FileConfig(folder=str(folder)) if folder else _HostsConfig()
+
+
+@dataclass
+class _HostsConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type:
+        return _HostsBackend
+
+
+class _HostsBackend(_Backend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        worker_group.execute(_use_own_interface)
+        super().on_start(worker_group, backend_config)
+
+
+def _use_own_interface() -> None:
+    """Make Gloo listen where Ray does. It would go by the host's name, which is often loopback."""
+    own = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
 
 
 @dataclass

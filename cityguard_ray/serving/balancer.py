@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cityguard_ray.runtime import internals, leftovers
+from cityguard_ray.serving.placement import PROXY_SECONDS
 
 _FOLLOW_SECONDS = 0.5
 # For Serve's controller and replicas. One that stops goes on answering until it gets no more.
@@ -36,7 +37,7 @@ listen api
     timeout connect 5s
     timeout http-request 60s
     timeout client 90s
-    timeout server 1h
+    timeout server {patience}s
     http-error status 502 content-type application/problem+json string '{lost}'
     http-error status 503 content-type application/problem+json string '{none}' hdr Retry-After 5
     server-template replica {slots} 127.0.0.1:1 disabled
@@ -89,6 +90,7 @@ class _Balancer(threading.Thread):
         config = _CONFIG.format(
             socket=self._folder / "admin",
             descriptor=(descriptor := self._listener.fileno()),
+            patience=PROXY_SECONDS,
             slots=len(self._slots),
             lost=_problem(502, "Bad Gateway", "The replica failed. Send the request again."),
             none=_problem(503, "Service Unavailable", "No replica is ready. Try again shortly."),

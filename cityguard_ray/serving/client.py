@@ -1,12 +1,9 @@
 """A client for the HTTP service."""
 
-import ipaddress
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
-
-import httpx
+from urllib.parse import quote
 
 from cityguard_ray.data.inputs import ImageInput, ImageInputs, each_image, encoded
 from cityguard_ray.errors import BudgetError, CityGuardError, InputError
@@ -19,6 +16,7 @@ from cityguard_ray.library.replies import (
     SearchReply,
     SubjectReply,
 )
+from cityguard_ray.serving.addresses import Addresses
 
 # Within the service's limits on one request, with room to spare for the fields.
 _BATCH_IMAGES, _BATCH_BYTES, _BATCH_MATCHES = 64, 12 << 20, 10_000
@@ -26,31 +24,35 @@ _PER_IMAGE = ("camera", "time", "x", "y", "w", "h")
 
 
 class Client:
-    """Optional fields are passed by their names in the HTTP API.
+    """Calls the service. Optional fields are passed by their names in the HTTP API.
 
-    An image is a path, bytes, a PIL image or an array. Several are frames of one track.
+    An image is a path, bytes, a PIL image or an array. Several are frames of one track. A request
+    that fails for a passing cause is sent again, to the next address, unless it is an erasure or a
+    recount that may have arrived.
+
+    Args:
+        url: The service's address, or those of several of its nodes, as a list or with commas.
+        key: A key from `cityguard keys create`.
+        timeout: The seconds that a call may take, with all of its attempts.
+
+    Raises:
+        InputError: An address or the key is malformed. Calls raise it for bad input too,
+            `BudgetError` for a spent budget, and `CityGuardError` if no address answers.
     """
 
-    def __init__(self, url: str, key: str, timeout: float = 120) -> None:
-        self.url = url if "://" in url else f"http://{url}"
-        if not (key := key.strip()) or not (key.isascii() and key.isprintable()):
-            raise InputError("That is not a key. Make one with `cityguard keys create`.")
-        try:
-            self._http = httpx.Client(
-                base_url=self.url,
-                headers={"Authorization": f"Bearer {key}"},
-                timeout=timeout,
-                # A proxy has no business with local pictures.
-                trust_env=not is_loopback(urlsplit(self.url).hostname or ""),
-            )
-        except (httpx.InvalidURL, ValueError):
-            raise InputError(f"{url!r} is not a URL. Write it as http://127.0.0.1:8000.") from None
+    def __init__(self, url: str | Sequence[str], key: str, timeout: float = 180) -> None:
+        self._addresses = Addresses(url.split(",") if isinstance(url, str) else url, key, timeout)
+
+    @property
+    def url(self) -> str:
+        """The address that is tried first."""
+        return self._addresses.current
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._http.close()
+        self._addresses.close()
 
     def search(self, images: ImageInputs, purpose: str, **fields: Any) -> SearchReply:
         """Find the tracks most like one person. The reply's `shortlist` says how many to check.
@@ -100,12 +102,11 @@ class Client:
 
     def erase(self, track: str, **fields: Any) -> EraseReply:
         route = "/v1/records/" + quote(track, safe="").replace(".", "%2E")
-        return self._call("DELETE", route, params=_sendable(fields))
+        return self._call("DELETE", route, repeatable=False, params=_sendable(fields))
 
     def erase_records(self, purpose: str, **conditions: Any) -> Erasure:
-        return self._call(
-            "POST", "/v1/erasures", json=_sendable({"purpose": purpose, **conditions})
-        )
+        body = _sendable({"purpose": purpose, **conditions})
+        return self._call("POST", "/v1/erasures", bool(body.get("dry_run")), json=body)
 
     def find_subject(self, images: ImageInputs, purpose: str, **fields: Any) -> SubjectReply:
         return self._upload("/v1/subjects/search", images, {"purpose": purpose, **fields})
@@ -128,7 +129,7 @@ class Client:
         **fields: Any,
     ) -> FlowReply:
         body = {"since": since, "until": until, "epsilon": epsilon, **fields}
-        return self._call("POST", "/v1/flows", json=_sendable(body))
+        return self._call("POST", "/v1/flows", not fields.get("recount"), json=_sendable(body))
 
     def flow_series(
         self,
@@ -140,7 +141,7 @@ class Client:
     ) -> FlowSeries:
         """Count each period of the length `every`, such as "1h" or "1d"."""
         body = {"since": since, "until": until, "epsilon": epsilon, "every": every, **fields}
-        return self._call("POST", "/v1/flows/series", json=_sendable(body))
+        return self._call("POST", "/v1/flows/series", not fields.get("recount"), json=_sendable(body))
 
     def released_flows(self, **period: Any) -> FlowSeries:
         """List the counts that were released, perhaps only from `since` and before `until`."""
@@ -151,11 +152,8 @@ class Client:
         files = [("image", ("crop", encoded(image))) for image in each_image(images)]
         return self._call("POST", route, files=files, data=_sendable(fields))
 
-    def _call(self, method: str, route: str, **request: Any) -> Any:
-        try:
-            response = self._http.request(method, route, **request)
-        except httpx.HTTPError as error:
-            raise CityGuardError(f"Cannot reach {self.url}: {error}. Is the service up?") from None
+    def _call(self, method: str, route: str, repeatable: bool = True, **request: Any) -> Any:
+        response = self._addresses.request(method, route, repeatable, **request)
         if "json" not in response.headers.get("content-type", ""):
             raise CityGuardError(
                 f"{self.url} answered {response.status_code}: {response.text[:200]}"
@@ -187,10 +185,3 @@ def _batches(tracks: Sequence[Sequence[bytes]], most_images: int) -> Iterator[sl
             start, images, size = end, len(frames), sum(map(len, frames))
     if tracks:
         yield slice(start, None)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

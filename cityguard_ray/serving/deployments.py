@@ -14,17 +14,17 @@ from ray.serve.handle import DeploymentHandle
 
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.store.sharing import require_shared_store
+from cityguard_ray.gallery.store.sharing import require_shared
 from cityguard_ray.gallery.upkeep.changes import tidy
 from cityguard_ray.runtime import cluster
-from cityguard_ray.serving import chores, shards
-from cityguard_ray.serving.chores import every
-from cityguard_ray.serving.metrics import Event, Recorder, Totals
+from cityguard_ray.serving import shards
+from cityguard_ray.serving.background import BackgroundTask
+from cityguard_ray.serving.executor import Executor
 from cityguard_ray.serving.placement import EVERY_DEPLOYMENT, Arguments
+from cityguard_ray.serving.routing import ApiRouter, routed_by
 
 _BATCH = 64
 _ONGOING_PER_REPLICA = 8
-_REPORT_SECONDS = 1.0
 _RECOVERY_SECONDS = _LAYOUT_SECONDS = 2.0
 _RETENTION_SECONDS = 30.0
 # Every handler is asynchronous, so Serve's further threads would only add hand-offs.
@@ -38,24 +38,22 @@ logger = logging.getLogger("ray.serve")
 
 @serve.deployment(ray_actor_options={"num_cpus": 0}, **EVERY_DEPLOYMENT)
 class Caretaker:
-    """Does what the service needs once: retention, recovery, the shards' layout and the metrics."""
+    """Does what the service needs once: retention, recovery and the shards' layout."""
 
     async def __init__(self, arguments: Arguments) -> None:  # type: ignore[misc]
         cluster.keep_replica_on_loopback()
-        self.gallery, self.totals = Gallery.open(arguments.gallery), Totals()
+        self.gallery, self._copies = Gallery.open(arguments.gallery), arguments.shard_replicas
         self._layout = shards.Layout(self.gallery, arguments)
         await asyncio.to_thread(self._layout.follow)
-        self._chores = [
-            every(_RETENTION_SECONDS, partial(asyncio.to_thread, tidy, self.gallery)),
-            every(_RECOVERY_SECONDS, partial(asyncio.to_thread, self.gallery.catch_up)),
-            every(_LAYOUT_SECONDS, partial(asyncio.to_thread, self._layout.follow)),
+        self._tasks = [
+            BackgroundTask(_RETENTION_SECONDS, partial(asyncio.to_thread, tidy, self.gallery)),
+            BackgroundTask(_RECOVERY_SECONDS, partial(asyncio.to_thread, self.gallery.catch_up)),
+            BackgroundTask(_LAYOUT_SECONDS, partial(asyncio.to_thread, self._layout.follow)),
         ]
 
-    async def layout(self) -> list[str]:
-        return self._layout.names
-
-    async def report(self, events: list[Event], render: bool) -> bytes:
-        return await self.totals.report(events, render)
+    async def layout(self) -> dict[str, int]:
+        """Return the shards' applications, and how many copies each has."""
+        return dict.fromkeys(self._layout.names, self._copies)
 
     def __del__(self) -> None:
         """Take the shards along when the service is deleted, but not when it is redeployed."""
@@ -66,6 +64,7 @@ class Caretaker:
 
 @serve.deployment(
     max_queued_requests=64,
+    request_router_config=routed_by(ApiRouter),
     backpressure_config=BackpressureConfig(retry_after_s=1),
     **EVERY_DEPLOYMENT,
 )
@@ -79,42 +78,39 @@ class Api:
 
         cluster.keep_replica_on_loopback()
         self._gallery, self._caretaker = Gallery.open(gallery), caretaker
-        encoder, recorder = open_encoder(self._gallery), Recorder(caretaker.report.remote)
+        encoder = open_encoder(self._gallery)
         # Asking opens the runtime, which the first request would otherwise wait for.
         logger.info("The encoder runs as %s on %s.", encoder.runtime, encoder.device)
-        batching, elsewhere = (
-            partial(_batched, GROUPS_AT_ONCE),
-            partial(chores.in_a_worker, gallery),
-        )
-        self._service = Service(self._gallery, encoder, [], batching, recorder, elsewhere)
-        self._layout: list[str] | None = None
-        self._upkeep: list[asyncio.Task[None]] = []
-        await self._follow_layout()
+        batching = partial(_batched, GROUPS_AT_ONCE)
+        self._service = Service(self._gallery, encoder, [], batching, Executor(gallery))
+        self._layout: dict[str, int] | None = None
+        self._upkeep: shards.ShardUpkeep | None = None
+        await self._follow_layout(patience=None)
         self._routes = create_app(self._service)
-        self._chores = (
-            every(_REPORT_SECONDS, recorder.flush),
-            every(_LAYOUT_SECONDS, self._follow_layout),
-        )
+        self._following = BackgroundTask(_LAYOUT_SECONDS, self._follow_layout)
         gc.freeze()  # A full collection of torch's objects would stall a search for 0.3 s.
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._routes
 
-    async def _follow_layout(self) -> None:
-        if (names := await self._caretaker.layout.remote()) == self._layout:
-            return
+    async def record_routing_stats(self) -> dict[str, bool]:
+        return {"ready": self._service.ready}
+
+    async def _follow_layout(self, patience: float | None = 10.0) -> None:
+        async with asyncio.timeout(patience):  # The Caretaker's host may be gone.
+            if (layout := await self._caretaker.layout.remote()) == self._layout:
+                return
         before = self._upkeep
-        if names:
-            handles = [await asyncio.to_thread(serve.get_app_handle, name) for name in names]
-            calls: list[Any] = [handle.answer.remote for handle in handles]
+        if layout:
+            calls = [await asyncio.to_thread(shards.copies_of, *each) for each in layout.items()]
             self._service.use(calls)
-            self._upkeep = []
+            self._upkeep = None
         else:
             self._service.use(own := await asyncio.to_thread(Shard, self._gallery, 0, 1))
-            self._upkeep = shards.upkeep(own)
-        self._layout = names
-        for chore in before:
-            chore.cancel()
+            self._upkeep = shards.ShardUpkeep(own)
+        self._layout = layout
+        if before:
+            before.cancel()
 
 
 def build(arguments: Arguments) -> serve.Application:
@@ -125,7 +121,7 @@ def build(arguments: Arguments) -> serve.Application:
 def application(arguments: Arguments, environment: Mapping[str, str]) -> serve.Application:
     gallery = Gallery.open(arguments.gallery)
     gallery.store.close()
-    require_shared_store(gallery)
+    require_shared(gallery)
     arguments = arguments.model_copy(update={"gallery": str(gallery.path)})
     api = Api.options(  # type: ignore[attr-defined]
         ray_actor_options=arguments.actor_options("encoder", {**_ONE_LOOP, **environment}),

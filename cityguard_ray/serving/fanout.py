@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
 from cityguard_ray.gallery.search.shard import Answer, Query
@@ -9,7 +11,37 @@ from cityguard_ray.gallery.search.shard import Answer, Query
 ShardCall = Callable[[list[Query], int], Awaitable[Answer]]
 _PATIENCE_SECONDS = 5.0
 _PROBE_SECONDS = 0.5
+HEDGE_SECONDS = 0.5
+_SHUNNED_SECONDS = 5.0
 logger = logging.getLogger(__name__)
+
+
+class Copies:
+    """Asks a shard's copies in turn, and the next one as well if one is slow or fails."""
+
+    def __init__(self, calls: Sequence[ShardCall]) -> None:
+        self._calls, self._shunned_until = deque(calls), dict.fromkeys(calls, 0.0)
+
+    async def __call__(self, queries: list[Query], at_least: int) -> Answer:
+        self._calls.rotate()
+        now = time.monotonic()
+        waiting = sorted(self._calls, key=lambda call: self._shunned_until[call] > now)
+        asked: set[asyncio.Future[Answer]] = set()
+        try:
+            while True:
+                if call := waiting.pop(0) if waiting else None:
+                    asked.add(asyncio.ensure_future(call(queries, at_least)))
+                done, asked = await asyncio.wait(
+                    asked, timeout=HEDGE_SECONDS if waiting else None, return_when="FIRST_COMPLETED"
+                )
+                answers = [each for each in done if not each.exception()]
+                if answers or not (waiting or asked):
+                    return (answers or [*done])[0].result()
+                if call and waiting:
+                    self._shunned_until[call] = time.monotonic() + _SHUNNED_SECONDS
+        finally:
+            for each in asked:
+                each.cancel()
 
 
 class Fanout:

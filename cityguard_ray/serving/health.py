@@ -7,6 +7,7 @@ from contextlib import suppress
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.store.sql import Store
 
+READY_SECONDS = 3.5  # A replica that has not reached the store for longer gets no requests.
 _FRESH_SECONDS = 1.0
 _FAILING_SECONDS = _PATIENCE_SECONDS = 5.0
 

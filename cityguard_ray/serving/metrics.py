@@ -1,65 +1,107 @@
-"""Prometheus metrics. Replicas note events, and one `Totals` adds them up for the whole service.
+"""Prometheus metrics. Each replica counts, and adds its counts to the totals in the store.
 
 Labels are route patterns, statuses and the cameras that footage was read for, so no metric holds
 anything that a caller wrote.
 """
 
-from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, get_args
+import json
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Sample
 
 from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.gallery.documents import CameraState, Footage
 from cityguard_ray.gallery.search.shard import Status
+from cityguard_ray.gallery.store import counters
+from cityguard_ray.gallery.store.databases import StoreUnavailableError
+from cityguard_ray.gallery.store.sql import Store
 
-Kind = Literal["request", "batch", "partial"]
-Event = tuple[Kind, float, tuple[str, ...]]
-_MAX_UNREPORTED = 100_000
-
-
-class Totals:
-    def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        self._requests = Histogram(
-            "cityguard_request_seconds",
-            "Requests to /v1, and their time within an encoder replica",
-            ("method", "route", "status"),
-            registry=registry,
-        )
-        self._batches = Histogram(
-            "cityguard_batch_size",
-            "Requests that share one pass through the encoder",
-            buckets=(1, 2, 4, 8, 16, 32, 64),
-            registry=registry,
-        )
-        self._partial = Counter(
-            "cityguard_partial_searches", "Answers that lacked a shard", registry=registry
-        )
-
-    async def report(self, events: Sequence[Event], render: bool) -> bytes:
-        for kind, value, labels in events:
-            if kind == "partial":
-                self._partial.inc(value)
-            else:
-                (self._batches if kind == "batch" else self._requests.labels(*labels)).observe(
-                    value
-                )
-        return generate_latest(self._registry) if render else b""
+_REPLICA, _LIVE_SECONDS = "replica", 8.0
 
 
 class Recorder:
-    def __init__(self, report: Callable[[list[Event], bool], Awaitable[bytes]] | None = None):
-        self._report = report or Totals().report
-        self._events: deque[Event] = deque(maxlen=_MAX_UNREPORTED)
+    """One replica's counts. `collect` gives those of the whole service."""
 
-    def note(self, kind: Kind, value: float, *labels: str) -> None:
-        self._events.append((kind, value, labels))
+    def __init__(self, store: Store) -> None:
+        self._store, self._own = store, CollectorRegistry()
+        self._heartbeat = json.dumps([_REPLICA, socket.gethostname(), secrets.token_hex(8)])
+        self._flushed, self._flushing, self._prepared = dict[str, float](), threading.Lock(), False
+        self.requests = Histogram(
+            "cityguard_request_seconds",
+            "Requests to /v1, and their time within an encoder replica",
+            ("method", "route", "status"),
+            registry=self._own,
+        )
+        self.batches = Histogram(
+            "cityguard_batch_size",
+            "Requests that share one pass through the encoder",
+            buckets=(1, 2, 4, 8, 16, 32, 64),
+            registry=self._own,
+        )
+        self.partial = Counter(
+            "cityguard_partial_searches", "Answers that lacked a shard", registry=self._own
+        )
+        self.timeouts = Counter(
+            "cityguard_timed_out_requests",
+            "Requests that missed their deadline",
+            registry=self._own,
+        )
 
-    async def flush(self, render: bool = False) -> bytes:
-        events = [self._events.popleft() for _ in range(len(self._events))]
-        return await self._report(events, render) if events or render else b""
+    def flush(self) -> None:
+        """Add what is new to the store's totals, and note that this replica lives."""
+        with self._flushing:
+            counts = {
+                json.dumps([family.name, sample.name, sample.labels]): sample.value
+                for family in self._own.collect()
+                for sample in family.samples
+                if not sample.name.endswith("_created")
+            }
+            new = {
+                series: count - self._flushed.get(series, 0)
+                for series, count in counts.items()
+                if count != self._flushed.get(series)
+            }
+            try:
+                if not self._prepared:
+                    counters.prepare(self._store)
+                counters.add(self._store, new | {self._heartbeat: 0})
+            except StoreUnavailableError:
+                self._prepared = False  # A database that was put back may lack the table.
+                raise
+            self._flushed, self._prepared = counts, True
+
+    def collect(self) -> Iterator[Metric]:
+        self.flush()
+        families = {f.name: Metric(f.name, f.documentation, f.type) for f in self._own.collect()}
+        live: dict[str, int] = {}
+        for series, total, changed in counters.read(self._store):
+            family, name, labels = json.loads(series)
+            if family == _REPLICA and time.time() - changed < _LIVE_SECONDS:
+                live[name] = live.get(name, 0) + 1
+            elif family in families:
+                families[family].add_sample(name, labels, total)
+        for family in families.values():
+            family.samples.sort(key=_in_buckets)
+            yield family
+        replicas = GaugeMetricFamily(
+            "cityguard_replicas", "Encoder replicas that reach the store", labels=["node"]
+        )
+        for node, count in sorted(live.items()):
+            replicas.add_metric([node], count)
+        yield replicas
+
+
+def _in_buckets(sample: Sample) -> tuple[object, ...]:
+    """Order samples as the text format asks: by their labels, with a histogram's buckets rising."""
+    labels = dict(sample.labels)
+    bound = float(labels.pop("le", "inf"))
+    return sorted(labels.items()), sample.name, bound
 
 
 def camera_metrics(cameras: Mapping[str, Footage]) -> bytes:

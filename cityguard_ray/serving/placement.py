@@ -18,6 +18,7 @@ EVERY_DEPLOYMENT: dict[str, Any] = {
     "graceful_shutdown_wait_loop_s": 0.2,
     "max_ongoing_requests": 128,  # Above the gate's limit, whose refusal is a problem document.
 }
+PROXY_SECONDS = 240  # A proxy waits so long for a replica, whose own deadlines are shorter.
 FITS_A_REPLICA = 64_000_000  # Values, in all records together: a million of 64.
 ShardsIn = Literal["auto", "replicas", "deployments"]
 

@@ -14,7 +14,7 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.upkeep import integrity
 from cityguard_ray.runtime import capacity, cluster, internals
 from cityguard_ray.serving.balancer import DIRECT_INGRESS, balancing
-from cityguard_ray.serving.placement import APPLICATION, Arguments
+from cityguard_ray.serving.placement import APPLICATION, PROXY_SECONDS, Arguments
 
 if TYPE_CHECKING:
     from ray.serve.schema import ServeStatus
@@ -87,7 +87,7 @@ def _deployed(
     application = deployments.application(arguments, environment)
     with cluster.explained_start("Ray Serve"):
         serve.start(
-            http_options={"host": host, "port": port},
+            http_options={"host": host, "port": port, "request_timeout_s": PROXY_SECONDS},
             logging_config={"enable_access_log": False, "log_level": "WARNING"},
             controller_options={"runtime_env": {"env_vars": dict(environment)}},
         )

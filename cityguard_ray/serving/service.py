@@ -8,7 +8,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from cityguard_ray.gallery.folder import Gallery
@@ -19,15 +19,16 @@ from cityguard_ray.library import requests
 from cityguard_ray.library.pipeline import Pipeline, unless_refused
 from cityguard_ray.library.replies import EmbedReply, RecordReply, SearchReply, SubjectReply
 from cityguard_ray.library.requests import Request, Search, Sighting
+from cityguard_ray.serving.background import BackgroundTask
 from cityguard_ray.serving.fanout import Fanout, ShardCall
-from cityguard_ray.serving.health import StoreCheck
+from cityguard_ray.serving.health import READY_SECONDS, StoreCheck
 from cityguard_ray.serving.metrics import Recorder
 
 T = TypeVar("T")
 # Turns a function of many items into one of a single item.
 Batching = Callable[[Callable[[list[Any]], Awaitable[list[Any]]]], Callable[[Any], Any]]
 # Runs a function of the gallery, which may take long, within so many seconds if they are given.
-Elsewhere = Callable[[Callable[[Gallery], Any], float | None], Awaitable[Any]]
+Executor = Callable[[Callable[[Gallery], Any], float | None], Awaitable[Any]]
 GROUPS_AT_ONCE = 2  # One is logged, searched and described while the other is encoded.
 
 
@@ -47,13 +48,12 @@ class Service:
         encoder: Encoder,
         shards: Shard | Sequence[ShardCall],
         batching: Batching = unbatched,
-        recorder: Recorder | None = None,
-        elsewhere: Elsewhere | None = None,
+        executor: Executor | None = None,
     ) -> None:
-        self.gallery, self.recorder = gallery, recorder or Recorder()
+        self.gallery, self.recorder = gallery, Recorder(gallery.store)
         self.pipeline = Pipeline(gallery, encoder, self._ask_shards)
         self.use(shards)
-        self._elsewhere = elsewhere or (lambda work, _: asyncio.to_thread(work, gallery))
+        self._executor = executor or (lambda work, _: asyncio.to_thread(work, gallery))
         self._store_check = StoreCheck(gallery.store)
         self._groups = ThreadPoolExecutor(GROUPS_AT_ONCE, "searches")
         self._small = ThreadPoolExecutor(2, "small-requests")
@@ -81,7 +81,7 @@ class Service:
                 key, sightings, lambda: self.pipeline.search([request()])[0]
             )
         if lacking := sum(reply["partial"] for reply in unless_refused(outcome)):
-            self.recorder.note("partial", lacking)
+            self.recorder.partial.inc(lacking)
         return outcome
 
     async def find_subject(self, key: Key, search: Search) -> SubjectReply:
@@ -102,7 +102,21 @@ class Service:
     ) -> T:
         """Run work that may read the whole gallery, away from searches and one at a time."""
         async with self._turns["chore", key.name]:
-            return await self._elsewhere(work, seconds)
+            return await self._executor(work, seconds)
+
+    @cached_property
+    def heartbeat(self) -> BackgroundTask:
+        """The task that shows, from its first use on, whether this replica reaches the store."""
+        return BackgroundTask(1.0, partial(asyncio.to_thread, self._beat))
+
+    @property
+    def ready(self) -> bool:
+        """Whether this replica should get requests. Asking never waits."""
+        return self.heartbeat.succeeded_within(READY_SECONDS)
+
+    def _beat(self) -> None:
+        self.gallery.store.require_level()
+        self.recorder.flush()
 
     async def health(self) -> tuple[bool, list[Status | None]]:
         """Tell whether the store takes writes, and the status of each shard that answers."""
@@ -112,7 +126,7 @@ class Service:
         return store_up, [answer.status if answer else None for answer in answers]
 
     async def _search_group(self, group: list[Request]) -> list[Any]:
-        self.recorder.note("batch", len(group))
+        self.recorder.batches.observe(len(group))
         return list(await self._on(self._groups, partial(self.pipeline.search, group)))
 
     async def _alone(self, key: Key, sightings: Sequence[Sighting], work: Callable[[], T]) -> T:

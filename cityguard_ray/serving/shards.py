@@ -13,31 +13,51 @@ from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search.shard import Answer, Query, Shard
 from cityguard_ray.runtime import capacity, cluster, internals
-from cityguard_ray.serving.chores import every
+from cityguard_ray.serving.background import BackgroundTask
+from cityguard_ray.serving.fanout import Copies
+from cityguard_ray.serving.health import READY_SECONDS
 from cityguard_ray.serving.placement import APPLICATION, EVERY_DEPLOYMENT, Arguments
+from cityguard_ray.serving.routing import ShardRouter, routed_by
 
 PREFIX = f"{APPLICATION}-shard-"
 _FOLLOW_SECONDS = 1.0
 _GRACE_SECONDS = 10.0  # For every replica to hear of new shards, before the old ones go.
 
 
-def upkeep(shard: Shard) -> list["asyncio.Task[None]"]:
-    """Start a shard's chores. Searches catch up by themselves, but an idle shard must too."""
-    chores = shard.follow, shard.maintain
-    return [every(_FOLLOW_SECONDS, partial(asyncio.to_thread, chore)) for chore in chores]
+class ShardUpkeep:
+    """A shard's background tasks. Searches catch up by themselves, but an idle shard must too."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.following, self._maintaining = (
+            BackgroundTask(_FOLLOW_SECONDS, partial(asyncio.to_thread, work))
+            for work in (shard.follow, shard.maintain)
+        )
+
+    def cancel(self) -> None:
+        self.following.cancel()
+        self._maintaining.cancel()
 
 
-@serve.deployment(**EVERY_DEPLOYMENT)
+@serve.deployment(request_router_config=routed_by(ShardRouter), **EVERY_DEPLOYMENT)
 class ShardServer:
     async def __init__(self, gallery: str, number: int, count: int, gpu: bool) -> None:  # type: ignore[misc]
         cluster.keep_replica_on_loopback()
         if gpu and not faiss.get_num_gpus():
             raise CityGuardError("This shard has a GPU that FAISS cannot use. Set shard_gpus to 0.")
         self.shard = await asyncio.to_thread(Shard, Gallery.open(gallery), number, count, gpu)
-        self._chores = upkeep(self.shard)
+        self._upkeep = ShardUpkeep(self.shard)
 
     async def answer(self, queries: list[Query], at_least: int) -> Answer:
         return await asyncio.to_thread(self.shard.answer, queries, at_least)
+
+    async def record_routing_stats(self) -> dict[str, bool]:
+        return {"ready": self._upkeep.following.succeeded_within(READY_SECONDS)}
+
+
+def copies_of(name: str, count: int) -> Copies:
+    """Return a call to the shard application of this name, which has `count` copies."""
+    handle = serve.get_app_handle(name)
+    return Copies([handle.options(session_id=str(n)).answer.remote for n in range(count)])
 
 
 class Layout:

@@ -99,7 +99,7 @@ def run_on_cluster(
     from ray.util.queue import Queue
 
     from cityguard_ray.runtime.rendezvous import torch_config
-    from cityguard_ray.training.worker import work
+    from cityguard_ray.training.worker import AnnounceRestarts, work
 
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # A worker's may be lost.
     events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
@@ -120,10 +120,13 @@ def run_on_cluster(
             name=storage.CHECKPOINTS,
             storage_path=folder,
             storage_filesystem=filesystem,
+            callbacks=[AnnounceRestarts(events, plan.config, resources)],
             checkpoint_config=CheckpointConfig(num_to_keep=2),
             failure_config=FailureConfig(plan.config.max_failures, controller_failure_limit=tries),  # type: ignore[call-arg]
         ),
     )
+    if not cluster.private_folder() and (wait := capacity.waiting_for(resources, plan.config.workers)):
+        on_progress(Progress(wait))
     outcome = _in_background(trainer.fit)
     finished = False
     while not finished:

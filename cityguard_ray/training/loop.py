@@ -136,7 +136,11 @@ class Loop:
         draws = np.array_split(rows, math.ceil(len(rows) / _EMBEDDED_AT_ONCE))
         self.learner.eval()
         own = [
-            (self.learner.embed(to_images(b.images), b.bias)[0].cpu(), b.labels.cpu(), b.cameras.cpu())
+            (
+                self.learner.embed(to_images(b.images), b.bias)[0].cpu(),
+                b.labels.cpu(),
+                b.cameras.cpu(),
+            )
             for b in self.loader.batches(iter(draws), len(draws))
         ]
         columns = zip(*chain(*distributed.gather_objects(own)), strict=True)

@@ -14,11 +14,26 @@ from cityguard_ray.errors import CityGuardError
 from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.progress import Progress
-from cityguard_ray.runtime import cluster, leftovers
+from cityguard_ray.runtime import capacity, cluster, leftovers
+from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.fit import State
 
 _STATE = "state.pt"
 _SECONDS_BETWEEN_EVENTS = 3.0
+
+
+class AnnounceRestarts(train.UserCallback):  # type: ignore[name-defined]
+    """Tells the driver, from Ray Train's controller, that the workers start again."""
+
+    def __init__(self, events: Any, config: TrainConfig, resources: capacity.Resources) -> None:
+        self._events, self._left = events, config.max_failures
+        self._room = f"{config.workers} worker(s) with {capacity.described(resources)} each"
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        self._left -= 1
+        if self._left >= 0:
+            line = f"A worker failed or was lost. Training restarts once there is room for {self._room}."
+            self._events.put(Progress(line))
 
 
 def work(arguments: dict[str, Any]) -> None:
@@ -58,6 +73,7 @@ def work(arguments: dict[str, Any]) -> None:
             if Path(folder, "model").exists():
                 return
             state = torch.load(Path(folder, _STATE), "cpu", weights_only=True)
+        on_progress(Progress(f"Training goes on after epoch {len(state['epochs'])}."))
     try:
         fitted = arguments["job"](
             ray.get(arguments["plan"]),

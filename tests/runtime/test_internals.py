@@ -37,6 +37,8 @@ USED = {
     "ray.train.torch.config._setup_torch_process_group": [
         *("backend:", "world_rank:", "world_size:", "init_method:", "timeout_s:")
     ],
+    "ray.job_submission.JobSubmissionClient._do_request": ["**kwargs"],
+    "ray._private.state.available_resources_per_node": [],
     "ray._private.runtime_env": [],
     "ray.dashboard.modules.dashboard_sdk": ["getLogger(__name__)"],
     "ray.dashboard.modules.job.sdk": ["getLogger(__name__)"],

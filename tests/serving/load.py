@@ -19,7 +19,7 @@ from tests.builders import held, spent, stored, tracks, unit_vectors
 from tests.processes import eventually
 
 PREFIX = "a-private-name-"
-_LONGEST_SECONDS = 900
+_LONGEST_SECONDS = 1800
 
 
 def fill(gallery, size):
@@ -29,20 +29,23 @@ def fill(gallery, size):
 
 
 class Load:
-    def __init__(self, gallery, url, image):
-        self.gallery, self.url, self.image = gallery, url, image
-        self.key = keys.create_key(gallery, "load", "admin", budget=1e6, quota=10**9)
+    """Several loads, each with a `name`, may use one gallery."""
+
+    def __init__(self, gallery, url, image, name="load", timeout=30):
+        self.gallery, self.url, self.image, self.name = gallery, url, image, name
+        self.key = keys.create_key(gallery, name, "admin", budget=1e6, quota=10**9)
+        self.receipts, self.searches = [], []  # The latter has each one's start, end and outcome.
         self.added, self.erasing, self.erased = set(), set(), set()
         self.seen, self._numbers = Counter(), count()
         headers = {"Authorization": f"Bearer {self.key}"}
-        self.http = httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=False)
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=False)
 
     @contextmanager
-    def running(self, writing=True):
+    def running(self, writing=True, pause=0.1):
         stop, deadline = threading.Event(), time.monotonic() + _LONGEST_SECONDS
 
         def repeat(step):
-            while not stop.wait(0.1) and time.monotonic() < deadline:
+            while not stop.wait(pause) and time.monotonic() < deadline:
                 step()
 
         with ThreadPoolExecutor() as pool:
@@ -68,12 +71,13 @@ class Load:
         kept, epsilon = stored(gallery).keys(), gallery.policy.epsilon
         assert self.added - self.erasing <= kept
         assert not self.erased & kept
-        assert {spent(gallery, name, "load") for name in self.added} == {epsilon}
+        assert {spent(gallery, name, self.name) for name in self.added} == {epsilon}
         assert {spent(gallery, r.track, r.camera) for r in held(gallery)} == {epsilon}
         key = keys.authenticate(gallery, self.key)
         assert keys.budget_of(gallery, key)["spent"] >= epsilon * self.seen["embedded"]
-        searches = sum(entry["action"] == "search" for entry in audit.entries(gallery.store))
-        assert searches >= self.seen["whole"] + self.seen["partial"]
+        logged = {entry["id"]: entry["hash"] for entry in audit.entries(gallery.store)}
+        assert len(self.receipts) >= self.seen["whole"] + self.seen["partial"] > 0
+        assert [each for each in self.receipts if logged.get(each["entry"]) != each["hash"]] == []
         integrity.verify(gallery)
         journalled = {name for line, _ in gallery.store.journal.read(0) for name in line.spent}
         with gallery.store.read() as db:
@@ -93,13 +97,14 @@ class Load:
 
     def _write(self):
         number = next(self._numbers)
-        name = f"{PREFIX}{number}"
-        if self.call("POST", "/v1/records", self.image, track=name, camera="load"):
+        name = f"{PREFIX}{self.name}-{number}"
+        if self.call("POST", "/v1/records", self.image, track=name, camera=self.name):
             self.added.add(name)
             self.seen["added"] += 1
         if number % 2:
             self.erasing.add(name)
-            if self.call("DELETE", f"/v1/records/{name}") and name in self.added:
+            if (reply := self.call("DELETE", f"/v1/records/{name}?purpose=load")) and name in self.added:
+                self.receipts.append(reply.json()["receipt"])
                 self.erased.add(name)
                 self.seen["erased"] += 1
         elif self.call("POST", "/v1/embed", self.image + bytes(number)):
@@ -107,10 +112,13 @@ class Load:
 
     def _search(self):
         added, erased = self.added.copy(), self.erased.copy()
-        asked = {"purpose": "load", "k": 1000, "cameras": "fixed,load"}
+        asked = {"purpose": "load", "k": 1000, "cameras": f"fixed,{self.name}"}
+        started, outcome = time.monotonic(), "failed"
         if reply := self.call("POST", "/v1/search", self.image, **asked):
             found = {match["track"] for match in reply.json()["matches"]}
             assert not found & erased
             if not reply.json()["partial"] and len(found) < 1000:
                 assert found >= {"fixed0", "fixed1"} | (added - self.erasing)
-            self.seen["partial" if reply.json()["partial"] else "whole"] += 1
+            self.receipts.append(reply.json()["audit"])
+            self.seen[outcome := "partial" if reply.json()["partial"] else "whole"] += 1
+        self.searches.append((started, time.monotonic(), outcome))

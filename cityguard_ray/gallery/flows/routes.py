@@ -13,7 +13,6 @@ import numpy as np
 
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.errors import InputError
-from cityguard_ray.files import read_json
 from cityguard_ray.gallery.flows.crossings import Route
 from cityguard_ray.gallery.flows.query import FlowQuery
 from cityguard_ray.gallery.folder import Gallery
@@ -37,9 +36,7 @@ class Streets:
 
     @classmethod
     def of(cls, gallery: Gallery) -> Self:
-        """Read the prior straight from the card's file, since loading the model takes seconds."""
-        file = gallery.path / gallery.config.models[0].folder / "model.json"
-        card = read_json(file) if file.is_file() else {}
+        card = gallery.home.card(gallery.config.models[0].folder)
         return cls(
             gallery.config.camera_map,
             TransitPrior.checked(**card.get("transit") or {"pairs": {}}),

@@ -15,7 +15,6 @@ from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.periods import within
-from cityguard_ray.gallery.search import snapshots
 from cityguard_ray.gallery.store import removal, rows
 from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.gallery.store.schema import records
@@ -144,7 +143,7 @@ def erase(
             detail |= {} if expiry else mentioned(store, list(map(described, gone)))
             result["receipt"] = audit.log(store, db, actor, "erase", purpose, **detail)
         if not expiry:  # Records expire all the time, and shards renew their own files.
-            snapshots.discard_all(gallery.path)
+            gallery.home.discard_snapshots()
         pause = time.monotonic() - started
     if result["erased"] > MAX_NAMED:
         result["warnings"].append(

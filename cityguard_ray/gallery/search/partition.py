@@ -41,7 +41,7 @@ class Partition:
         # Adding 0 keeps the planner from reading a model's whole index for a few new records.
         self._own = records.c.model + 0 == model.number, records.c.sequence % count == number
         name = f"{number}-of-{count}" + (f"-{model.folder}" if model.number else "")
-        self.snapshot = snapshots.Snapshot(gallery.path, name, gallery.store)
+        self.snapshot = snapshots.Snapshot(gallery.home, name, gallery.store)
         self._lock = threading.RLock()
         with gallery.store.read() as db:
             latest = sequence(db)
@@ -102,7 +102,7 @@ class Partition:
         rested = idle > _IDLE_PER_BUILD * self._build_seconds
         changed = self.held.sequence > self._renewed_to and idle > RENEW_SECONDS
         indexed = self.kind != "exact" and idle > _RESAVE_SECONDS
-        unsaved = indexed and not self.snapshot.path.exists()
+        unsaved = indexed and not self.snapshot.exists()
         if self._outgrown() or (rested and (changed or unsaved)):
             self.renew()
 

@@ -1,4 +1,4 @@
-"""Shards' snapshots: files in the gallery's folder, which may be deleted at any time.
+"""Shards' snapshots: files in the gallery's home, which may be deleted at any time.
 
 They are sealed if the gallery is, and otherwise signed.
 """
@@ -7,46 +7,48 @@ import hashlib
 import json
 import logging
 import secrets
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from cityguard_ray.gallery.homes import Home
 from cityguard_ray.gallery.store.sql import Store
 from cityguard_ray.gallery.store.vault import Vault
-from cityguard_ray.runtime import leftovers
 
 _SIGNED_VERSION, _SEALED_VERSION = 1, 2
 _PIECE = 1 << 26  # The cipher takes at most 2 GB at once.
-_ERASING = f"{leftovers.PARTIAL}erasing-"
 Arrays = dict[str, np.ndarray]
 Facts = dict[str, Any]
 logger = logging.getLogger(__name__)
 
 
 class Snapshot:
-    def __init__(self, gallery_folder: Path, name: str, store: Store) -> None:
-        self.path = gallery_folder / "snapshots" / f"{name}.safetensors"
-        self._store = store
+    """One partition's saved indexes."""
+
+    def __init__(self, home: Home, name: str, store: Store) -> None:
+        self._home, self._store, self.name = home, store, f"{name}.safetensors"
+        self.place = home.place_of(f"snapshots/{self.name}")
+
+    def exists(self) -> bool:
+        return self._home.has_snapshot(self.name)
 
     def load(self) -> tuple[Facts, Arrays] | None:
-        """None if there is none. One that is damaged, or not this shard's, is deleted."""
-        if not self.path.exists():
+        """Return None if there is none. One that is damaged, or not this shard's, is deleted."""
+        if not self.exists():
             return None
         with suppress(OSError, SafetensorError, KeyError, TypeError, ValueError, AttributeError):
-            with safe_open(self.path, "numpy") as file:
+            with self._home.snapshot(self.name) as path, safe_open(path, "numpy") as file:
                 header, vault = file.metadata(), self._store.vault
                 if vault.generation:
                     return self._unsealed(vault, file)
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if header["signature"] == self._signature(header["facts"], arrays):
                 return json.loads(header["facts"]), arrays
-        logger.warning("%s is unusable, so the shard is rebuilt from the store.", self.path)
+        logger.warning("%s is unusable, so the shard is rebuilt from the store.", self.place)
         self.delete()
         return None
 
@@ -61,29 +63,25 @@ class Snapshot:
                 text = json.dumps(facts)
                 header = {"facts": text, "signature": self._signature(text, arrays)}
             try:
-                save_file(arrays, scratch / "file", header or None)
-                (scratch / "file").replace(self.path)
+                save_file(arrays, file, header or None)
+                keep()
             except (OSError, SafetensorError) as error:
-                logger.warning("%s was not saved: %s", self.path, error)
+                logger.warning("%s was not saved: %s", self.place, error)
                 self.delete()  # The older one may hold records that have expired since.
 
-        with ExitStack() as stack:
-            scratch = self.path.with_name(".unwritable")
-            with suppress(OSError):
-                self.path.parent.mkdir(exist_ok=True)
-                scratch = stack.enter_context(leftovers.scratch_folder(self.path.parent))
+        with self._home.saving_snapshot(self.name) as (file, keep):
             yield save
 
     def delete(self) -> None:
         with suppress(OSError):
-            self.path.unlink()
+            self._home.delete_snapshot(self.name)
 
     def _signature(self, facts: str, arrays: Arrays) -> str:
         digests = [
             (name, array.dtype.str, array.shape, hashlib.sha256(array.ravel().data).hexdigest())
             for name, array in sorted(arrays.items())
         ]
-        return self._store.keyed_hash("snapshot", _SIGNED_VERSION, self.path.name, facts, digests)
+        return self._store.keyed_hash("snapshot", _SIGNED_VERSION, self.name, facts, digests)
 
     def _sealed(self, vault: Vault, facts: Facts, arrays: Arrays) -> Arrays:
         """Every piece is bound to its place in this one save."""
@@ -113,18 +111,4 @@ class Snapshot:
         return facts, arrays
 
     def _context(self, *place: object) -> bytes:
-        return json.dumps(["snapshot", _SEALED_VERSION, self.path.name, *place]).encode()
-
-
-def discard_all(gallery_folder: Path) -> None:
-    """Renaming the folder first also takes the scratch folders of saves that are under way."""
-    with suppress(FileNotFoundError):
-        (gallery_folder / "snapshots").rename(gallery_folder / f"{_ERASING}{secrets.token_hex(4)}")
-    clear_leftovers(gallery_folder)
-
-
-def clear_leftovers(gallery_folder: Path) -> None:
-    """Remove what a killed save or a killed erasure left."""
-    leftovers.clear_own(gallery_folder / "snapshots")
-    for folder in gallery_folder.glob(f"{_ERASING}*"):
-        shutil.rmtree(folder, ignore_errors=True)
+        return json.dumps(["snapshot", _SEALED_VERSION, self.name, *place]).encode()

@@ -2,23 +2,35 @@
 
 import glob
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
 from cityguard_ray.errors import CityGuardError, InputError
 
-_BUSY_SECONDS = 60
+BUSY_SECONDS = 60
 _SCRUB_SECONDS = 2.0
 _SCRUB_LOCK_MILLISECONDS = 50
 Lock = Literal["writer", "audit"]  # Whoever needs both takes them in this order.
 _LOCKS = {"writer": int.from_bytes(b"cityguar"), "audit": int.from_bytes(b"cg-audit")}
 # Parameters hold vectors and names, which must not reach a log through an error.
-_ENGINE: dict[str, Any] = {"hide_parameters": True, "max_overflow": 16}
+_ENGINE: dict[str, Any] = {"hide_parameters": True}
+# For each process, and kept open. Sixteen replicas stay within PostgreSQL's default of 100.
+CONNECTIONS = 5
+# A peer that is silent for five seconds is gone. These are the names of libpq's options.
+_KEEPALIVES = {"keepalives_idle": 2, "keepalives_interval": 1, "keepalives_count": 3}
+_PATIENCE = {"connect_timeout": 3, "tcp_user_timeout": 5000, **_KEEPALIVES}
+_IDLE_SECONDS = {
+    "writer": 30,
+    "audit": 8,
+}  # Behind a pooler, nothing else frees a lost host's lock.
 _AS_IT_IS = {"no_parameters": True}
 
 
@@ -38,7 +50,7 @@ class Sqlite:
             # A reader cannot make the log's index here. Without a log, nobody is writing.
             mode = {"mode": "ro"} if Path(f"{file}-wal").exists() else {"immutable": "1"}
             url = url.set(database=file.as_uri(), query=mode | {"uri": "true"})
-        self.engine = create_engine(url, **_ENGINE)
+        self.engine = create_engine(url, max_overflow=16, **_ENGINE)
         event.listen(self.engine, "connect", self._prepare)
 
     def make_private(self) -> None:
@@ -77,7 +89,7 @@ class Sqlite:
                 time.sleep(0.1)
             return False
         finally:
-            db.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
+            db.exec_driver_sql(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
 
     def compact(self, db: Connection, tables: Iterable[str]) -> None:
         """Write the file anew, without the stale copies in unused parts of its pages."""
@@ -87,7 +99,7 @@ class Sqlite:
         connection.isolation_level = None  # The driver's own BEGIN would follow the first read.
         writing = ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON")
         for pragma in (
-            f"busy_timeout={_BUSY_SECONDS * 1000}",
+            f"busy_timeout={BUSY_SECONDS * 1000}",
             "temp_store=MEMORY",
             *(() if self.read_only else writing),
         ):
@@ -111,7 +123,11 @@ class Postgres:
         if lock is None:
             db.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             return
-        statements = ["BEGIN", f"SELECT pg_advisory_xact_lock({_LOCKS[lock]})"]
+        statements = [
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
+            _settings_for(lock),
+            f"SELECT pg_advisory_xact_lock({_LOCKS[lock]})",
+        ]
         if lock == "audit":  # Every search takes this lock, so it travels with the first query.
             db.execution_options(send_first=statements)
         else:
@@ -144,15 +160,22 @@ class Postgres:
         if connection.info.parameter_status("server_encoding") != "UTF8":
             connection.close()
             raise InputError("The database is not in UTF-8. Create one with ENCODING 'UTF8'.")
-        connection.execute(
-            "SET synchronous_commit = on;"
-            "SET default_transaction_isolation = 'read committed';"
-            f"SET lock_timeout = '{_BUSY_SECONDS}s';"
-            # A writer whose node has gone must not keep the lock.
-            f"SET idle_in_transaction_session_timeout = '{_BUSY_SECONDS // 2}s';"
-        )
-        connection.commit()
         connection.autocommit = True  # The driver's own BEGIN would take a round trip.
+        connection.prepare_threshold = None  # A pooler may give each transaction another session.
+
+
+@cache
+def _settings_for(lock: Lock) -> str:
+    """Return a statement whose settings end with the transaction, so no pooler passes them on."""
+    values = {f"tcp_{name}": f"'{value}'" for name, value in _KEEPALIVES.items()} | {
+        "tcp_user_timeout": f"'{_PATIENCE['tcp_user_timeout']}'",
+        "lock_timeout": f"'{BUSY_SECONDS}s'",
+        "idle_in_transaction_session_timeout": f"'{_IDLE_SECONDS[lock]}s'",
+        # At least `on`, and never less than the operator asked for.
+        "synchronous_commit": "CASE current_setting('synchronous_commit') "
+        "WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END",
+    }
+    return "SELECT " + ", ".join(f"set_config('{n}', {value}, true)" for n, value in values.items())
 
 
 def _with_fewer_trips(cursor: Any, statement: str, parameters: Any, context: Any) -> bool | None:
@@ -184,10 +207,16 @@ def database_at(url: URL) -> Sqlite | Postgres:
 
 
 def postgres_engine(url: URL) -> Engine:
-    patience = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
     try:
         return create_engine(
-            url.set(query=patience | dict(url.query)), pool_pre_ping=True, **_ENGINE
+            url.set(
+                query={name: str(value) for name, value in _PATIENCE.items()} | dict(url.query)
+            ),
+            pool_pre_ping=True,
+            pool_size=CONNECTIONS,
+            max_overflow=0,
+            pool_timeout=10,
+            **_ENGINE,
         )
     except ImportError:
         raise InputError(
@@ -208,7 +237,7 @@ def without_password(text: str) -> str:
 def store_url(text: str) -> URL:
     """The error does not repeat the text, which may hold a password."""
     try:
-        url = make_url(text)
+        url = make_url(_hosts_as_options(text))
     except (exc.ArgumentError, ValueError):
         url = URL.create("unreadable")
     if url.get_backend_name() in ("postgres", "postgresql"):
@@ -216,3 +245,17 @@ def store_url(text: str) -> URL:
     if url.drivername == "sqlite" and url.database and url.database != ":memory:":
         return url.set(database=os.path.abspath(url.database))
     raise InputError("Write the database as postgresql://USER@HOST/DATABASE or sqlite:///PATH.")
+
+
+def _hosts_as_options(text: str) -> str:
+    """Rewrite libpq's failover URL, USER@ONE:5432,OTHER:5432/DATABASE, as SQLAlchemy takes it."""
+    if not (found := re.fullmatch(r"(\w+://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([^?]*)\??(.*)", text)):
+        return text
+    start, listed, database, options = found.groups()
+    servers = [urlsplit(f"//{server}") for server in listed.split(",")]
+    query = {
+        "host": ",".join(str(server.hostname) for server in servers),
+        "port": ",".join(str(server.port or 5432) for server in servers),
+        "target_session_attrs": "read-write",  # A standby is of no use until it is promoted.
+    }
+    return f"{start}{database}?{urlencode(query | dict(parse_qsl(options)))}"

@@ -16,12 +16,14 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from sqlalchemy import Connection, select
 
+from cityguard_ray.files import atomic
 from cityguard_ray.gallery.store import schema
 from cityguard_ray.gallery.store.vault import DamageError, Header
 
@@ -29,6 +31,10 @@ _SIGNATURE = 64
 _SUMMARY = b"summary "
 _TITLE = len(_SUMMARY) + 2 * 21 + _SIGNATURE + 1
 REMEDY = "Put back a whole copy, or start a new one with `cityguard gallery repair`."
+SHARE_IT = (
+    "All nodes must use one journal: mount one shared folder on each, or move the gallery to a URI "
+    "with `gallery backup` and `gallery restore`."
+)
 
 
 @dataclass
@@ -42,12 +48,28 @@ class Changes:
     accounts_from: int = 0  # These two are as in the table `retention`.
     records_from: int = 0
     time: float = 0.0
+    writer: str = ""  # The host and the folder, where a copy of the folder could use the store too.
+
+
+class Extent(NamedTuple):
+    """Where the store expects the journal's last line to start and to end."""
+
+    last_start: int
+    end: int
 
 
 @dataclass(frozen=True)
 class Line:
     end: int
     text: bytes
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.end - len(self.text), self.end)
+
+
+class CopiedFolderError(DamageError):
+    """Another copy of the gallery's folder has lines that this one's journal lacks."""
 
 
 class Layout(NamedTuple):
@@ -71,24 +93,48 @@ def changes(db: Connection) -> Changes:
 
 class Journal:
     def __init__(self, path: Path, sign: Callable[..., str]) -> None:
-        self.path, self._sign = path, sign
+        self.path, self.name, self._sign = path, str(path), sign
+        self.writer = ""  # As in `Changes`.
+
+    @property
+    def read_only(self) -> bool:
+        return self.path.exists() and not os.access(self.path, os.W_OK)
+
+    @property
+    def replaceable(self) -> bool:
+        return os.access(self.path.resolve().parent, os.W_OK)
 
     def layout(self) -> Layout:
         with self._open() as stream:  # Opening refreshes a network file system's cache.
             return self._layout(stream)
 
-    def size(self) -> int:
+    def size(self, expected: Extent | None = None) -> int:
+        """Return the journal's end. With `expected`, any offset past that may stand for it."""
         return self.layout().end
 
-    def require(self, length: int) -> None:
-        """Refuse a file that lacks more than the store can write again."""
-        if self.size() < length:
-            raise DamageError(f"The journal {self.path} was cut short. {REMEDY}")
+    def require(self, last: Line) -> None:
+        """Refuse a journal that lacks more than the store's `last` line, which is written again."""
+        if self.size(last.extent) >= last.extent.last_start:
+            return
+        writer = json.loads(last.text[_SIGNATURE:] or "{}").get("writer")
+        if writer and self.writer and writer != self.writer:
+            raise CopiedFolderError(
+                f"{self.writer} lacks journal lines that {writer} wrote, so the folder was copied "
+                f"and is not shared. {SHARE_IT} If no other copy is left, run `cityguard gallery "
+                "repair --only-copy`."
+            )
+        raise DamageError(f"The journal {self.name} was cut short. {REMEDY}")
+
+    def check(self) -> None:
+        """Raise an `OSError` unless a line could be written now."""
+        self.path.open("r+b").close()
+        if not shutil.disk_usage(self.path).free:
+            raise OSError("the journal's disk is full")
 
     def stage(self, db: Connection, start: int) -> Line | None:
         if (noted := changes(db)) == Changes():
             return None
-        text = self._signed(noted, "journal", start)
+        text = self._signed(replace(noted, writer=self.writer), "journal", start)
         known = {"revision": Header.parsed(noted.header).revision} if noted.header else {}
         db.execute(
             schema.journal.update().values(length=start + len(text), last_line=text, **known)
@@ -150,11 +196,33 @@ class Journal:
             stream.seek(self._layout(stream).place(start))
             shutil.copyfileobj(stream, target)
 
+    def replacing(self) -> AbstractContextManager[Path]:
+        """Return a context that gives a file, which replaces the journal on success."""
+        file = self.path.resolve()
+        return atomic(file, like=file if file.exists() else self.path.parent)
+
+    def set_aside(self) -> None:
+        """Keep a copy of a damaged journal beside it."""
+        if (file := self.path.resolve()).exists():
+            name = f"{file.name}.damaged-{time.time():.0f}"
+            with atomic(file.with_name(name), like=file) as kept:
+                shutil.copyfile(file, kept)
+
+    def fold(self) -> None:
+        """Join what is stored in many pieces. A file is one piece already."""
+
+    def copy_to(self, file: Path) -> None:
+        with self._open() as stream, file.open("wb") as target:
+            shutil.copyfileobj(stream, target)
+
+    def _missing(self) -> DamageError:
+        return DamageError(f"The journal {self.name} is missing. {REMEDY}")
+
     def _open(self, mode: str = "rb") -> BinaryIO:
         try:
             return self.path.open(mode)  # type: ignore[return-value]
         except FileNotFoundError:
-            raise DamageError(f"The journal {self.path} is missing. {REMEDY}") from None
+            raise self._missing() from None
 
     def _layout(self, stream: BinaryIO) -> Layout:
         title, size = stream.read(_TITLE), stream.seek(0, os.SEEK_END)
@@ -165,7 +233,7 @@ class Journal:
         except ValueError:
             raise self._damaged(0) from None
         if size < summary:
-            raise DamageError(f"The journal {self.path} was cut short. {REMEDY}")
+            raise DamageError(f"The journal {self.name} was cut short. {REMEDY}")
         return Layout(covered, summary, size - summary)
 
     def _title(self, covered: int, size: int) -> bytes:
@@ -185,7 +253,7 @@ class Journal:
 
     def _damaged(self, at: int) -> DamageError:
         return DamageError(
-            f"The journal {self.path} is damaged at byte {at}, or is another gallery's. {REMEDY}"
+            f"The journal {self.name} is damaged at byte {at}, or is another gallery's. {REMEDY}"
         )
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.gallery.governance import audit, ledger
 from cityguard_ray.gallery.store import journal, key_rows, removal, schema
-from cityguard_ray.gallery.store.sql import Store, chunks, sequence
+from cityguard_ray.gallery.store.sql import RolledBackError, Store, chunks, sequence
 from cityguard_ray.gallery.store.vault import Header
 
 _AT_ONCE = 5000
@@ -26,16 +26,16 @@ class Replay:
 
 def catch_up(store: Store) -> Replay | None:
     """Repeat what the store has forgotten, however it came to, and say so in the audit log."""
-    written = store.journal.size()  # First, since a line reaches the file after its commit.
-    with store.read() as db:
-        last, noted = journal.last_line(db), db.scalar(select(schema.journal.c.revision))
-    store.journal.require(last.end - len(last.text))
-    replayed = None
-    if written > last.end:
+    replayed, complete = None, True
+    try:
+        complete = store.require_level()
+    except RolledBackError:
         with store.locked() as db:
             replayed = replay(store, db)
         store.scrub()
-    if (written < last.end or noted != store.revision) and not store.read_only:
+    with store.read() as db:
+        noted = db.scalar(select(schema.journal.c.revision))
+    if (not complete or noted != store.revision) and not store.read_only:
         with store.write() as db:  # Starting to write completes the file.
             if db.scalar(select(schema.journal.c.revision)) != store.revision:
                 journal.changes(db).header = store.header(db).text

@@ -2,7 +2,8 @@
 
 A file has one line for each gallery: its id, a colon, and its secrets in hexadecimal, the newest
 first. The older ones open earlier backups, so no line ever needs editing. A line without an id is
-an earlier release's or the operator's own, may serve any gallery, and is never changed.
+an earlier release's or the operator's own, may serve any gallery, and is never changed. The
+variable CITYGUARD_SECRET may hold such lines in place of a file.
 """
 
 import fcntl
@@ -19,7 +20,7 @@ from cityguard_ray.files import atomic, read_text
 from cityguard_ray.gallery.store import recovery_key
 from cityguard_ray.gallery.store.vault import DamageError, Header, Vault
 
-VARIABLE = "CITYGUARD_SECRET_FILE"
+VARIABLE, IN_ENVIRONMENT = "CITYGUARD_SECRET_FILE", "CITYGUARD_SECRET"
 MOVE_IT = "Move the secret out with `cityguard gallery move-secret`."
 _BYTES = 32
 
@@ -43,6 +44,11 @@ class Keyring:
         """Return the file in which this vault's secret belongs."""
         return self.folders[0] / "secret" if stays_in_folder(vault) else self.file_apart
 
+    def place_of(self, vault: Vault) -> str:
+        """Say where this vault's secret is read from."""
+        given = any(vault.secret in line for line in _given().values())
+        return IN_ENVIRONMENT if given else str(self.file_for(vault))
+
     def secrets(self) -> list[bytes]:
         return [secret for line in self._lines() for secret in line]
 
@@ -63,8 +69,14 @@ class Keyring:
             return InputError(
                 "The recovery key is another gallery's, or was replaced by `gallery move-secret`."
             )
-        file = self.file_apart if recoverable or kept_apart() else self.folders[0] / "secret"
-        remedy = f"Put it back on every node, or name its file in {VARIABLE}."
+        if _given():
+            return DamageError(
+                f"{IN_ENVIRONMENT} on {socket.gethostname()} is not this gallery's secret. Give "
+                "every node the same one."
+            )
+        apart = recoverable or kept_apart() or not self.folders
+        file = self.file_apart if apart else self.folders[0] / "secret"
+        remedy = f"Put it back on every node, name its file in {VARIABLE}, or set {IN_ENVIRONMENT}."
         if recoverable:
             remedy += " If it is lost, give `recovery_key=...` to `gallery recover` or `restore`."
         if not os.path.isfile(file):
@@ -77,6 +89,8 @@ class Keyring:
         The file keeps its owner. A new one gets that of `like`.
         """
         self.gallery_id = vault.gallery_id
+        if self.place_of(vault) == IN_ENVIRONMENT:
+            return
         file = self.file_for(vault).resolve()
         if os.path.isfile(file) and any(vault.secret in line for line in _read(file).values()):
             return
@@ -90,6 +104,7 @@ class Keyring:
                 scratch.write_text("\n".join(text) + "\n")
 
     def _lines(self) -> Iterator[list[bytes]]:
+        yield from _given().values()
         for file in (self.file_apart, *(folder / "secret" for folder in self.folders)):
             if os.path.isfile(file):
                 yield from _read(file).values()
@@ -108,16 +123,36 @@ def new() -> bytes:
     return secrets.token_bytes(_BYTES)
 
 
+def successor(vault: Vault) -> bytes:
+    """Return the secret to rotate to. Nothing can be added to the nodes' environment from here."""
+    if not (given := _given()):
+        return new()
+    if (newest := given.get(vault.gallery_id, given.get("", [vault.secret]))[0]) == vault.secret:
+        raise InputError(
+            f"The secret comes from {IN_ENVIRONMENT}. Put a new one in front of the old one there, "
+            "after a space, restart every node with that, and run this again."
+        )
+    return newest
+
+
 def first() -> bytes:
     """Return the secret for a new gallery: the operator's own if they supply one."""
     file = Path(os.environ.get(VARIABLE, ""))
-    return _read(file).get("", [new()])[0] if file.is_file() else new()
+    return ((_read(file) if file.is_file() else {}) | _given()).get("", [new()])[0]
+
+
+def _given() -> dict[str, list[bytes]]:
+    return _parsed(os.environ.get(IN_ENVIRONMENT, ""), IN_ENVIRONMENT)
 
 
 def _read(file: Path) -> dict[str, list[bytes]]:
+    return _parsed(read_text(file), str(file))
+
+
+def _parsed(text: str, source: str) -> dict[str, list[bytes]]:
     """Return the secrets by their gallery's id."""
     found: dict[str, list[bytes]] = {}
-    for line in filter(str.strip, read_text(file).splitlines()):
+    for line in filter(str.strip, text.splitlines()):
         label, _, listed = line.rpartition(":")
         try:
             own = [bytes.fromhex(word) for word in listed.split()]
@@ -125,8 +160,8 @@ def _read(file: Path) -> dict[str, list[bytes]]:
             own = []
         if not own or min(map(len, own)) < _BYTES:
             raise InputError(
-                f"A secret in {file} is unusable: each needs {2 * _BYTES} hexadecimal digits. "
-                "Put back a whole copy of the file."
+                f"A secret in {source} is unusable: each needs {2 * _BYTES} hexadecimal digits. "
+                "Put back a whole copy."
             )
         found.setdefault(label.strip(), []).extend(own)
     return found

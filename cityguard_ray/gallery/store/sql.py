@@ -1,24 +1,26 @@
 """Transactions on the SQL store, which also keep this process's keys and settings up to date."""
 
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Row, Select, exc, func, inspect, select, true
 
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.gallery.store import journal, schema
-from cityguard_ray.gallery.store.databases import Lock, StoreUnavailableError, database_at
+from cityguard_ray.gallery.store.databases import (
+    BUSY_SECONDS,
+    Lock,
+    StoreUnavailableError,
+    database_at,
+)
 from cityguard_ray.gallery.store.secret import Keyring
 from cityguard_ray.gallery.store.vault import Header, Vault
 
 T = TypeVar("T")
 DIGEST_LENGTH = 32
-_ROLLED_BACK = "The store was rolled back, and must catch up with its journal. Try again."
 POSITION = select(
     schema.state.c.sequence,
     schema.state.c.revision,
@@ -28,17 +30,26 @@ POSITION = select(
 ).select_from(schema.state.join(schema.journal, true()).join(schema.audit_end, true()))
 
 
+class RolledBackError(StoreUnavailableError):
+    """The journal has lines that the store lacks."""
+
+    def __str__(self) -> str:
+        return "The store was rolled back, and must catch up with its journal. Try again."
+
+
 class Store:
     vault: Vault
 
-    def __init__(self, url: URL, keyring: Keyring, journal_file: Path) -> None:
+    def __init__(
+        self, url: URL, keyring: Keyring, open_journal: Callable[..., journal.Journal]
+    ) -> None:
         self.keyring, self.revision = keyring, 0
         self.database = database_at(url)
-        self.engine, self.read_only = self.database.engine, self.database.read_only
-        self.journal = journal.Journal(journal_file, self.keyed_hash)
+        self.engine, self.journal = self.database.engine, open_journal(self.keyed_hash)
+        self.read_only = self.database.read_only or self.journal.read_only
         self.watchers: list[Callable[[], None]] = []  # Called when the vault has changed.
         self.failed_at = -float("inf")  # When a transaction last failed, by `time.monotonic`.
-        self._loading = threading.Lock()
+        self._loading, self._writing = threading.Lock(), threading.Lock()
 
     def keyed_hash(self, *parts: object) -> str:
         """Without the gallery's secret, it can neither be forged nor tested against a guess."""
@@ -53,13 +64,13 @@ class Store:
             with self.read() as db:
                 self.refresh(db)
                 if generation not in self.vault.keys and written > journal.expected_length(db):
-                    raise StoreUnavailableError(_ROLLED_BACK)
+                    raise RolledBackError
         return self.vault.unseal(generation, blob, context)
 
     @contextmanager
     def creating(self) -> Iterator[Connection]:
         """A transaction with new, empty tables, which are gone again if it fails."""
-        with self._failures_explained():
+        with self.failures_explained():
             self.database.make_private()
         with self.locked() as db:
             if taken := schema.metadata.tables.keys() & inspect(db).get_table_names():
@@ -119,21 +130,26 @@ class Store:
     @contextmanager
     def locked(self) -> Iterator[Connection]:
         """One writer at a time, across processes. Unlike `write`, it leaves the journal alone."""
-        with self._transaction("writer") as db:
-            db.info["changes"] = journal.Changes()
-            yield db
+        # Threads queue here, so that waiting writers never hold the connections that searches need.
+        if not self._writing.acquire(timeout=BUSY_SECONDS):
+            raise StoreUnavailableError("The gallery's store is busy with a long write. Try again.")
+        try:
+            with self._transaction("writer") as db:
+                db.info["changes"] = journal.Changes()
+                yield db
+        finally:
+            self._writing.release()
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Durable, in the database and in the journal, when the block ends."""
-        with self._failures_explained():
+        with self.failures_explained():
             with self.locked() as db:
-                written = self.journal.size()
-                length = self._checked(db, db.execute(POSITION).one(), written).length
-                if written < length:
+                at = db.execute(POSITION).one()
+                if self._require_level(db, at) < at.length:
                     self.journal.write(journal.last_line(db))
                 yield db
-                line = self.journal.stage(db, length)
+                line = self.journal.stage(db, at.length)
             if line:
                 self.journal.write(line)
 
@@ -146,14 +162,12 @@ class Store:
         That is `POSITION`, joined to whatever else is needed: every round trip holds the lock.
         On PostgreSQL it runs beside a writer, until that one logs its own entry and commits.
         """
-        with self._failures_explained():
-            written = self.journal.size()  # First, since a line reaches the file after its commit.
-            with self._transaction("audit") as db:
-                found = db.execute(query, parameters).freeze()
-                position = found().columns(*POSITION.selected_columns.keys()).unique().one()
-                at = self._checked(db, position, written)
-                db.info["audit_end"] = at.entries, at.head, at.signature
-                yield db, found().all()
+        with self._transaction("audit") as db:
+            found = db.execute(query, parameters).freeze()
+            at = found().columns(*POSITION.selected_columns.keys()).unique().one()
+            self._require_level(db, at)
+            db.info["audit_end"] = at.entries, at.head, at.signature
+            yield db, found().all()
 
     def lock_audit(self, db: Connection) -> tuple[int, str, str]:
         """The end of the audit log, which nobody else can move until this transaction ends."""
@@ -169,45 +183,60 @@ class Store:
             self.lock_audit(db)
             for step in (1, -1):  # SQLite would skip an update that changes nothing.
                 db.execute(schema.audit_end.update().values(entries=entries + step))
-            self.journal.path.open("r+b").close()
-            if not shutil.disk_usage(self.journal.path).free:
-                raise OSError("the journal's disk is full")
+            self.journal.check()
+
+    def require_level(self) -> bool:
+        """Raise unless store and journal agree. Tell whether its last line is written."""
+        with self.read() as db:
+            last = journal.last_line(db)
+        with self.failures_explained():
+            written = self.journal.size(last.extent)
+            if written < last.extent.last_start:
+                self.journal.require(last)
+        if written > last.end:
+            with self.read() as db:
+                if written > journal.expected_length(db):
+                    raise RolledBackError
+        return written >= last.end
 
     def scrub(self) -> bool:
         """Whether what was deleted is out of the files, as far as the database allows."""
-        with self._failures_explained(), self.engine.connect() as db:
+        with self.failures_explained(), self.engine.connect() as db:
             return self.database.scrub(db)
 
     def compact(self) -> None:
-        with self._failures_explained(), self.engine.connect() as db:
+        with self.failures_explained(), self.engine.connect() as db:
             self.database.compact(db, schema.metadata.tables)
 
     def close(self) -> None:
         self.engine.dispose()
 
-    def _checked(self, db: Connection, at: Row[Any], written: int) -> Row[Any]:
-        if written > at.length:
-            raise StoreUnavailableError(_ROLLED_BACK)
+    def _require_level(self, db: Connection, at: Row[Any]) -> int:
+        """Refuse a store and a journal that disagree, and return the journal's size."""
+        written = self.journal.size(journal.Extent(at.last_start, at.length))
+        # A line reaches the journal after its commit, which may have come since `at` was read.
+        if written > at.length and written > journal.expected_length(db):
+            raise RolledBackError
         if written < at.last_start:
-            self.journal.require(at.last_start)
+            self.journal.require(journal.last_line(db))
         if at.revision != self.revision:
             self.refresh(db, locked=True)
-        return at
+        return written
 
     @contextmanager
     def _transaction(self, lock: Lock | None) -> Iterator[Connection]:
         if lock and self.read_only:
             raise InputError(
-                f"{self.journal.path.parent} is read-only, and this needs to write to it, if only "
-                "to the audit log. Use a user who may write there."
+                f"The gallery of {self.journal.name} is read-only, and this needs to write to it, "
+                "if only to the audit log. Use a user who may write there."
             )
-        with self._failures_explained(), self.engine.begin() as db:
+        with self.failures_explained(), self.engine.begin() as db:
             db.info.clear()
             self.database.begin(db, lock)
             yield db
 
     @contextmanager
-    def _failures_explained(self) -> Iterator[None]:
+    def failures_explained(self) -> Iterator[None]:
         try:
             yield
         except exc.IntegrityError:

@@ -12,8 +12,9 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.files import atomic, require_free, write_json
 from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import Gallery, copy_model, lay_out
+from cityguard_ray.gallery.folder import Gallery, store_of
 from cityguard_ray.gallery.governance import admission, audit
+from cityguard_ray.gallery.homes import Folder, Home
 from cityguard_ray.gallery.store import schema, secret
 from cityguard_ray.gallery.store.sql import Store
 from cityguard_ray.gallery.upkeep.changes import tidy
@@ -30,17 +31,15 @@ def back_up(gallery: Gallery, out: Path) -> dict[str, Any]:
     admission.note(gallery, audit.Entry(audit.OPERATOR, "backup"))
     try:
         with atomic(out) as scratch:
-            copy = lay_out(scratch, None, gallery.store.keyring)
+            copy = store_of(folder := Folder.begun(scratch), None, gallery.store.keyring)
             with closing(copy), copy.creating() as target:
                 copy_tables(gallery.store, copy, target)
-            config, link = settings_file.held(copy, None), gallery.store.journal.path
-            copy_models(gallery.path, scratch, config.models)
+            config = settings_file.held(copy, None)
+            copy_models(gallery.home, folder, config.models)
             if secret.stays_in_folder(copy.vault):
                 secret.Keyring([scratch]).keep(copy.vault)
                 warnings.append(f"This backup opens itself. {secret.MOVE_IT}")
-            document = {"made": made, "id": copy.vault.gallery_id}
-            document |= {"journal_link": str(link) if link.is_symlink() else None}
-            document |= {"journal": str(link.resolve())}
+            document = {"made": made, "id": copy.vault.gallery_id} | _journal_of(gallery)
             settings = {"gallery": config.model_dump(mode="json")}
             write_json(
                 scratch / "backup.json", {"format_version": FORMAT_VERSION} | document | settings
@@ -62,7 +61,15 @@ def copy_tables(original: Store, copy: Store, target: Connection) -> None:
     copy.refresh(target)
 
 
-def copy_models(source: Path, target: Path, models: Iterable[GalleryModel]) -> None:
+def copy_models(source: Home, target: Folder, models: Iterable[GalleryModel]) -> None:
     for model in models:
-        if (source / model.folder).is_dir():
-            copy_model(source / model.folder, target / model.folder)
+        if (folder := source.model(model.folder)).is_dir():
+            target.copy_model(folder, model.folder)
+
+
+def _journal_of(gallery: Gallery) -> dict[str, str | None]:
+    journal = gallery.store.journal
+    if not isinstance(gallery.home, Folder):
+        return {"journal_link": None, "journal": journal.name}
+    link = journal.name if journal.path.is_symlink() else None
+    return {"journal_link": link, "journal": str(journal.path.resolve())}

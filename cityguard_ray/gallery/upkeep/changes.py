@@ -59,5 +59,6 @@ def tidy(gallery: Gallery) -> int:
     erased = retention.enforce(gallery)
     releases.forget_old_replies(gallery, retention.certain_time(gallery))
     models.drop_unused(gallery)
-    summary.shorten(gallery.store)
+    with gallery.store.failures_explained():
+        summary.shorten(gallery.store)
     return erased

@@ -13,7 +13,9 @@ from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.folder import Gallery, open_store
 from cityguard_ray.gallery.governance import audit
+from cityguard_ray.gallery.homes import Home, home_at
 from cityguard_ray.gallery.store import cameras, key_rows, recovery, rows, schema
+from cityguard_ray.gallery.store.journal import CopiedFolderError
 from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
 from cityguard_ray.gallery.upkeep import archive, summary
@@ -58,31 +60,36 @@ def verify(
 
 def require_models(gallery: Gallery) -> None:
     for model in gallery.config.models:
-        if not is_intact(gallery.path, model):
-            folder = gallery.path / model.folder
+        if not is_intact(gallery.home, model):
+            folder = gallery.home.place_of(model.folder)
             raise DamageError(f"{folder} is missing or was replaced. Put it back from a backup.")
 
 
-def is_intact(gallery_folder: Path, model: GalleryModel) -> bool:
+def is_intact(home: Home, model: GalleryModel) -> bool:
     if not model.fingerprint:  # A gallery of bare vectors names no model.
         return True
-    folder = gallery_folder / model.folder
+    folder = home.model(model.folder)
     return folder.is_dir() and intact_card(folder)[1] == model.fingerprint
 
 
-def repair(path: Path) -> list[str]:
-    """Write `gallery.json` and the journal anew if they are damaged. Returns those that were."""
-    folder, mended = path.expanduser().absolute(), []
-    document = settings_file.read(folder)
-    with closing(open_store(folder, document)) as store:
+def repair(path: Path | str, only_copy: bool = False) -> list[str]:
+    """Write `gallery.json` and the journal anew if they are damaged, and return those that were.
+
+    The journal of a copied folder is left alone, unless that is the `only_copy`.
+    """
+    home, mended = home_at(path), []
+    document = settings_file.read(home)
+    with closing(open_store(home, document)) as store:
         try:
-            settings_file.reconcile(folder, store)
+            settings_file.reconcile(home, store)
         except InputError:
-            settings_file.write(folder, store, settings_file.store_url(document, store.keyring))
+            settings_file.write(home, store, settings_file.store_url(document, store.keyring))
             mended.append("gallery.json")
         try:
             deque(summary.whole_journal(store), maxlen=0)
-        except DamageError:
+        except DamageError as error:
+            if isinstance(error, CopiedFolderError) and not only_copy:
+                raise
             summary.start_anew(store)
             mended.append("journal")
         recovery.catch_up(store)
@@ -92,15 +99,15 @@ def repair(path: Path) -> list[str]:
     return mended
 
 
-def recover(path: Path, recovery_key: str) -> Path:
-    """Write a gallery's secret anew from its recovery key, and return the secret's file."""
-    folder = path.expanduser().absolute()
-    with closing(open_store(folder, settings_file.read(folder), recovery_key)) as store:
+def recover(path: Path | str, recovery_key: str) -> str:
+    """Write a gallery's secret anew from its recovery key, and say where it is."""
+    home = home_at(path)
+    with closing(open_store(home, settings_file.read(home), recovery_key)) as store:
         recovery.catch_up(store)
         store.keyring.keep(store.vault)
         with store.write() as db:
             audit.log(store, db, audit.OPERATOR, "repair", files=["secret"])
-        return store.keyring.file_for(store.vault)
+        return store.keyring.place_of(store.vault)
 
 
 def _check_records(gallery: Gallery, db: Connection) -> None:

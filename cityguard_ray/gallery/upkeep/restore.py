@@ -10,17 +10,26 @@ from typing import Any
 from sqlalchemy import Connection
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.files import atomic, read_versioned, require_free
+from cityguard_ray.files import atomic, read_versioned
 from cityguard_ray.gallery import records, settings_file
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.gallery.folder import Gallery, absolute_store_url, lay_out, open_store
+from cityguard_ray.gallery.folder import (
+    Gallery,
+    absolute_store_url,
+    free_home,
+    open_store,
+    store_of,
+)
 from cityguard_ray.gallery.governance import audit, flow_budget, ledger
 from cityguard_ray.gallery.governance.releases import vector_account
+from cityguard_ray.gallery.homes import Folder, Home, home_at
 from cityguard_ray.gallery.store import journal, key_rows, recovery, schema, secret
 from cityguard_ray.gallery.store.sql import Store
+from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.upkeep import backup as backups
 from cityguard_ray.gallery.upkeep import integrity, sealing
 from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.runtime.objects import Objects, is_uri
 
 _LOST = (
     "Records, keys and audit entries that were made after {made} are lost. The lost tracks' ε "
@@ -37,8 +46,8 @@ _OLD_RETENTION = (
 
 def restore(
     backup: Path,
-    path: Path,
-    journal_file: Path | None,
+    path: Path | str,
+    journal_file: Path | str | None,
     store_url: str | None = None,
     recovery_key: str | None = None,
     retention_days: float | None = None,
@@ -49,38 +58,44 @@ def restore(
     gallery's own budgets count as spent, and it carries a warning for good.
     """
     document = read_versioned(backup / "backup.json", "backup", backups.FORMAT_VERSION)
-    require_free(path)
     store_url = store_url and absolute_store_url(store_url)
+    home = free_home(path, store_url)
     stated = document["gallery"] | {"id": document.get("id", "")}
-    original = open_store(backup, stated, recovery_key, untouched=True)
-    old_folder, keyring = journal_file.parent if journal_file else None, original.keyring
+    original = open_store(Folder(backup), stated, recovery_key, untouched=True)
+    if not isinstance(home, Folder) and secret.stays_in_folder(original.vault):
+        raise InputError(
+            f"This gallery's secret is in its folder. {secret.MOVE_IT} Back it up anew."
+        )
+    old_home, keyring = _home_of(journal_file) if journal_file else None, original.keyring
     warnings = [(_LOST if journal_file else _UNKNOWN).format(**document)]
-    with closing(original), atomic(path) as scratch:
-        keyring.folders = [scratch, *filter(None, [old_folder]), backup]
-        store, old = lay_out(scratch, store_url, keyring), settings_file.held(original, store_url)
-        backups.copy_models(backup, scratch, old.models)
+    with closing(original), home.creating() as staged:
+        keyring.folders = [
+            h.path for h in (staged, old_home, Folder(backup)) if isinstance(h, Folder)
+        ]
+        store, old = store_of(staged, store_url, keyring), settings_file.held(original, store_url)
+        backups.copy_models(Folder(backup), staged, old.models)
         if journal_file:
             _copy_journal(journal_file, original, store)
         with closing(store), store.creating() as db:
             backups.copy_tables(original, store, db)
             replayed = recovery.replay(store, db)
-            config, revision = _latest_settings(store, store_url, old_folder)
+            config, revision = _latest_settings(store, store_url, old_home)
             unknown = not journal_file or (document["format_version"] < 3 and not revision)
             if retention_days is not None:
                 config = _with_retention(config, retention_days)
             elif unknown and store.revision == original.revision:
                 days = config.policy.retention_days
                 warnings.append(_OLD_SETTINGS + (_OLD_RETENTION.format(days=days) if days else ""))
-            config = _with_models_in_reach(config, old, scratch, old_folder, warnings)
+            config = _with_models_in_reach(config, old, staged, old_home, warnings)
             _save(store, db, config, revision)
             if not journal_file:
-                _assume_the_worst(Gallery(scratch, config, store), db, document["made"])
+                _assume_the_worst(Gallery(staged, config, store), db, document["made"])
             facts = {"backup_made": document["made"], "with_journal": bool(journal_file)}
             audit.log(store, db, audit.OPERATOR, "restore", **facts)
             keyring.keep(store.vault, keyring.line_of(store.vault.secret))
-            settings_file.write(scratch, store, store_url)
-        if journal_file:
-            warnings += _keep_link(journal_file, document, store.journal.path)
+            settings_file.write(staged, store, store_url)
+        if journal_file and isinstance(home, Folder) and isinstance(old_home, Folder):
+            warnings += _keep_link(Path(journal_file), document, store.journal.path)
     gallery = Gallery.open(path)
     with closing(gallery.store):
         gallery.store.scrub()
@@ -93,23 +108,30 @@ def restore(
         return facts | asdict(replayed) | counts
 
 
-def _copy_journal(file: Path, original: Store, store: Store) -> None:
+def _home_of(journal_file: Path | str) -> Home:
+    kind = Objects(str(journal_file)) if is_uri(journal_file) else Path(journal_file)
+    return home_at(str(kind.parent))
+
+
+def _copy_journal(file: Path | str, original: Store, store: Store) -> None:
+    if is_uri(file):
+        given = _home_of(file).journal(original.keyed_hash)
+    else:
+        given = journal.Journal(Path(file), original.keyed_hash)
     try:
-        file.open("rb").close()
-    except OSError as error:
-        raise InputError(f"Cannot read the journal {file}: {error.strerror}.") from None
-    given = journal.Journal(file, original.keyed_hash)
+        given.copy_to(store.journal.path)
+    except (DamageError, OSError):
+        raise InputError(f"Cannot read the journal {file}. Check that it is there.") from None
     with original.read() as db:
         last = journal.last_line(db)
     if not given.continues(last):
         raise InputError(
             f"{file} is older than the backup, or another gallery's. Give the latest journal."
         )
-    shutil.copyfile(file, store.journal.path)
 
 
 def _latest_settings(
-    store: Store, store_url: str | None, old_folder: Path | None
+    store: Store, store_url: str | None, old_home: Home | None
 ) -> tuple[GalleryConfig, int]:
     """Return them, and the revision of the old `gallery.json` if that is there and signed.
 
@@ -117,7 +139,7 @@ def _latest_settings(
     """
     held = settings_file.held(store, store_url)
     with suppress(InputError):
-        if old_folder and settings_file.is_signed(store, found := settings_file.read(old_folder)):
+        if old_home and settings_file.is_signed(store, found := settings_file.read(old_home)):
             stated = settings_file.stated(found).model_copy(update={"store_url": store_url})
             return stated if found["revision"] > store.revision else held, found["revision"]
     return held, 0
@@ -136,16 +158,16 @@ def _with_retention(config: GalleryConfig, days: float) -> GalleryConfig:
 def _with_models_in_reach(
     config: GalleryConfig,
     old: GalleryConfig,
-    folder: Path,
-    old_folder: Path | None,
+    folder: Folder,
+    old_home: Home | None,
     warnings: list[str],
 ) -> GalleryConfig:
     """Take a model that is newer than the backup from the old gallery, if that still has it."""
     current, held = config.models[0], {model.number: model for model in old.models}
     if current.number not in held:
         with suppress(InputError):
-            if old_folder and integrity.is_intact(old_folder, current):
-                backups.copy_models(old_folder, folder, [current])
+            if old_home and integrity.is_intact(old_home, current):
+                backups.copy_models(old_home, folder, [current])
                 held[current.number] = current
     if current.number not in held:
         warnings.append(

@@ -17,7 +17,7 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance import audit
-from cityguard_ray.gallery.search import snapshots
+from cityguard_ray.gallery.homes import Folder
 from cityguard_ray.gallery.store import recovery_key, rows, schema, secret, vectors
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from cityguard_ray.gallery.store.sql import Store
@@ -41,7 +41,7 @@ def seal(
         if vault.generation and not (vault.resealing or rotate):
             return False
         if rotate:
-            _take_secret(store, db, vault.rotated(secret.new()))
+            _take_secret(gallery, db, vault.rotated(secret.successor(vault)))
         elif not vault.generation:
             store.save(db, vault.rotated(vault.secret))
         audit.log(store, db, actor, "seal", step="begun", rotated=rotate)
@@ -57,25 +57,26 @@ def move_secret(
     The old secret will not do, since every earlier copy of the folder and every backup has it.
     """
     store, (key, public) = gallery.store, recovery_key.new()
-    if gallery.path.stat().st_uid != os.geteuid() and not secret.kept_apart():
+    folder = gallery.home.path if isinstance(gallery.home, Folder) else None
+    if folder and folder.stat().st_uid != os.geteuid() and not secret.kept_apart():
         raise InputError(
-            f"{gallery.path} is another user's, who could not read a secret in your configuration "
+            f"{folder} is another user's, who could not read a secret in your configuration "
             f"folder. Run this as that user, or name a file in {secret.VARIABLE}."
         )
     with store.write() as db:
-        _take_secret(store, db, replace(store.vault.rotated(secret.new()), recovery=public))
+        rotated = store.vault.rotated(secret.successor(store.vault))
+        _take_secret(gallery, db, replace(rotated, recovery=public))
         audit.log(store, db, actor, "seal", step="begun", rotated=True, moved=True)
     _reseal(gallery, actor, on_progress)
-    beside, kept = gallery.path / "secret", store.keyring.file_for(store.vault)
-    if beside.resolve() != kept.resolve():
-        beside.unlink(missing_ok=True)
+    if folder and (folder / "secret").resolve() != store.keyring.file_for(store.vault).resolve():
+        (folder / "secret").unlink(missing_ok=True)
     return key
 
 
-def _take_secret(store: Store, db: Connection, vault: Vault) -> None:
+def _take_secret(gallery: Gallery, db: Connection, vault: Vault) -> None:
     """Keep the old secrets too: they open older backups, and the store until this commits."""
-    keyring, folder = store.keyring, store.journal.path.parent
-    keyring.keep(vault, keyring.line_of(store.vault.secret), like=folder)
+    store, keyring = gallery.store, gallery.store.keyring
+    keyring.keep(vault, keyring.line_of(store.vault.secret), like=next(iter(keyring.folders), None))
     store.save(db, vault)
 
 
@@ -86,7 +87,7 @@ def _reseal(gallery: Gallery, actor: str, on_progress: OnProgress) -> None:
     for key, reseal in _TABLES:
         on_progress(Progress(f"Sealing the {key.table.name}"))
         _sweep(store, key, reseal)
-    snapshots.discard_all(gallery.path)
+    gallery.home.discard_snapshots()
     on_progress(Progress("Rewriting the store's files"))
     store.compact()
     if not store.scrub():
@@ -97,7 +98,7 @@ def _reseal(gallery: Gallery, actor: str, on_progress: OnProgress) -> None:
         if store.vault.generation == generation:  # Otherwise a later rotation will finish it.
             store.save(db, store.vault.finished())
             audit.log(store, db, actor, "seal", step="finished")
-    settings_file.reconcile(gallery.path, store)
+    settings_file.reconcile(gallery.home, store)
 
 
 def _sweep(store: Store, key: Column, reseal: Reseal) -> None:

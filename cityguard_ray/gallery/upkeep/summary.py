@@ -4,16 +4,12 @@ All of it goes page by page, so no step holds much in memory or leaves a transac
 """
 
 import logging
-import os
-import shutil
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
 from sqlalchemy import Column, Connection, Select, select
 
-from cityguard_ray.files import atomic
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.store import journal, rows, schema
 from cityguard_ray.gallery.store.sql import Store, sequence
@@ -34,11 +30,12 @@ def whole_journal(store: Store) -> Iterator[journal.Changes]:
     """Yield all its lines in batches, and raise unless they reach as far as the store expects."""
     with store.read() as db:
         last = journal.last_line(db)
+    store.journal.require(last)
     written, end = store.journal.size(), 0  # It may lack the last line, which is written again.
     for batch, end in journal.merged(store.journal.read(0)):  # noqa: B007 (the last end is wanted)
         yield batch
     if end < (last.end if written >= last.end else last.end - len(last.text)):
-        raise DamageError(f"The journal {store.journal.path} is damaged. {journal.REMEDY}")
+        raise DamageError(f"The journal {store.journal.name} is damaged. {journal.REMEDY}")
 
 
 def check(store: Store) -> None:
@@ -63,8 +60,9 @@ def check(store: Store) -> None:
 
 def shorten(store: Store) -> None:
     """Summarise the journal once its lines outweigh its last summary. Writers go on meanwhile."""
-    layout, file = store.journal.layout(), store.journal.path.resolve()
-    if layout.lines <= max(layout.summary, SMALL_BYTES) or not os.access(file.parent, os.W_OK):
+    store.journal.fold()
+    layout = store.journal.layout()
+    if layout.lines <= max(layout.summary, SMALL_BYTES) or not store.journal.replaceable:
         return
     try:
         check(store)
@@ -74,7 +72,7 @@ def shorten(store: Store) -> None:
     with store.read() as db:
         covered = journal.expected_length(db)
     with suppress(_OvertakenError), ExitStack() as replacing:
-        scratch = replacing.enter_context(atomic(file, like=file))
+        scratch = replacing.enter_context(store.journal.replacing())
         # Later pages may be ahead of `covered`. The lines that follow repeat that, to no harm.
         store.journal.write_summary(scratch, covered, _known(store, store.read))
         with store.write():
@@ -86,12 +84,8 @@ def shorten(store: Store) -> None:
 
 def start_anew(store: Store) -> None:
     """Replace a damaged journal, and keep that beside it. The store is only read."""
-    file = store.journal.path.resolve()
-    if file.exists():
-        with atomic(file.with_name(f"{file.name}.damaged-{time.time():.0f}"), like=file) as kept:
-            shutil.copyfile(file, kept)
-    like = file if file.exists() else store.journal.path.parent
-    with store.locked() as db, atomic(file, like=like) as scratch:
+    with store.locked() as db, store.journal.replacing() as scratch:
+        store.journal.set_aside()
         known = _known(store, lambda: nullcontext(db))
         store.journal.write_summary(scratch, journal.expected_length(db), known)
 

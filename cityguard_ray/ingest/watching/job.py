@@ -10,7 +10,7 @@ from cityguard_ray.errors import CityGuardError, some_of
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from cityguard_ray.gallery.store.sharing import require_shared_store
+from cityguard_ray.gallery.store.sharing import require_shared
 from cityguard_ray.gallery.upkeep.changes import tidy
 from cityguard_ray.ingest.commits import Ingested, worker_pool
 from cityguard_ray.ingest.recordings.recording import VideoOptions
@@ -62,7 +62,7 @@ def watch(
     with cluster.connect(address, cpus=workers or 0):
         import ray
 
-        require_shared_store(gallery)
+        require_shared(gallery)
         most, each = worker_pool(workers, address)
         count = workers or max(1, min(most, len(cameras)))
         remote: Any = ray.remote(num_cpus=each["CPU"], num_gpus=each["GPU"], max_restarts=-1)(

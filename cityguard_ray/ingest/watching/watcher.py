@@ -41,7 +41,9 @@ class Watcher:
     It keeps nothing that the gallery lacks, so a new one goes on where a killed one was.
     """
 
-    def __init__(self, gallery: Path, sources: Sequence[Source], share: Share, actor: str) -> None:
+    def __init__(
+        self, gallery: Path | str, sources: Sequence[Source], share: Share, actor: str
+    ) -> None:
         self._path, self._share, self._actor = gallery, share, actor
         own = [
             s for s in sources if not s.options.camera or share.has(camera_name(s.options.camera))

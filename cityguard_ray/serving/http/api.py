@@ -1,7 +1,8 @@
 """The HTTP application: its routes, behind the gate, with errors as problem documents."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -31,8 +32,12 @@ def create_app(service: Service) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        heartbeat = service.heartbeat
         yield
+        heartbeat.cancel()
         await refusals.flush()
+        with suppress(CityGuardError):
+            await asyncio.to_thread(service.recorder.flush)
 
     app = FastAPI(
         title="CityGuard",

@@ -1,4 +1,4 @@
-"""What every `/v1` request passes before its body is read: a key, room, and a size limit."""
+"""What every `/v1` request passes before its body is read: a key, room, and limits."""
 
 import asyncio
 import hashlib
@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.governance.keys import Key, authenticate
+from cityguard_ray.library.models import NotReadyError
 from cityguard_ray.serving.http.problems import HUNG_UP, problem_for
 from cityguard_ray.serving.http.refusals import Refusals, route_of
 from cityguard_ray.serving.metrics import Recorder
@@ -20,6 +21,7 @@ from cityguard_ray.serving.metrics import Recorder
 MAX_BODY_BYTES = 16 << 20
 MAX_IN_FLIGHT = 64
 UPLOAD_SECONDS = 60.0
+SEARCH_SECONDS, REQUEST_SECONDS = 30.0, 150.0  # Deadlines, which run from the end of the upload.
 _ADMITTED, _KEY_SECONDS = ("/v1/search", "/v1/search/batch"), 10.0
 
 
@@ -36,7 +38,7 @@ class Gate:
         path = scope.get("path", "").removeprefix(scope.get("root_path", "").rstrip("/"))
         if scope["type"] != "http" or not path.startswith("/v1"):
             return await self.app(scope, receive, send)
-        started, status = time.monotonic(), 500
+        started, status = time.monotonic(), None
 
         async def uncached(message: Message) -> None:
             nonlocal status
@@ -45,15 +47,29 @@ class Gate:
                 message["headers"] = [*message["headers"], (b"cache-control", b"no-store")]
             await send(message)
 
+        async def timed() -> Message:
+            if (message := await receive())["type"] == "http.request" and not deadline.expired():
+                uploading = UPLOAD_SECONDS * message.get("more_body", False)
+                deadline.reschedule(asyncio.get_running_loop().time() + uploading + seconds)
+            return message
+
+        seconds = SEARCH_SECONDS if path == "/v1/search" else REQUEST_SECONDS
         try:
-            return await self._pass(scope, receive, uncached)
+            async with asyncio.timeout(UPLOAD_SECONDS + seconds) as deadline:
+                return await self._pass(scope, timed, uncached)
+        except TimeoutError:
+            self.recorder.timeouts.inc()
+            late = f"There was no answer within {seconds:g} s. The request may still take effect."
+            if status is None:
+                await problem_for(NotReadyError(late))(scope, receive, uncached)
         except asyncio.CancelledError:  # Serve cancels a request whose client has gone.
             status = HUNG_UP
             raise
         finally:
             route = route_of(scope)
             method = scope["method"] if scope["method"] in ("GET", "POST", "DELETE") else "other"
-            self.recorder.note("request", time.monotonic() - started, method, route, str(status))
+            counted = self.recorder.requests.labels(method, route, str(status or 500))
+            counted.observe(time.monotonic() - started)
 
     async def _key(self, token: str, scope: Scope) -> Key:
         """A search checks its key again as it is logged, so it may take one that was just seen."""

@@ -9,7 +9,7 @@ import jinja2
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from cityguard_ray.gallery import camera_status
 from cityguard_ray.gallery.governance.keys import authenticate
@@ -52,6 +52,14 @@ async def health(request: Request) -> dict[str, str]:
     return {"status": "ready"}
 
 
+@router.get("/readyz")
+async def readiness(request: Request) -> dict[str, str]:
+    """200 when this node's replica reaches the store, and otherwise 503. It is for balancers."""
+    if not request.app.state.service.ready:
+        raise NotReadyError("This node does not reach the gallery's store.")
+    return {"status": "ready"}
+
+
 @router.get("/metrics", response_class=Response)
 async def metrics(request: Request, bearer: Bearer) -> Response:
     """Prometheus metrics of the whole service. They hold exact counts, so they need a key."""
@@ -67,6 +75,6 @@ async def metrics(request: Request, bearer: Bearer) -> Response:
     with suppress(StoreUnavailableError, TimeoutError):
         footage = asyncio.to_thread(camera_status.footage, service.gallery)
         text += camera_metrics(await asyncio.wait_for(footage, _TOTALS_SECONDS))
-    with suppress(Exception):  # While the totals' keeper restarts, health is still worth having.
-        text += await asyncio.wait_for(service.recorder.flush(render=True), _TOTALS_SECONDS)
+        totals = asyncio.to_thread(generate_latest, service.recorder)
+        text += await asyncio.wait_for(totals, _TOTALS_SECONDS)
     return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -1,4 +1,5 @@
-# One image for every node of cluster.yaml or kuberay.yaml. It has never been built.
+# One image for every node. It has never been built. From the top of the checkout:
+#     docker build --file deploy/Dockerfile --tag REGISTRY/cityguard:0.1.0 .
 # PyTorch's wheel brings the CUDA libraries, so a GPU host needs only NVIDIA's driver and runtime.
 FROM python:3.11.13-slim-bookworm
 
@@ -21,12 +22,17 @@ WORKDIR /home/ray
 # Without this file Ray asks three clouds' metadata services where it runs.
 RUN echo '{}' > ray_bootstrap_config.yaml
 # `ray up` reads HOME from the image, to put the token where Ray looks for it.
+# node.env explains the others.
 ENV HOME=/home/ray \
     RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL="" \
     RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1 \
     HF_HUB_DISABLE_TELEMETRY=1 \
+    RAY_gcs_rpc_server_reconnect_timeout_s=86400 \
+    RAY_SERVE_KV_TIMEOUT_S=5 \
+    RAY_health_check_period_ms=1000 \
+    RAY_health_check_timeout_ms=4000 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 CMD ["cityguard", "--help"]

@@ -1,10 +1,9 @@
-# cluster.yaml's shape on Kubernetes, for KubeRay 1.6 or later: `kubectl apply -f kuberay.yaml`.
+# A lasting cluster for `cityguard submit`, for KubeRay 1.6 or later. Apply network-policy.yaml too.
 # Never applied to a cluster. Replace CHANGE-ME; see docs/clusters.md.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
   name: cityguard
-  namespace: default
 spec:
   rayVersion: 2.61.0
   authOptions: {mode: token} # KubeRay keeps the token in a Secret of the cluster's name.
@@ -13,6 +12,8 @@ spec:
     serviceType: ClusterIP
     rayStartParams: {num-cpus: "0"}
     template:
+      metadata: &member
+        labels: {app.kubernetes.io/part-of: cityguard}
       spec:
         containers:
           - name: ray
@@ -26,6 +27,7 @@ spec:
       maxReplicas: 4
       rayStartParams: {}
       template:
+        metadata: *member
         spec:
           containers:
             - name: ray
@@ -38,27 +40,10 @@ spec:
       maxReplicas: 4
       rayStartParams: {}
       template:
+        metadata: *member
         spec:
           containers:
             - name: ray
               image: *image
               resources:
                 limits: {cpu: "14", memory: 48Gi}
----
-# Only the cluster's own pods and KubeRay's operator may connect. `kubectl port-forward` still works.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: cityguard
-  namespace: default
-spec:
-  podSelector:
-    matchLabels: {ray.io/cluster: cityguard}
-  policyTypes: [Ingress]
-  ingress:
-    - from:
-        - podSelector:
-            matchLabels: {ray.io/cluster: cityguard}
-        - namespaceSelector: {}
-          podSelector:
-            matchLabels: {app.kubernetes.io/name: kuberay-operator}
