@@ -14,8 +14,8 @@ from cityguard_ray.evaluation.membership import membership_attack
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.training.calibration.private import whiten_privately
 from cityguard_ray.training.config import load_config
-from cityguard_ray.training.private_whitening import whiten_privately
 from cityguard_ray.training.shadows import ShadowRecipe
 
 EPSILONS = (1, 2, 8, 8, 8)  # Each is a new draw of the noise.

@@ -13,11 +13,12 @@ import pytest
 
 
 @contextmanager
-def command(*arguments):
+def command(*arguments, **options):
     process = psutil.Popen(
         [sys.executable, "-m", "cityguard_ray", *map(str, arguments), "--json"],
         stdout=subprocess.PIPE,
         text=True,
+        **options,
     )
     try:
         yield process

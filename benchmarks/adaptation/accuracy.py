@@ -18,7 +18,6 @@ from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.fit import fit_site
 from cityguard_ray.adaptation.linking import link
 from cityguard_ray.adaptation.reading import site_rows
-from cityguard_ray.adaptation.self_training import self_train
 from cityguard_ray.data.embeddings import Embeddings, read_embeddings, write_embeddings
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import Manifest
@@ -36,6 +35,7 @@ from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
 
 _EPSILONS = (5, 10, 20, 30, 50, 100, 200, 500)
+_ONE_CAMERA = {"half": 0.5, "most": 0.8}
 _WITH_LABELS = {
     "epochs": 6,
     "optimizer.lr": 5e-4,
@@ -80,9 +80,9 @@ class Experiment:
             return folder
         start = load_model(self.model("labelled" if variant == "labelled" else "ready"))
         rows = site_rows(self.manifest)
-        rows = _half_in_one_camera(rows) if variant == "half" else rows
+        rows = in_one_camera(rows, _ONE_CAMERA.get(variant, 0))
         config = AdaptConfig(epochs=0 if kind == "linear" else None)
-        adapted = fit_site(start, rows, config, partial(self_train, device=default_device()))
+        adapted = fit_site(start, rows, config)
         add_float32(replace(save_model(adapted.model, folder), folder=folder))
         return folder
 
@@ -121,16 +121,19 @@ def gains(sites: Sequence[Experiment]) -> None:
 
 
 def one_camera_people(sites: Sequence[Experiment]) -> None:
-    def remaining(site: Experiment, kind: str, metric: str) -> float:
-        start, whole, half = (site.scores(n)[metric] for n in ("ready", kind, f"{kind}-half"))
-        return (half - start) / (whole - start)
+    def remaining(site: Experiment, name: str) -> float:
+        start, whole, part = (site.scores(n)["mAP"] for n in ("ready", "default", name))
+        return (part - start) / (whole - start)
 
-    names = ("linear-half", "default-half")
-    rows = ([site.data.name, *(_cell(site.scores(name)) for name in names)] for site in sites)
-    print_table(["", *names], rows)
-    for kind in ("linear", "default"):
-        own, everyone = (np.mean([remaining(s, kind, m) for s in sites]) for m in ("mAP", "all"))
-        print(f"{kind}: {own:.0%} of the gain in mAP remains ({everyone:.0%} all against all).")
+    names = [f"default-{variant}" for variant in _ONE_CAMERA]
+    rows = [
+        [site.data.name, *(f"{_cell(site.scores(n))}, {remaining(site, n):.0%}" for n in names)]
+        for site in sites
+    ]
+    means = [f"{np.mean([remaining(site, name) for site in sites]):.0%}" for name in names]
+    print_table(
+        ["with the share of the gain in mAP that remains", *names], [*rows, ["mean", *means]]
+    )
 
 
 def from_a_trained_start(sites: Sequence[Experiment]) -> None:
@@ -181,10 +184,11 @@ def timed_command(site: Experiment) -> None:
     print(f"accurate on {site.data.name}: {_cell(site.scores('accurate'))} in {minutes:.1f} min")
 
 
-def _half_in_one_camera(rows: Manifest) -> Manifest:
+def in_one_camera(rows: Manifest, share: float) -> Manifest:
+    """Keep only one camera's images of this share of the people."""
     people, cameras = shuffled(rows.distinct("identity"), "half"), rows.text("camera")
     identities, kept = rows.text("identity"), np.ones(len(rows), bool)
-    for person in people[: len(people) // 2]:
+    for person in people[: round(share * len(people))]:
         own = identities == person
         kept &= ~own | (cameras == shuffled(set(cameras[own]), person)[0])
     return rows.take(kept)

@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.study import Study, print_table
 from cityguard_ray.adaptation.config import AdaptConfig
-from cityguard_ray.adaptation.fit import fit_tracks
+from cityguard_ray.adaptation.fit import finish, fit_linear
 from cityguard_ray.adaptation.summary import summarise
 from cityguard_ray.model.folder import load_model
 from tests.adaptation.simulation import simulated_site
@@ -40,7 +40,7 @@ def measure(folder: Path, count: int, timed: bool) -> dict[str, float]:
         count // 4, cameras=20, visits=4, dim=model.network.dim, timed=timed, noise=1.0
     )
     started = time.monotonic()
-    adapted = fit_tracks(model, tracks, AdaptConfig(epochs=0), train=None)
+    adapted = finish(fit_linear(model, tracks, AdaptConfig(epochs=0)), None)
     summarise(adapted, model.card)
     seconds, pairs = time.monotonic() - started, adapted.chosen.site.matching.pairs
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

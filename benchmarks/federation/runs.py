@@ -71,12 +71,8 @@ def scores(model: Model, data: Path, adapted: bool = False) -> dict[str, Summary
     manifest, models = load_data(data), {"plain": model}
     features = Encoder(model).raw(scored_rows(manifest))
     if adapted:
-        models["adapted"] = fit_site(model, site_rows(manifest), _LINEAR, _no_training).model
+        models["adapted"] = fit_site(model, site_rows(manifest), _LINEAR).model
     return {
         name: evaluate(Encoder(each).from_raw(*features, tracks=False)).summary()
         for name, each in models.items()
     }
-
-
-def _no_training(_: object) -> Any:
-    raise AssertionError("The linear fit trains nothing.")

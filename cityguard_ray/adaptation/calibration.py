@@ -12,7 +12,9 @@ from cityguard_ray.adaptation.pairing import Pairs
 from cityguard_ray.adaptation.tracks import Tracks
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.model.card import ScoreHistogram
-from cityguard_ray.training.calibration import SCORE_BINS
+from cityguard_ray.training.calibration.heads import trained_heads
+from cityguard_ray.training.calibration.linear import principal_heads
+from cityguard_ray.training.calibration.result import SCORE_BINS, histogram_of
 
 MIN_STRANGERS = 100  # Pairs of tracks.
 _MIN_SAME = 5
@@ -21,10 +23,7 @@ _MIN_SAME = 5
 def fit_heads(
     tracks: Tracks, transform: Transform, pairs: Pairs, used: np.ndarray, dims: Sequence[int]
 ) -> dict[int, np.ndarray]:
-    """The directions in which frames vary most and paired tracks agree most.
-
-    On real crops this is as good under noise as a head that is trained with the noise.
-    """
+    """Return the directions in which frames vary most and paired tracks agree most."""
     chosen = used[tracks.frame_tracks]
     frames = transform(tracks.frames[chosen], tracks.cameras[tracks.frame_tracks[chosen]])
     pairs = pairs.among(used).take(slice(MAX_FITTED_PAIRS))
@@ -33,8 +32,17 @@ def fit_heads(
     )
     agreement = first.T @ second / max(1, len(pairs))
     scatter = frames.T @ frames / max(1, len(frames)) + (agreement + agreement.T) / 2
-    directions = np.linalg.eigh(scatter.astype(float))[1][:, ::-1].astype(np.float32)
-    return {dim: directions[:, :dim].copy() for dim in dims if 2 <= dim < len(directions)}
+    return principal_heads(scatter, dims)
+
+
+def final_heads(
+    tracks: Tracks, transform: Transform, matching: Matching, dims: Sequence[int], steps: int
+) -> dict[int, np.ndarray]:
+    """Fit the heads to every track, and train them under noise on the paired people's frames."""
+    heads = fit_heads(tracks, transform, matching.pairs, np.ones(len(tracks), bool), dims)
+    paired = np.isin(tracks.frame_tracks, np.r_[matching.pairs.first, matching.pairs.second])
+    cameras, people = (of[tracks.frame_tracks[paired]] for of in (tracks.cameras, matching.people))
+    return trained_heads(heads, transform(tracks.frames[paired], cameras), people, cameras, steps)
 
 
 def score_histograms(
@@ -62,7 +70,7 @@ def score_histograms(
     # In one camera, a track's only true match is itself, which says nothing of a crossing.
     crossed = len(np.unique(tracks.cameras)) > 1
     return {
-        dim: _histogram(frames + whole, _histogram(whole) if crossed else None)
+        dim: histogram_of(frames + whole, histogram_of(whole) if crossed else None)
         for dim, (frames, whole) in counts.items()
     }
 
@@ -82,11 +90,6 @@ def camera_bias(candidate: Candidate, people: np.ndarray) -> list[float | None]:
     within_means, other_means = sums / counts.clip(min=1)
     biases = (within_means - other_means).tolist()
     return [bias if counts[:, camera].all() else None for camera, bias in enumerate(biases)]
-
-
-def _histogram(counts: np.ndarray, tracks: ScoreHistogram | None = None) -> ScoreHistogram:
-    same, different = counts.tolist()
-    return ScoreHistogram(same=same, different=different, tracks=tracks)
 
 
 def _queries(fold: Fold) -> Iterator[tuple[np.ndarray, np.ndarray]]:

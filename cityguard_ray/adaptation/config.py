@@ -23,6 +23,9 @@ class SelfTrainingConfig(Settings):
     remembered: int = Field(5, ge=2, le=32, description="Latest features kept of each track")
     least_chance: float = Field(0.3, gt=0, lt=1, description="Of a pair that is trained on")
     freeze_early: bool = Field(True, description="Leave the stem and the first stage as they are")
+    blend: float | None = Field(
+        None, gt=0, le=1, description="Share of the change that is kept. Default: by the site"
+    )
     held_out: float = Field(0.15, gt=0, le=0.5, description="Share of people kept for the check")
     max_tracks: int = Field(6000, ge=16, description="A larger site trains on a sample")
     augment: AugmentConfig = AugmentConfig(zoom=0.1, jitter=0.1, erase=0.3)
@@ -35,6 +38,7 @@ class AdaptConfig(Settings):
     frames: int = Field(16, ge=1, le=128, description="At most this many of each track are read")
     whitening: float = Field(0.2, ge=0, lt=1, description="Its strength; 0 leaves it out")
     release_dims: tuple[int, ...] = (8, 16, 24, 32, 48, 64, 96, 128)
+    release_steps: int = Field(100, ge=0, description="Of each projection head, under noise")
     self_training: SelfTrainingConfig = SelfTrainingConfig()
     fold: int = Field(1, ge=1, le=10, description="For data sets with ten train/test splits")
     seed: int = Field(0, ge=0, lt=2**31)

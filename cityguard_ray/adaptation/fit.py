@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from cityguard_ray.adaptation.calibration import fit_heads, score_histograms
+from cityguard_ray.adaptation.calibration import final_heads, score_histograms
 from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.matching import Matching, match_site
 from cityguard_ray.adaptation.reading import own_transform, site_tracks
@@ -31,6 +30,7 @@ from cityguard_ray.model.folder import Model
 from cityguard_ray.model.importing.sources import weak_start_warning
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.training.calibration.result import Calibration
 from cityguard_ray.training.fit import Fitted
 
 DEFAULT_EPOCHS = 8
@@ -138,14 +138,16 @@ def _after_training(tracks: Tracks, fit: LinearFit) -> tuple[Selection, Decision
 
 def finished_model(model: Model, parent: Model, chosen: Selection, config: AdaptConfig) -> Model:
     """With the chosen fit, release heads, a threshold and the transit prior."""
-    site, transform, network = chosen.site, chosen.transform(), model.network
+    site, transform = chosen.site, chosen.transform()
     tracks, matching = site.tracks, site.matching
-    # Data without cameras has one nameless camera, which is the network's unknown one.
-    network.centres.copy_(torch.from_numpy(transform.centres[-len(network.centres) :]))
-    if transform.whitening is not None:
-        network.whitening = torch.from_numpy(transform.whitening).to(network.centres.device)
-    everything = np.ones(len(tracks), bool)
-    heads = fit_heads(tracks, transform, matching.pairs, everything, config.release_dims)
+    heads = final_heads(tracks, transform, matching, config.release_dims, config.release_steps)
+    calibration = Calibration(
+        # Data without cameras has one nameless camera, which is the network's unknown one.
+        transform.centres[-len(model.network.centres) :],
+        transform.whitening,
+        heads,
+        score_histograms(chosen.candidate, matching.take(site.sample), list(heads)),
+    )
     times = tracks.spans[np.isfinite(tracks.spans)]
     adaptation = Adaptation(
         site=tracks.manifest.root.name,
@@ -158,10 +160,9 @@ def finished_model(model: Model, parent: Model, chosen: Selection, config: Adapt
         until=format_time((times.max() // 60 + 1) * 60 if len(times) else None),
         parent=parent.fingerprint,
     )
-    fitted = {
-        "adaptations": (*parent.card.adaptations, adaptation),
-        "transit": matching.prior,
-        "scores": score_histograms(chosen.candidate, matching.take(site.sample), list(heads)),
-        "privacy": None,  # These people may be those whom private training protected.
-    }
-    return replace(model, card=model.card.model_copy(update=fitted), heads=heads)
+    return calibration.apply(
+        model,
+        adaptations=(*parent.card.adaptations, adaptation),
+        transit=matching.prior,
+        privacy=None,  # These people may be those whom private training protected.
+    )

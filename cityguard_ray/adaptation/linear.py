@@ -8,6 +8,7 @@ import numpy as np
 from cityguard_ray.adaptation.pairing import Pairs
 from cityguard_ray.adaptation.tracks import Tracks
 from cityguard_ray.data.embeddings import unit
+from cityguard_ray.training.calibration.linear import whitening_of
 
 MAX_FITTED_PAIRS = 20_000  # The surest. More would only cost memory.
 _CHUNK = 8192
@@ -43,15 +44,6 @@ class Transform:
         scatter = _scatter(first - second) / 2 + _scatter(within[within.any(axis=1)])
         whitening = whitening_of(scatter, strength)
         return self if whitening is None else replace(self, whitening=whitening)
-
-
-def whitening_of(scatter: np.ndarray, strength: float) -> np.ndarray | None:
-    """Of a scatter that is first shrunk towards the identity. None where nothing varies."""
-    variances, directions = np.linalg.eigh(scatter.astype(float))
-    if variances.sum() < 1e-9:
-        return None
-    relative = strength * variances.clip(min=0) / variances.mean() + 1 - strength
-    return (directions * relative**-0.5 @ directions.T).astype(np.float32)
 
 
 def fit_centres(tracks: Tracks, used: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:

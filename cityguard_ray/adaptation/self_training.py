@@ -20,12 +20,15 @@ from cityguard_ray.data.sampler import SamplerConfig
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.training.blending import blended
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.fit import Fitted, State
 from cityguard_ray.training.loop import Loop
 from cityguard_ray.training.optimizer import OptimizerConfig
 from cityguard_ray.training.plan import Plan
 
+# A small site would make the network forget much and learn little, so less of the change is kept.
+_LEAST_BLEND, _HALF_BLEND_TRACKS = 0.3, 300
 _MIN_HELD_OUT = 10  # People, or a third of a smaller site's.
 
 
@@ -78,6 +81,7 @@ def plan_self_training(
         ),
         winograd=True,
         epochs=epochs,
+        blend=settings.blend or max(_LEAST_BLEND, len(tracks) / (len(tracks) + _HALF_BLEND_TRACKS)),
         **config.model_dump(include=shared),
     )
     return SelfTrainingPlan(
@@ -140,6 +144,7 @@ def self_train(
         on_progress(
             Progress(f"Epoch {epoch + 1}/{plan.config.epochs}: loss {total:.3f}, {pairs} pairs")
         )
+    network.load_state_dict(blended(plan.weights, network.state_dict(), plan.config.blend))
     return Fitted(Model(network.eval(), plan.card), history, [])
 
 

@@ -68,7 +68,9 @@ def search(
     box: Annotated[str | None, Option(help="The person, in pixels.", metavar="X,Y,W,H")] = None,
     track: Annotated[list[str] | None, Option(help="A stored track of them. Repeatable.")] = None,
     record: Annotated[list[str] | None, Option(help="The same, by its id. Repeatable.")] = None,
-    url: Annotated[str, Option(envvar="CITYGUARD_URL", help="Several may have commas.")] = "http://127.0.0.1:8000",
+    url: Annotated[
+        str, Option(envvar="CITYGUARD_URL", help="Several may have commas.")
+    ] = "http://127.0.0.1:8000",
     k: Annotated[int, Option("-k", help="How many matches.")] = 10,
     camera: Annotated[str | None, Option(help="Where the query was seen.")] = None,
     time: Annotated[str | None, Option(help="When the query was seen.")] = None,

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cityguard_ray.federated.transport.messages import Broadcast, Message, Tensors
+from cityguard_ray.federated.transport.messages import Broadcast, Message
 from cityguard_ray.settings import Settings
 
 
@@ -63,11 +63,3 @@ def _sizes(shared: Broadcast, update: Message) -> Tensor:
     if update.projection is not None and shared.projection is not None:
         squares[0] += (update.projection - shared.projection).double().square().sum()
     return squares.sqrt()
-
-
-def blended(first: Tensors, trained: Tensors, share: float) -> Tensors:
-    """Part of the way from the first weights, which keeps more of what they knew."""
-    return {
-        name: first[name].lerp(last, share) if last.is_floating_point() else last
-        for name, last in trained.items()
-    }

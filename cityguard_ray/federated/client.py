@@ -19,7 +19,8 @@ from cityguard_ray.federated.site import Site, holds_any
 from cityguard_ray.federated.site_folder import SiteFolder
 from cityguard_ray.federated.transport.messages import Broadcast, Message, Problem, Request
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.training.calibration import raw_features, score_histograms, validate
+from cityguard_ray.training.calibration.labelled import score_histograms
+from cityguard_ray.training.validation import raw_features, validate
 
 
 class Client:

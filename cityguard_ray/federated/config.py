@@ -62,6 +62,9 @@ class OwnModelConfig(Settings):
 
     enabled: bool = True
     epochs: int = Field(0, ge=0, description="On the site's data alone, before the fit")
+    pull: float = Field(
+        0.0, ge=0, description="Towards the shared weights meanwhile, as FedProx's μ"
+    )
     compare: bool = Field(True, description="Also train alone for as long, and report on both")
 
 
@@ -76,7 +79,6 @@ class FederationConfig(TrainConfig):
     quorum: int | None = Field(None, ge=1, description="Sites that a round needs; default most")
     timeout: float = Field(3600, gt=0, description="Seconds that a site has for a round")
     frozen_statistics: bool = Field(False, description="Frozen BatchNorms keep their statistics")
-    blend: float = Field(1.0, gt=0, le=1, description="Share of training's change that is kept")
     anchors: AnchorConfig = AnchorConfig()
     styles: StyleConfig = StyleConfig()
     baselines: BaselineConfig = BaselineConfig()

@@ -5,12 +5,15 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor
 
-from cityguard_ray.federated.aggregation import blended, trimmed_mean, weighted_mean
+from cityguard_ray.federated.aggregation import trimmed_mean, weighted_mean
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.transport.messages import Broadcast, Message, Tensors
-from cityguard_ray.model.card import ModelCard, ScoreHistogram
+from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.blending import blended
+from cityguard_ray.training.calibration.linear import principal_heads
+from cityguard_ray.training.calibration.result import Calibration, histogram_of
 
 
 class Server:
@@ -69,9 +72,8 @@ class Server:
         heads = {}
         if moments := [m.moment for m in messages if m.moment is not None]:
             covariance = weighted_mean(moments, shares) - mean.outer(mean)
-            directions = torch.linalg.eigh(covariance.double()).eigenvectors.flip(1).float()
-            dims = self.config.calibration.release_dims
-            heads = {str(dim): directions[:, :dim].clone() for dim in dims if 2 <= dim < len(mean)}
+            found = principal_heads(covariance.numpy(), self.config.calibration.release_dims)
+            heads = {str(dim): torch.from_numpy(head) for dim, head in found.items()}
         weights = self._shared.weights | {"centres": mean[None]}
         return Broadcast(weights=weights, heads=heads).encode()
 
@@ -97,9 +99,6 @@ def final_model(card: ModelCard, final: Broadcast, scored: Mapping[str, Message]
     for message in scored.values():
         for dim, histogram in message.histograms.items():
             counts[int(dim)] = counts.get(int(dim), 0) + histogram
-    scores = {
-        dim: ScoreHistogram(same=same.tolist(), different=different.tolist())
-        for dim, (same, different) in counts.items()
-    }
+    scores = {dim: histogram_of(each) for dim, each in counts.items()}
     heads = {int(dim): head.numpy() for dim, head in final.heads.items()}
-    return Model(network, card.model_copy(update={"scores": scores}), heads)
+    return Calibration(network.centres.numpy(), None, heads, scores).apply(Model(network, card))

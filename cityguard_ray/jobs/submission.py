@@ -21,7 +21,7 @@ from cityguard_ray.jobs.spec import Job
 from cityguard_ray.runtime import cluster, internals, leftovers, storage
 
 _SENT_ALONG = ("--config", "--space")
-_JOB_ENVIRONMENT = {"NO_COLOR": "1", "RAY_COLOR_PREFIX": "0"}
+_JOB_ENVIRONMENT = {"NO_COLOR": "1", "RAY_COLOR_PREFIX": "0", "GRPC_VERBOSITY": "NONE"}
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 30
 
 

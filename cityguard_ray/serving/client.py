@@ -141,7 +141,9 @@ class Client:
     ) -> FlowSeries:
         """Count each period of the length `every`, such as "1h" or "1d"."""
         body = {"since": since, "until": until, "epsilon": epsilon, "every": every, **fields}
-        return self._call("POST", "/v1/flows/series", not fields.get("recount"), json=_sendable(body))
+        return self._call(
+            "POST", "/v1/flows/series", not fields.get("recount"), json=_sendable(body)
+        )
 
     def released_flows(self, **period: Any) -> FlowSeries:
         """List the counts that were released, perhaps only from `since` and before `until`."""

@@ -102,7 +102,7 @@ class Api:
                 return
         before = self._upkeep
         if layout:
-            calls = [await asyncio.to_thread(shards.copies_of, *each) for each in layout.items()]
+            calls = [await shards.copies_of(*each) for each in layout.items()]
             self._service.use(calls)
             self._upkeep = None
         else:

@@ -54,9 +54,9 @@ class ShardServer:
         return {"ready": self._upkeep.following.succeeded_within(READY_SECONDS)}
 
 
-def copies_of(name: str, count: int) -> Copies:
+async def copies_of(name: str, count: int) -> Copies:
     """Return a call to the shard application of this name, which has `count` copies."""
-    handle = serve.get_app_handle(name)
+    handle = await asyncio.to_thread(serve.get_app_handle, name)
     return Copies([handle.options(session_id=str(n)).answer.remote for n in range(count)])
 
 

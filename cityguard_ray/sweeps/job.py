@@ -20,10 +20,10 @@ from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.results import summarise
 from cityguard_ray.sweeps.search import Trial, trial_count, waiting_trials
 from cityguard_ray.sweeps.space import SearchConfig, Space
-from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan, make_plan
 from cityguard_ray.training.run_folder import require_new_or_resumed
+from cityguard_ray.training.validation import validate
 
 _PARALLEL = 4  # More would leave Optuna and ASHA few results to decide by.
 

@@ -19,10 +19,10 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import save_model
 from cityguard_ray.runtime import storage
 from cityguard_ray.sweeps.space import SearchConfig
-from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.fit import State, fit
 from cityguard_ray.training.plan import Plan
 from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.validation import validate
 
 
 def train_here(

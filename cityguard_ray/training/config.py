@@ -12,7 +12,7 @@ from cityguard_ray.model.network import ModelConfig
 from cityguard_ray.model.precision import Precision
 from cityguard_ray.runtime.capacity import Device
 from cityguard_ray.settings import Settings
-from cityguard_ray.training.calibration import CalibrationConfig
+from cityguard_ray.training.calibration.labelled import CalibrationConfig
 from cityguard_ray.training.hardening import AttackConfig
 from cityguard_ray.training.objective import LossConfig
 from cityguard_ray.training.optimizer import OptimizerConfig
@@ -31,6 +31,7 @@ class TrainConfig(Settings):
     calibration: CalibrationConfig = CalibrationConfig()
     private: PrivateConfig = PrivateConfig()
     epochs: int = Field(120, ge=0, description="0 only calibrates")
+    blend: float = Field(1.0, gt=0, le=1, description="Share of training's change that is kept")
     adversarial: float = Field(0.0, ge=0, le=1, description="Share of each batch that is attacked")
     attack: AttackConfig = AttackConfig()
     validation: float = Field(0.1, ge=0, lt=1, description="Share of people to hold out")

@@ -11,10 +11,12 @@ import torch
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, Progress, silent
-from cityguard_ray.training.calibration import calibrate, raw_features, validate
+from cityguard_ray.training.blending import blended
+from cityguard_ray.training.calibration.labelled import calibrate
 from cityguard_ray.training.loop import Loop
 from cityguard_ray.training.plan import Plan
 from cityguard_ray.training.private import train_privately
+from cityguard_ray.training.validation import raw_features, validate
 
 State = dict[str, Any]
 
@@ -68,6 +70,9 @@ def fit(
     if config.loss.act.enabled and plan.loss is None:
         everyone = torch.arange(len(loop.learner.prototypes), device=device)
         margins = sorted(loop.learner.margins(everyone).tolist())
+    if config.blend < 1:
+        network = model.network
+        network.load_state_dict(blended(plan.weights, network.state_dict(), config.blend))
     encoder = Encoder(model, device)
     model = calibrate(
         encoder, plan.train, plan.held_out, config.calibration, on_progress, bool(history)

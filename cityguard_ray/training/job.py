@@ -125,7 +125,9 @@ def run_on_cluster(
             failure_config=FailureConfig(plan.config.max_failures, controller_failure_limit=tries),  # type: ignore[call-arg]
         ),
     )
-    if not cluster.private_folder() and (wait := capacity.waiting_for(resources, plan.config.workers)):
+    if not cluster.private_folder() and (
+        wait := capacity.waiting_for(resources, plan.config.workers)
+    ):
         on_progress(Progress(wait))
     outcome = _in_background(trainer.fit)
     finished = False

@@ -27,8 +27,8 @@ from cityguard_ray.privacy.checks import require_delta, require_epsilon
 from cityguard_ray.privacy.randomness import SYSTEM
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.settings import Settings
-from cityguard_ray.training.calibration import raw_features
-from cityguard_ray.training.private_whitening import whiten_privately
+from cityguard_ray.training.calibration.private import whiten_privately
+from cityguard_ray.training.validation import raw_features
 
 _FRAMES = 4  # Drawn from each half of an identity's images.
 _CENTRE_SHARE = 0.15  # Of the steps, spent on the mean feature.

@@ -32,7 +32,7 @@ class AnnounceRestarts(train.UserCallback):  # type: ignore[name-defined]
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         self._left -= 1
         if self._left >= 0:
-            line = f"A worker failed or was lost. Training restarts once there is room for {self._room}."
+            line = f"A worker failed. Training restarts once there is room for {self._room}."
             self._events.put(Progress(line))
 
 

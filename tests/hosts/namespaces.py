@@ -59,7 +59,10 @@ class Host:
         (ready := self.disk("/srv/ready")).unlink(missing_ok=True)
         lines = [
             f"hostname {self.name}",
-            *(f"mount --bind {file} /etc/{file.name}" for file in self.disk("/etc-files").iterdir()),
+            *(
+                f"mount --bind {file} /etc/{file.name}"
+                for file in self.disk("/etc-files").iterdir()
+            ),
             *(f"mkdir -p {self.disk(p)}; mount --bind {p} {self.disk(p)}" for p in sorted(hidden)),
             *(f"mount --rbind {self.disk(place)} {place}" for place in _PRIVATE),
             "mount -t tmpfs -o size=2g tmpfs /dev/shm",
@@ -114,8 +117,8 @@ class Host:
         peers = ", ".join(addresses)
         self.run(
             "nft 'table inet cut {"
-            f" chain in {{ type filter hook input priority 0; ip saddr {{ {peers} }} drop; }};"
-            f" chain out {{ type filter hook output priority 0; ip daddr {{ {peers} }} drop; }}; }}'"
+            f" chain i {{ type filter hook input priority 0; ip saddr {{ {peers} }} drop; }};"
+            f" chain o {{ type filter hook output priority 0; ip daddr {{ {peers} }} drop; }}; }}'"
         )
 
     def reconnect(self):

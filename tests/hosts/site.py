@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -18,7 +19,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.hosts.namespaces import HUB, Host
-from tests.processes import eventually
+from tests.processes import command, eventually
 from tests.servers import program
 
 ROOT = Path(__file__).parents[2]
@@ -31,6 +32,7 @@ _SMALL_MACHINE = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_memory_monitor_refresh_ms": "0",
+    "PYTHONUNBUFFERED": "1",
     "OMP_NUM_THREADS": "1",
     "HF_HUB_OFFLINE": "1",
 }
@@ -54,9 +56,7 @@ class Site:
             Host(name, number, folder, environment).boot() for number, name in enumerate(names, 10)
         )
         self.workers, self.jobs_url = (self.north, self.south), f"http://{self.head.address}:8265"
-        self.store = (
-            f"postgresql://cityguard@{self.primary.address}:5432,{self.standby.address}:5432/gallery"
-        )
+        self.store = f"postgresql://cityguard@{self.primary.address}:5432,{self.standby.address}:5432/gallery"
 
     def start_databases(self):
         """A primary, and a standby that has every commit before it is acknowledged."""
@@ -70,7 +70,10 @@ class Site:
         }.items():
             with self.primary.disk(f"/srv/pg/{name}").open("a") as file:
                 file.write(f"{text}\n")
-        start, there = f"{_AS_POSTGRES} pg_ctl start -w -l log", f"-h {self.primary.address} -U cityguard"
+        start, there = (
+            f"{_AS_POSTGRES} pg_ctl start -w -l log",
+            f"-h {self.primary.address} -U cityguard",
+        )
         self.primary.run(f"{start} -o '-c synchronous_standby_names=*'")
         self.standby.run(f"{_AS_POSTGRES} pg_basebackup {there} -D . -R -c fast -N && {start}")
         self.primary.run(f"createdb {there} gallery")
@@ -105,12 +108,38 @@ class Site:
         line = on_head if host is self.head else f"{on_worker} {own}"
         # A raylet gives up if a busy machine takes 15 s to start its agent.
         for attempts_left in (2, 1, 0):
-            started = host.run(f"{every} && {line} --object-store-memory=200000000", not attempts_left)
+            started = host.run(
+                f"{every} && {line} --object-store-memory=200000000", not attempts_left
+            )
             if not started[0]:
                 return
             host.crash()
             time.sleep(1)
             host.boot()
+
+    def revive(self, host):
+        self.start_ray(host.boot())
+
+    def until_given_up(self, host):
+        def is_dead():
+            time.sleep(1)
+            nodes = self.dashboard("GET", "/api/v0/nodes").json()["data"]["result"]["result"]
+            return all(node["state"] == "DEAD" for node in nodes if node["node_ip"] == host.address)
+
+        eventually(is_dead)
+
+    @contextmanager
+    def submitted(self, spec, *flags, **paths):
+        """Yield `cityguard submit`, run from the hub. Its `log()` is what it has printed so far."""
+        named = [f"--path={name}={path}" for name, path in paths.items()]
+        words = ["submit", spec, "--address", self.jobs_url, *named, *flags]
+        file = self.folder / f"submit-{secrets.token_hex(4)}.log"
+        with file.open("w") as log, command(*words, stderr=log) as process:
+            process.log = file.read_text
+            try:
+                yield process
+            finally:
+                print(file.read_text())
 
     def cityguard(self, words, check=True):
         """Run a command on the head, as its operator would."""
@@ -130,8 +159,12 @@ class Site:
         def deployed():
             time.sleep(1)
             found = self.dashboard("GET", "/api/serve/applications/").json()["applications"]
-            assert not [app["message"] for app in found.values() if app["status"] == "DEPLOY_FAILED"]
-            return len(found) == 3 and all(a["status"] == "RUNNING" for a in found.values()) and found
+            assert not [
+                app["message"] for app in found.values() if app["status"] == "DEPLOY_FAILED"
+            ]
+            return (
+                len(found) == 3 and all(a["status"] == "RUNNING" for a in found.values()) and found
+            )
 
         return eventually(deployed, 400)
 
@@ -145,7 +178,10 @@ def _manual():
 def _certificate(name, authority=None, addresses=()):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     subject = x509.Name.from_rfc4514_string(f"CN={name}")
-    names = [x509.DNSName("localhost"), *(x509.IPAddress(ipaddress.ip_address(a)) for a in addresses)]
+    names = [
+        x509.DNSName("localhost"),
+        *(x509.IPAddress(ipaddress.ip_address(a)) for a in addresses),
+    ]
     day = datetime.timedelta(days=1)
     issuer, signer = (authority[0].subject, authority[1]) if authority else (subject, key)
     builder = x509.CertificateBuilder(

@@ -7,7 +7,6 @@ from itertools import count
 from pathlib import Path
 
 import psutil
-import pytest
 
 from cityguard_ray.runtime import cluster
 
@@ -64,9 +63,3 @@ def several_nodes():
             yield started
         finally:
             started.close()
-
-
-@pytest.fixture
-def nodes():
-    with several_nodes() as started:
-        yield started

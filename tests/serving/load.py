@@ -77,7 +77,7 @@ class Load:
         assert keys.budget_of(gallery, key)["spent"] >= epsilon * self.seen["embedded"]
         logged = {entry["id"]: entry["hash"] for entry in audit.entries(gallery.store)}
         assert len(self.receipts) >= self.seen["whole"] + self.seen["partial"] > 0
-        assert [each for each in self.receipts if logged.get(each["entry"]) != each["hash"]] == []
+        assert [each for each in self.receipts if logged.get(each["id"]) != each["hash"]] == []
         integrity.verify(gallery)
         journalled = {name for line, _ in gallery.store.journal.read(0) for name in line.spent}
         with gallery.store.read() as db:
@@ -103,7 +103,9 @@ class Load:
             self.seen["added"] += 1
         if number % 2:
             self.erasing.add(name)
-            if (reply := self.call("DELETE", f"/v1/records/{name}?purpose=load")) and name in self.added:
+            if (
+                reply := self.call("DELETE", f"/v1/records/{name}?purpose=load")
+            ) and name in self.added:
                 self.receipts.append(reply.json()["receipt"])
                 self.erased.add(name)
                 self.seen["erased"] += 1

@@ -17,10 +17,10 @@ from cityguard_ray.sweeps.search import Trial, next_trial, trial_count
 from cityguard_ray.sweeps.space import ReleaseGrid, SearchConfig, Space, load_space, space_names
 from cityguard_ray.sweeps.trial import assess, train_here
 from cityguard_ray.sweeps.tuning import EarlyStopping
-from cityguard_ray.training.calibration import validate
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.plan import make_plan
 from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.validation import validate
 from tests.builders import TINY, tiny_config
 from tests.processes import assert_all_end, assert_private, command
 

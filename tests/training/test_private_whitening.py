@@ -12,10 +12,10 @@ from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.privacy.accounting import gaussian_epsilon
 from cityguard_ray.privacy.strangers import StrangerScores
 from cityguard_ray.training import private_whitening
+from cityguard_ray.training.calibration.private import NoisedSums, whiten_privately
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
-from cityguard_ray.training.private_whitening import NoisedSums, whiten_privately
 from cityguard_ray.training.shadows import ShadowRecipe
 from tests.builders import manifest_of, tiny_config
 

@@ -1,6 +1,6 @@
 """A site's own model: the shared one, trained on at the site and fitted to its cameras."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cityguard_ray.adaptation.fit import finished_model
 from cityguard_ray.adaptation.matching import match_site
@@ -8,9 +8,7 @@ from cityguard_ray.adaptation.selection import Selection, Site, select_after_tra
 from cityguard_ray.evaluation.intervals import IdentityTotals, compare
 from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import leave_one_out
-from cityguard_ray.federated.aggregation import blended
 from cityguard_ray.federated.local.inputs import SiteInputs
-from cityguard_ray.federated.local.labelled_fit import fit_to_labels
 from cityguard_ray.federated.local.pairs import SiteTracks, adapt_settings, embedded
 from cityguard_ray.federated.local.report import Comparison, write_report
 from cityguard_ray.federated.local.trainer import Trainer, encoder_of, held_out
@@ -21,6 +19,9 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard, Source
 from cityguard_ray.model.folder import Model, save_model
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.model.site import Adaptation
+from cityguard_ray.training.blending import blended
+from cityguard_ray.training.calibration.labelled import calibrate
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,36 @@ def _fit(inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard) -> 
     general = Model(network.cpu(), card)
     model = general.for_cameras(train.distinct("camera"), train.camera_map)
     if inputs.labelled:
-        return _Fitted(fit_to_labels(inputs, model))
+        return _Fitted(_calibrated(inputs, model))
     encoder, settings = encoder_of(network, inputs.device), adapt_settings(config)
     roles = SiteTracks.of(inputs, encoder)
     tracks = embedded(encoder, roles.rows)
     site = Site.of(tracks, match_site(tracks, settings.whitening), roles.held_out)
     selection = select_after_training(site, settings.whitening)
     return _Fitted(finished_model(model, general, selection, settings), selection)
+
+
+def _calibrated(inputs: SiteInputs, model: Model) -> Model:
+    """Do the linear fit of `adapt`, with true matches in place of its pairs."""
+    config, train = inputs.config, inputs.data.train
+    changes = {"per_camera": True, "whitening": adapt_settings(config).whitening}
+    adaptation = Adaptation(
+        site=train.root.name,
+        layout=train.layout,
+        fold=config.fold,
+        tracks=len(train.tracks()),
+        pairs=0,
+        kept=("centring",),
+    )
+
+    def marked(model: Model, **more: object) -> Model:
+        adaptations = (adaptation.model_copy(update=more),)
+        return replace(model, card=model.card.model_copy(update={"adaptations": adaptations}))
+
+    encoder = Encoder(marked(model), inputs.device)
+    fitted = calibrate(encoder, train, inputs.data.held_out, config.calibration.updated(changes))
+    whitened = fitted.network.whitening is not None
+    return marked(fitted, kept=("centring", "whitening")) if whitened else fitted
 
 
 def _by_labels(inputs: SiteInputs, *rivals: _Fitted) -> Comparison | None:

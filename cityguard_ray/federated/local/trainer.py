@@ -15,8 +15,8 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.training.calibration import raw_features
 from cityguard_ray.training.loop import DivergedError, Loop, freeze
+from cityguard_ray.training.validation import raw_features
 
 _WITHOUT_CLASSIFIER: dict[str, type[FedPav]] = {
     "fedprox": averaging.FedProx,

@@ -3,13 +3,16 @@
 sampler: {identities: 16, images: 2, steps: 6}
 augment: {erase: 0, shift: 0}
 loss:
-  act: {enabled: false}
+  centred: true
+  imprint: true
+  act: {gamma0: 0.13, scale: 20, mining: hard, divergence: relative}
   transport: {weight: 0}
-  contrastive_weight: 1
+  contrastive_weight: 0.5
 optimizer:
-  lr: 0.001
-  norm_lr: 0.004
+  lr: 0.002
+  relative: true
   weight_decay: 0
+  warmup: 0.05
   decay: linear
   freeze: [conv1, bn1, layer1]
 frozen_statistics: true

@@ -14,7 +14,8 @@ optimizer:
   warmup: 0.05
   decay: linear
   freeze: [conv1, bn1, layer1]
-calibration: {images: 4000, per_camera: true}
+calibration: {images: 4000, per_camera: true, whitening: 0.2}
+blend: 0.8
 epochs: 8
 validation: 0.08
 validate_every: 2

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.special import ndtr
 
 from cityguard_ray.data.embeddings import unit
@@ -18,7 +17,8 @@ from cityguard_ray.model.card import ScoreHistogram, TrainingPrivacy
 from cityguard_ray.model.folder import Model
 from cityguard_ray.privacy.accounting import calibrate_sigma
 from cityguard_ray.privacy.randomness import SYSTEM
-from cityguard_ray.training.calibration import SCORE_BINS
+from cityguard_ray.training.calibration.linear import decomposed, principal_heads
+from cityguard_ray.training.calibration.result import SCORE_BINS, Calibration
 
 # Of the whole budget, as μ².
 SHARES = {"centre": 0.1, "within": 0.45, "between": 0.3, "strangers": 0.12, "matches": 0.03}
@@ -42,10 +42,10 @@ class NoisedSums:
     def release(self, name: str, total: np.ndarray, sensitivity: float = 1) -> np.ndarray:
         return total + sensitivity * self.deviation(name) * SYSTEM.standard_normal(total.shape)
 
-    def directions(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Eigenvalues and vectors of a scatter matrix, ascending. A unit row adds norm 1 to it."""
+    def scatter(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Release the rows' scatter matrix. A unit row adds norm 1 to it."""
         scatter = self.release(name, unit(rows).T @ unit(rows))
-        return np.linalg.eigh((scatter + scatter.T) / 2)
+        return (scatter + scatter.T) / 2
 
 
 def whiten_privately(
@@ -57,27 +57,20 @@ def whiten_privately(
     halves = np.array([[half.mean(axis=0) for half in person] for person in people])
     centre, count = _centre(sums, halves.mean(axis=1))
     whitening = _whitening(sums, halves[:, 0] - halves[:, 1], count)
-    _, between = sums.directions("between", (halves.mean(axis=1) - centre) @ whitening)
-    heads = {
-        d: between[:, ::-1][:, :d].astype(np.float32) for d in _RELEASE_DIMS if d < len(centre)
-    }
-
-    model.network.centres.copy_(torch.from_numpy(centre))
-    model.network.whitening = torch.from_numpy(whitening).to(model.network.centres)
-    model = replace(model, heads=heads)
+    between = sums.scatter("between", (halves.mean(axis=1) - centre) @ whitening)
+    calibration = Calibration(centre, whitening, principal_heads(between, _RELEASE_DIMS))
+    model = calibration.apply(model)
 
     def embedded(half: np.ndarray, dim: int) -> np.ndarray:
         frames = half[:: -(-len(half) // _FRAMES)]
         return model.project(unit((frames - centre) @ whitening), dim)
 
     by_dim = [[(embedded(a, d), embedded(b, d)) for a, b in people] for d in model.dims]
-    fitted = {
-        "scores": dict(zip(model.dims, _histograms(sums, by_dim, count), strict=True)),
-        "privacy": TrainingPrivacy(
-            epsilon=epsilon, delta=delta, noise_multiplier=sums.multiplier, sample_rate=1, steps=1
-        ),
-    }
-    return replace(model, card=model.card.model_copy(update=fitted))
+    scores = dict(zip(model.dims, _histograms(sums, by_dim, count), strict=True))
+    privacy = TrainingPrivacy(
+        epsilon=epsilon, delta=delta, noise_multiplier=sums.multiplier, sample_rate=1, steps=1
+    )
+    return replace(calibration, scores=scores).apply(model, privacy=privacy)
 
 
 def _people(manifest: Manifest, directions: np.ndarray) -> list[Person]:
@@ -97,7 +90,7 @@ def _centre(sums: NoisedSums, means: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _whitening(sums: NoisedSums, differences: np.ndarray, count: float) -> np.ndarray:
     """Shrink the directions that stand out of the noise, whose eigenvalues end at `edge`."""
-    seen, directions = sums.directions("within", differences)
+    seen, directions = decomposed(sums.scatter("within", differences))
     edge = sums.deviation("within") * (2 * len(seen)) ** 0.5
     clear = seen > 1.02 * edge
     true = (seen[clear] + (seen[clear] ** 2 - edge**2) ** 0.5) / 2  # Noise inflates them.

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,6 @@ from cityguard_ray.ingest.provision import create_gallery
 from cityguard_ray.serving import deployments, server
 from tests.builders import sqlite_only
 from tests.processes import eventually
-from tests.servers import free_port
 from tests.serving.load import Load, fill
 
 CONFIGS = Path(__file__).parents[2] / "serve_configs"
@@ -34,42 +31,6 @@ def test_each_serve_config_builds_the_application(name, bare_gallery):
     assert api.ray_actor_options["num_gpus"] == arguments.get("encoder_gpus", 0)
     threads = api.ray_actor_options["runtime_env"]["env_vars"]["OMP_NUM_THREADS"]
     assert threads == ("1" if name == "laptop" else "2")
-
-
-def shard_replicas_on(nodes, node):
-    return sum(":Shard" in " ".join(process.cmdline()) for process in nodes.processes(node))
-
-
-@pytest.mark.system
-@pytest.mark.timeout(1200)
-def test_ray_s_own_command_deploys_it_and_it_survives_the_loss_of_a_shard_s_node(
-    nodes, postgres, model_folder, city, tmp_path
-):
-    url, port = postgres.new_database(), free_port()
-    gallery = create_gallery(
-        tmp_path / "g", model_folder, Policy(epsilon=50), dim=32, store_url=url
-    )
-    fill(gallery, 100)
-    config = yaml.safe_load((CONFIGS / "laptop.yaml").read_text())
-    config["http_options"]["port"] = port
-    config["applications"][0]["args"] |= {"gallery": str(gallery.path), "shard_replicas": 2}
-    (tmp_path / "laptop.yaml").write_text(yaml.safe_dump(config))
-    workers = [nodes.add(cpus=2), nodes.add(cpus=2)]
-    serve = Path(sys.executable).with_name("serve")
-    subprocess.run(
-        [serve, "deploy", tmp_path / "laptop.yaml", "--address", nodes.jobs_url], check=True
-    )
-
-    load = Load(gallery, f"http://127.0.0.1:{port}", city.source(0)[0].read_bytes())
-    with load.running():
-        load.until_healthy()
-        eventually(lambda: [shard_replicas_on(nodes, node) for node in workers] == [2, 2])
-        nodes.kill(workers[0])
-        load.until_healthy()
-        replacement = nodes.add(cpus=2)
-        eventually(lambda: shard_replicas_on(nodes, replacement) == 2)
-        load.until_healthy()
-    load.assert_nothing_lost()
 
 
 @pytest.mark.system

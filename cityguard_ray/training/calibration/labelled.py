@@ -1,15 +1,14 @@
-"""The paper's last phase: from a trained network to a model that can be deployed."""
+"""Calibrating with labels, which is the paper's last phase."""
 
 from dataclasses import replace
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from cityguard_ray.data.embeddings import Embeddings, unit
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.splits import shuffled
-from cityguard_ray.evaluation.metrics import cosine_rows, pair_histograms, score_queries
+from cityguard_ray.evaluation.metrics import cosine_rows, pair_histograms
 from cityguard_ray.evaluation.retrieval import leave_one_out
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ScoreHistogram
@@ -17,10 +16,11 @@ from cityguard_ray.model.folder import Model
 from cityguard_ray.model.transit import TransitPrior
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.settings import Settings
-from cityguard_ray.training import distributed
-from cityguard_ray.training.release_head import fit_release_head
+from cityguard_ray.training.calibration.heads import trained_heads
+from cityguard_ray.training.calibration.linear import principal_heads, whitening_of
+from cityguard_ray.training.calibration.result import SCORE_BINS, Calibration, histogram_of
+from cityguard_ray.training.validation import raw_features, validate
 
-SCORE_BINS = 400
 NO_SCORES = (
     "Warning: no held-out person was seen twice, in two cameras if there are several, so the model "
     "has no threshold. Raise `validation`, or fit one with `cityguard adapt`."
@@ -32,29 +32,9 @@ _CENTRE_PRIOR = 20  # People's worth of the overall mean in each camera's.
 class CalibrationConfig(Settings):
     images: int = Field(20_000, ge=16, description="About this many training images are used")
     per_camera: bool = Field(False, description="Remove each camera's mean embedding")
+    whitening: float = Field(0.0, ge=0, lt=1, description="Its strength, if held-out people gain")
     release_dims: tuple[int, ...] = (8, 16, 32, 48, 64, 96, 128)
-    release_steps: int = Field(150, ge=0, description="With noise in the loop; 0 leaves plain PCA")
-
-
-def raw_features(
-    encoder: Encoder, manifest: Manifest, on_progress: OnProgress = silent
-) -> tuple[Manifest, np.ndarray]:
-    """Embed a share on each worker, and give every worker the whole."""
-    share = np.array_split(np.arange(len(manifest)), distributed.workers())[distributed.rank()]
-    readable, features = encoder.raw(manifest.take(share), on_progress=on_progress)
-    if len(readable) < len(share):
-        lost = readable.skipped[-1]
-        raise OSError(f"{lost.path} was readable when the run began, but now {lost.reason}")
-    return manifest, np.concatenate(distributed.gather_objects(features))
-
-
-def validate(embeddings: Embeddings) -> dict[str, float]:
-    """Empty when no held-out person has a true match."""
-    if not len(embeddings.manifest):
-        return {}
-    query, judge = leave_one_out(embeddings)
-    scores = score_queries(cosine_rows(query.vectors, embeddings.vectors), judge)
-    return scores.means() if len(scores.ap) else {}
+    release_steps: int = Field(100, ge=0, description="With noise in the loop; 0 leaves plain PCA")
 
 
 def calibrate(
@@ -74,23 +54,35 @@ def calibrate(
     sample = train.take(np.isin(train.text("identity"), chosen))
     _, features = raw_features(encoder, sample, on_progress)
     centres = _centres(unit(features), sample, encoder.network.cameras, config.per_camera)
-    encoder.network.centres.copy_(torch.from_numpy(centres))
-
-    embedded = encoder.from_raw(sample, features, tracks=False)
+    calibration, held = Calibration(centres), raw_features(encoder, held_out)
     labels, cameras = sample.codes("identity"), sample.codes("camera")
-    heads = {
-        dim: fit_release_head(embedded.vectors, labels, cameras, dim, config.release_steps)
-        for dim in config.release_dims
-        if 2 <= dim < encoder.network.dim
-    }
-    model = replace(encoder.model, heads=heads)
-    scores = _of_images_and_tracks(encoder, model, *raw_features(encoder, held_out))
+
+    def vectors(of: Calibration, rows: Manifest, raw: np.ndarray) -> Embeddings:
+        of.apply(encoder.model)
+        return encoder.from_raw(rows, raw, tracks=False)
+
+    if config.whitening and (plain := validate(vectors(calibration, *held))):
+        scatter = _within_people(vectors(calibration, sample, features).vectors, labels)
+        whitened = replace(calibration, whitening=whitening_of(scatter, config.whitening))
+        if validate(vectors(whitened, *held))["mAP"] > plain["mAP"]:
+            calibration = whitened
+    embedded = vectors(calibration, sample, features).vectors
+    heads = principal_heads(embedded.T @ embedded, config.release_dims)
+    heads = trained_heads(heads, embedded, labels, cameras, config.release_steps)
+    model = (calibration := replace(calibration, heads=heads)).apply(encoder.model)
+    scores = _of_images_and_tracks(encoder, model, *held)
     if not (scores or trained) and len(chosen) >= _MIN_SCORED_PEOPLE:
         scores = _of_images_and_tracks(encoder, model, sample, features)
     if not scores:
         on_progress(Progress(NO_SCORES))
-    fitted = {"transit": TransitPrior.fit(train), "scores": scores}
-    return replace(model, card=model.card.model_copy(update=fitted))
+    return replace(calibration, scores=scores).apply(model, transit=TransitPrior.fit(train))
+
+
+def _within_people(vectors: np.ndarray, people: np.ndarray) -> np.ndarray:
+    sums = np.zeros((people.max() + 1, vectors.shape[1]))
+    np.add.at(sums, people, vectors)
+    within = vectors - (sums / np.bincount(people)[:, None])[people]
+    return within.T @ within
 
 
 def _centres(
@@ -123,9 +115,7 @@ def score_histograms(model: Model, held: Embeddings) -> dict[int, ScoreHistogram
         projected = replace(held, vectors=model.project(held.vectors, dim))
         query, judge = leave_one_out(projected)
         rows = cosine_rows(query.vectors, projected.vectors)
-        same, different = pair_histograms(
-            rows, judge, np.zeros(len(query.vectors), int), SCORE_BINS
-        )[0]
-        if same.any() and different.any():
-            histograms[dim] = ScoreHistogram(same=same.tolist(), different=different.tolist())
+        counts = pair_histograms(rows, judge, np.zeros(len(query.vectors), int), SCORE_BINS)[0]
+        if counts.any(axis=1).all():
+            histograms[dim] = histogram_of(counts)
     return histograms
