@@ -143,3 +143,19 @@ def cli(capsys):
         return json.loads(printed.out) if as_json else printed.out
 
     return call
+
+
+@pytest.fixture
+def mlflow_runs(tmp_path, monkeypatch):
+    """Points MLflow at a local file store, and gives a function that lists its runs."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := (tmp_path / "mlruns").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+
+    def runs():
+        from mlflow import MlflowClient
+
+        client = MlflowClient(uri)
+        return client.search_runs([client.get_experiment_by_name("cityguard").experiment_id])
+
+    return runs

@@ -19,7 +19,11 @@ def free_port():
 
 def program(name):
     """Debian keeps PostgreSQL's programs off the PATH."""
-    found = shutil.which(name) or max(glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), default=None)
+    found = (
+        shutil.which(name)
+        or shutil.which(name, path="/usr/sbin")
+        or max(glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), default=None)
+    )
     if not found:
         missing(name)
     return found
@@ -33,9 +37,9 @@ class Postgres:
     def __init__(self):
         self._programs, self._names = Path(program("initdb")).parent, count()
         self.port, self._folder = free_port(), tempfile.mkdtemp(prefix="cityguard-pg-", dir="/tmp")
-        self._user = "nobody" if os.geteuid() == 0 else None
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        self.user = "nobody" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self._folder, self.user)
         self._run("initdb", "--username=test", "--auth=trust", "--encoding=UTF8", "--no-sync")
         self.start()
 
@@ -70,7 +74,7 @@ class Postgres:
             [self._programs / name, *arguments],
             env={"PGDATA": self._folder, "LC_ALL": "C", "PATH": os.defpath},
             cwd=self._folder,
-            user=self._user,
+            user=self.user,
             stdout=subprocess.DEVNULL,
             check=True,
         )

@@ -1,6 +1,5 @@
 """Self-training through the one loop: pair the tracks, train on the pairs, and pair again."""
 
-import hashlib
 import math
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from cityguard_ray.data.sampler import SamplerConfig
 from cityguard_ray.model.folder import Model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.settings import flatten
 from cityguard_ray.training.blending import blended
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.fit import Fitted, State
@@ -39,9 +39,9 @@ class SelfTrainingPlan(Plan):
     settings: SelfTrainingConfig = field(kw_only=True)
     whitening: float = field(kw_only=True)
 
-    def data_digest(self) -> str:
-        """A run records only `config`, so this keeps it from resuming under other `settings`."""
-        return hashlib.sha256(f"{super().data_digest()} {self.settings}".encode()).hexdigest()
+    def further_settings(self) -> dict[str, Any]:
+        own = flatten(self.settings.model_dump(mode="json"), "self_training.")
+        return {"whitening": self.whitening, **dict(own)}
 
 
 def split_people(people: np.ndarray, config: AdaptConfig) -> tuple[np.ndarray, np.ndarray]:

@@ -59,7 +59,7 @@ def federate(
     from cityguard_ray.settings import parse_overrides, read_yaml
 
     changes = parse_overrides(overrides or [], method=method, protocol=protocol, seed=seed)
-    start_from = long_jobs.start_of(start_from, recipe, out / "federation.json")
+    start_from = long_jobs.start_of(start_from, out / "federation.json")
     if start_from and (given := [name for name in changes if name.split(".")[0] == "model"]):
         raise InputError(f"The model of `start_from=...` has its own {given[0]}. Leave that out.")
     if resume and not (recipe or config) and (stored := stored_config(out)):

@@ -27,12 +27,11 @@ def require_new(record: Path, resume: bool) -> None:
         require_new_or_resumed(record.parent, True, resume)
 
 
-def start_of(given: Path | None, recipe: str | None, record: Path) -> Path | None:
-    """Return the folder of the model to start from. Fine-tuning implies the default start.
+def start_of(given: Path | None, record: Path) -> Path | None:
+    """Return the folder of the model to start from, or None to leave that to the recipe.
 
     Args:
         given: What `--from` names, which may be a listed model.
-        recipe: The job's recipe.
         record: The file that describes the job, and exists if it is resumed.
     """
     from cityguard_ray.inference.importing import start_folder
@@ -45,4 +44,4 @@ def start_of(given: Path | None, recipe: str | None, record: Path) -> Path | Non
         default, stored = cache_folder() / DEFAULT_START, read_json(record)
         had_start = stored.get("origin", stored).get("parent")  # A sweep keeps it one level down.
         return default if had_start and default.exists() else None
-    return start_folder(DEFAULT_START) if recipe == "fine-tune" else None
+    return None

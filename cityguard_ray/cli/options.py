@@ -82,12 +82,15 @@ ModelPath = Annotated[
 Cameras = Annotated[
     Path | None, Option(help="The camera map, if not cameras.csv beside the data.", **READS)
 ]
-Recipe = Annotated[str | None, Option(help="demo, cpu, paper, private, … (default: cpu).")]
+Recipe = Annotated[str | None, Option(help="accurate, cpu, demo, paper, private, ….")]
 Config = Annotated[
     Path | None, Option(help="A YAML file of settings, applied over the recipe.", **READS)
 ]
 Overrides = Annotated[
     list[str] | None, Option("--set", help="One setting, as a.b=value. Repeatable.")
+]
+LogTo = Annotated[
+    Literal["mlflow", "wandb"] | None, Option(help="Also log the settings and scores there.")
 ]
 Seed = Annotated[int | None, Option(help="Seeds everything except privacy noise.")]
 Address = Annotated[str | None, Option(envvar="RAY_ADDRESS", help="A Ray cluster to join.")]

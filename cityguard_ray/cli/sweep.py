@@ -14,6 +14,7 @@ from cityguard_ray.cli.options import (
     DataSets,
     Json,
     Levels,
+    LogTo,
     Overrides,
     Recipe,
     Seed,
@@ -26,7 +27,8 @@ def sweep(
     data: DataSets,
     out: Annotated[Path, Option(help="The sweep's folder. It gets OUT/best.yaml.", **WRITES)],
     space: Annotated[
-        str | None, Option(help="A YAML file, or default, private, release, paper-margins, ….")
+        str | None,
+        Option(help="A YAML file, or default, adapt, private, release, paper-margins, …."),
     ] = None,
     vary: Annotated[
         list[str] | None,
@@ -46,14 +48,15 @@ def sweep(
     overrides: Overrides = None,
     cameras: Cameras = None,
     levels: Levels = None,
+    log_to: LogTo = None,
     seed: Seed = None,
     address: Address = None,
     as_json: Json = False,
 ) -> None:
     """Search settings on held-out training people, and trace accuracy against ε."""
-    long_jobs.check_arguments("training", recipe, config, overrides)
     long_jobs.require_new(out / "sweep.json", resume)
 
+    from cityguard_ray.adaptation.config import load_adapt_config
     from cityguard_ray.model.folder import load_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.sweeps import job
@@ -62,7 +65,7 @@ def sweep(
     from cityguard_ray.training.config import load_config
     from cityguard_ray.training.run_folder import config_of_model
 
-    start_from = long_jobs.start_of(start_from, recipe, out / "sweep.json")
+    start_from = long_jobs.start_of(start_from, out / "sweep.json")
     folder = SweepFolder(out)
     record = folder.read() if resume and folder.started else None
     search = parse_overrides(
@@ -79,12 +82,17 @@ def sweep(
     flags = parse_overrides(overrides or [], workers=workers, seed=seed)
     if record and not (recipe or config):
         base = record.base.updated(flags)
+    elif chosen.options.job == "adapt":
+        base = load_adapt_config(recipe or chosen.options.recipe, config, chosen.settings | flags)
     elif start_from and not (
         recipe or config or chosen.options.recipe or load_model(start_from).card.imported
     ):
         base = config_of_model(start_from).updated(chosen.fixed()).updated(flags)
     else:
-        base = load_config(recipe or chosen.options.recipe, config, chosen.fixed() | flags)
+        recipe = (
+            recipe or chosen.options.recipe or ("accurate" if start_from and not config else None)
+        )
+        base = load_config(recipe, config, chosen.fixed() | flags)
     with output.progress() as on_progress:
         summary = job.sweep(
             data,
@@ -94,6 +102,7 @@ def sweep(
             cameras=cameras,
             levels=levels,
             start_from=start_from,
+            log_to=log_to,
             resume=resume,
             address=address,
             on_progress=on_progress,
@@ -103,7 +112,7 @@ def sweep(
 
 def _show(summary: dict[str, Any]) -> None:
     metric, best = summary["metric"], summary["best"]
-    label, names = output.AIMS[metric], list(best["settings"])
+    label, names = output.AIMS.get(metric, "gain in the check"), list(best["settings"])
 
     def score(row: dict[str, Any]) -> str:
         return f"{row[metric]:.1%}" if metric in row else ""
@@ -121,7 +130,7 @@ def _show(summary: dict[str, Any]) -> None:
             ]
             for t in summary["trials"]
         ),
-        f"On {summary['people']} held-out training people",
+        f"On {summary['people']} {'tracks' if metric == 'check' else 'held-out training people'}",
     )
     for title, key, columns in (
         ("Accuracy against ε per record", "pareto", ["mechanism", "dim", "trial"]),
@@ -134,5 +143,7 @@ def _show(summary: dict[str, Any]) -> None:
     lines = [f"Best: trial {best['trial']}, with {label} {score(best)}{spread}."]
     if (epochs := summary["epochs"])["run"] < epochs["to_the_end"]:
         lines.append("Early stopping ran {run} of {to_the_end} epochs.".format(**epochs))
-    lines.append(f"Its model is {best['model']}, and `train --config` takes {best['config']}.")
+    lines.append(
+        f"Its model is {best['model']}, and `{summary['job']} --config` takes {best['config']}."
+    )
     output.say("\n".join([*lines, summary["note"]]))

@@ -15,6 +15,7 @@ from cityguard_ray.cli.options import (
     DataSets,
     Json,
     Levels,
+    LogTo,
     Overrides,
     Recipe,
     Seed,
@@ -35,6 +36,7 @@ def train(
     export: Annotated[bool, Option(help="End with `export`, for faster inference.")] = True,
     cameras: Cameras = None,
     levels: Levels = None,
+    log_to: LogTo = None,
     seed: Seed = None,
     address: Address = None,
     as_json: Json = False,
@@ -48,23 +50,26 @@ def train(
     from cityguard_ray.model.folder import load_model
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training import job
-    from cityguard_ray.training.config import load_config
+    from cityguard_ray.training.config import default_config, load_config
     from cityguard_ray.training.run_folder import RunFolder
 
     changes = parse_overrides(overrides or [], workers=workers, seed=seed)
     run = RunFolder(out)
-    if resume and run.started and not (recipe or config):
-        settings = run.config().updated(changes)
-    else:
-        settings = load_config(recipe, config, changes)
     with output.progress() as on_progress:
+        if recipe or config:
+            settings = load_config(recipe, config, changes)
+        elif run.started:
+            settings = run.config().updated(changes)
+        else:
+            settings = default_config(changes, start_from is not None, on_progress)
         result = job.train(
             data,
             out,
             settings,
             cameras=cameras,
             levels=levels,
-            start_from=long_jobs.start_of(start_from, recipe, out / "run.json"),
+            start_from=long_jobs.start_of(start_from, out / "run.json"),
+            log_to=log_to,
             resume=resume,
             address=address,
             on_progress=on_progress,

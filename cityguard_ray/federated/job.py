@@ -24,6 +24,7 @@ from cityguard_ray.federated.start import Start
 from cityguard_ray.federated.transport.links import InProcess, Link
 from cityguard_ray.federated.transport.placement import client_needs
 from cityguard_ray.files import read_versioned
+from cityguard_ray.inference.importing import start_folder
 from cityguard_ray.model.folder import Model, load_model
 from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.progress import OnProgress, Progress, silent
@@ -79,6 +80,10 @@ def federate(
     started = time.monotonic()
     out = storage.fetch(out, writable=True).expanduser().absolute()
     data = [data] if isinstance(data, Path | str) else data
+    if start_from:
+        config = config.model_copy(update={"start": None})
+    elif config.start:
+        start_from = start_folder(config.start)
     start = Start.of(config, open_model(start_from) if start_from else None)
     config = start.config
     splits = make_splits(name_sites(data, pins), target, config)

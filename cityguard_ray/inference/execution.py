@@ -64,9 +64,9 @@ def _dtype(device: torch.device, precision: str | None) -> torch.dtype:
             f"`precision=...` or CITYGUARD_GPU_PRECISION is {precision!r}. "
             "Use float32, bfloat16, float16 or auto."
         )
-    if precision is None or (precision == "auto" and device.type == "cpu"):
+    if precision == "auto" and device.type == "cpu":
         return torch.float32  # On a CPU, speed comes from the runtimes that `export` has checked.
-    return compute_dtype(device, cast(Precision, precision))
+    return compute_dtype(device, cast(Precision, precision or "float32"))
 
 
 def _batch_size(size: int | str | None, on_cpu: bool) -> int:

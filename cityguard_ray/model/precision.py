@@ -38,7 +38,13 @@ def named_device(name: torch.device | str) -> torch.device:
 
 
 def compute_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:
-    """Half precision only where it is native: emulated, it is slower than float32."""
+    """Choose half precision only where it is native, since emulated it is slower than float32.
+
+    On a GPU, float32 turns off TF32 for the whole process. PyTorch would otherwise round the inputs
+    of convolutions to ten bits, and a GPU's vectors would differ from a CPU's.
+    """
+    if precision == "float32" and device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False
     if precision != "auto":
         return getattr(torch, precision)
     if device.type == "cuda":

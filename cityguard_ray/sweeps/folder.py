@@ -8,12 +8,13 @@ from typing import Any
 
 import yaml
 
+from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.files import atomic, read_versioned, write_json
-from cityguard_ray.sweeps.search import Trial
+from cityguard_ray.settings import Settings
 from cityguard_ray.sweeps.space import Space
+from cityguard_ray.sweeps.trials import Trial
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.plan import Plan
-from cityguard_ray.training.run_folder import changes_since, describe, locked, require_unchanged
+from cityguard_ray.training.run_folder import changes_since, locked, require_unchanged
 
 FORMAT_VERSION = 1
 OUTSIDE_EPSILON = (
@@ -28,13 +29,14 @@ class SweepRecord:
     """What `sweep.json` holds."""
 
     origin: dict[str, Any]  # The data and the settings that all trials start from.
-    people: int  # Held out.
+    people: int  # Held out, or in adapting the tracks.
     space: Space
     trials: list[Trial]
 
     @property
-    def base(self) -> TrainConfig:
-        return TrainConfig.checked(**self.origin["config"])
+    def base(self) -> TrainConfig | AdaptConfig:
+        kind = AdaptConfig if self.space.options.job == "adapt" else TrainConfig
+        return kind.checked(**self.origin["config"])
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,9 @@ class SweepFolder:
         write_json(self.path / "sweep.json", document)
 
     @contextmanager
-    def claim(self, plan: Plan, space: Space) -> Iterator[SweepRecord]:
+    def claim(self, record: SweepRecord) -> Iterator[SweepRecord]:
         """Begin a record, or check that the old one is of the same sweep, and keep others out."""
-        origin = describe(plan, [location.path for location in plan.data])
-        record = SweepRecord(origin, len(plan.held_out.distinct("identity")), space, [])
+        space = record.space
         if not self.started:
             self.write(record)
         with locked(self.path):
@@ -80,15 +81,17 @@ class SweepFolder:
             before, now = old.space.document(), space.document()
             changed = [n for n in now if now[n] != before[n] and n not in _MAY_CHANGE]
             changed += ["search"] * (old.space.is_grid != space.is_grid)
-            require_unchanged(self.path, changes_since(old.origin, plan) + changed)
+            require_unchanged(
+                self.path, changed or changes_since(old.origin, record.origin, type(record.base))
+            )
             record.trials = old.trials
             yield record
 
-    def write_best(self, config: TrainConfig, number: int) -> None:
+    def write_best(self, config: Settings, number: int, job: str) -> None:
         """Every setting is written out, so that a later change of a recipe cannot alter it."""
         with atomic(self.best) as scratch:
             scratch.write_text(
-                f"# Trial {number} of a sweep, for `cityguard train --config`.\n"
+                f"# Trial {number} of a sweep, for `cityguard {job} --config`.\n"
                 f"# {OUTSIDE_EPSILON}\n"
                 + yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False),
                 "utf-8",

@@ -8,21 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from cityguard_ray.adaptation.config import AdaptConfig
+from cityguard_ray.adaptation.reading import site_rows, site_tracks
 from cityguard_ray.data.embeddings import Embeddings
-from cityguard_ray.data.load import Data
+from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.splits import hold_out
 from cityguard_ray.errors import CityGuardError, InputError, some_of
 from cityguard_ray.evaluation.open_set import OpenSet
+from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.inference.importing import start_folder
+from cityguard_ray.model.backbones.public import DEFAULT_START
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
 from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.results import summarise
-from cityguard_ray.sweeps.search import Trial, trial_count, waiting_trials
 from cityguard_ray.sweeps.space import SearchConfig, Space
+from cityguard_ray.sweeps.trials import Trial, known_trials, trial_count
+from cityguard_ray.sweeps.work import Adapting, Training, Work
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.plan import Plan, make_plan
-from cityguard_ray.training.run_folder import require_new_or_resumed
+from cityguard_ray.training.plan import Plan, data_sets, make_plan, rows_digest
+from cityguard_ray.training.run_folder import describe, require_new_or_resumed
+from cityguard_ray.training.tracking import Tracker, require_tracker
 from cityguard_ray.training.validation import validate
 
 _PARALLEL = 4  # More would leave Optuna and ASHA few results to decide by.
@@ -31,37 +38,70 @@ _PARALLEL = 4  # More would leave Optuna and ASHA few results to decide by.
 def sweep(
     data: Data | Sequence[Data],
     out: Path | str,
-    config: TrainConfig,
+    config: TrainConfig | AdaptConfig,
     space: Space,
     *,
     cameras: Path | str | None = None,
     levels: str | Sequence[str] | None = None,
     start_from: Path | str | None = None,
+    log_to: Tracker | None = None,
     resume: bool = False,
     address: str | None = None,
     on_progress: OnProgress = silent,
 ) -> dict[str, Any]:
-    """Search `space` around `config`. Only the train split of the data is read."""
+    """Search `space` around `config` with Ray Tune. Only the train split of the data is read.
+
+    Args:
+        data: As for `train`, or one site for a space whose job is `adapt`.
+        out: The sweep's folder or URI.
+        config: The settings that all trials start from.
+        space: What is varied, from `load_space`.
+        cameras: A camera map, if it is not beside the data.
+        levels: What each level of the data's folders is.
+        start_from: A model to train on from, or to adapt.
+        log_to: "mlflow" or "wandb", to log each trial there too.
+        resume: Whether to continue the sweep in `out`.
+        address: A Ray cluster to join.
+        on_progress: Is told of each trial's epochs and its end.
+
+    Returns:
+        What `cityguard sweep --json` prints.
+
+    Raises:
+        InputError: The data or the space cannot be used, or `out` is taken.
+        CityGuardError: Every trial failed.
+    """
     started, total = time.monotonic(), trial_count(space)
     folder = SweepFolder(storage.locate(out, writable=True).fetch())
     require_new_or_resumed(folder.path, folder.started, resume)
+    if log_to:
+        require_tracker(log_to)
+    if isinstance(config, AdaptConfig) != (space.options.job == "adapt"):
+        raise InputError(f"This space varies `{space.options.job}`. Give that job's settings.")
     workers = max(each.workers for each in (config, *space.extremes(config)))
-    if start_from and (shapes := [name for name in space.names if name.startswith("model.")]):
-        raise InputError(f"`start_from=...` fixes the architecture: {some_of(shapes)} cannot vary.")
+    shapes = [name for name in space.names if name.startswith("model.")]
+    if shapes and (start_from or getattr(config, "start", None)):
+        raise InputError(f"The model to start from is fixed, so {some_of(shapes)} cannot vary.")
 
     with capacity.survey(address) as nodes:
         need = capacity.worker_resources(nodes, workers, config.device)
-        parallel = space.options.parallel or _default_parallel(nodes, need, workers)
-        parallel = min(parallel, total)
+        parallel = min(space.options.parallel or _default_parallel(nodes, need, workers), total)
         resources = capacity.worker_resources(nodes, workers * parallel, config.device)
-        parent = load_model(storage.fetch(start_from)) if start_from else None
-        plan = make_plan(
-            data, config, cameras=cameras, levels=levels, start_from=parent, on_progress=on_progress
-        )
-        plan = with_held_out(plan)
-        if space.options.metric == "matched" and not OpenSet.of(_blank(plan)):
-            raise InputError("No held-out person has two tracks to match. Choose another `metric`.")
-        with folder.claim(plan, space) as record:
+        work: Work
+        if isinstance(config, AdaptConfig):
+            work, new = _adapting(data, config, space, cameras, levels, start_from, on_progress)
+        else:
+            parent = load_model(storage.fetch(start_from)) if start_from else None
+            plan = make_plan(
+                data,
+                config,
+                cameras=cameras,
+                levels=levels,
+                start_from=parent,
+                on_progress=on_progress,
+            )
+            work, new = _training(with_held_out(plan), space, workers)
+        with folder.claim(new) as record:
 
             def on_change(trial: Trial) -> None:
                 folder.write(record)
@@ -69,14 +109,49 @@ def sweep(
                 ended = sum(each.status != "running" for each in record.trials)
                 on_progress(Progress("Trials", ended, max(total, len(record.trials))))
 
-            if waiting_trials(space, record.trials) or len(record.trials) < total:
+            if known_trials(space, record.base, record.trials) or len(record.trials) < total:
                 with cluster.connect(address):
-                    from cityguard_ray.sweeps.tuning import Work, run_trials
+                    from cityguard_ray.sweeps.tuning import Experiment
 
-                    trials = storage.locate(folder.path) / "trials"
-                    work = Work(plan, space.options, trials, resources, distributed=workers > 1)
-                    run_trials(work, record, parallel, on_change)
+                    Experiment(work, folder, record, resources, parallel, on_change, log_to).run()
             return _conclude(folder, record) | {"seconds": time.monotonic() - started}
+
+
+def _training(plan: Plan, space: Space, workers: int) -> tuple[Training, SweepRecord]:
+    if space.options.metric == "matched" and not OpenSet.of(_blank(plan)):
+        raise InputError("No held-out person has two tracks to match. Choose another `metric`.")
+    origin = describe(plan, [location.path for location in plan.data])
+    people = len(plan.held_out.distinct("identity"))
+    return Training(plan, distributed=workers > 1), SweepRecord(origin, people, space, [])
+
+
+def _adapting(
+    data: Data | Sequence[Data],
+    config: AdaptConfig,
+    space: Space,
+    cameras: Path | str | None,
+    levels: str | Sequence[str] | None,
+    start_from: Path | str | None,
+    on_progress: OnProgress,
+) -> tuple[Adapting, SweepRecord]:
+    if len(sets := data_sets(data)) > 1 or config.workers > 1:
+        raise InputError("A sweep of `adapt` takes one site, and one worker for each trial.")
+    site = storage.fetch(sets[0], data=True) if isinstance(sets[0], Path | str) else sets[0]
+    rows = site_rows(
+        load_data(site, cameras and storage.fetch(cameras), config.fold, levels=levels)
+    )
+    parent = load_model(start_folder(start_from or DEFAULT_START))
+    rows = replace(rows, root=rows.root.absolute())  # Trials run in another folder.
+    tracks = site_tracks(Encoder(parent, config.encoder_device), rows, config.frames, on_progress)
+    location = storage.locate(rows.root, data=True)
+    origin = {
+        "data": [location.name],
+        "data_digest": rows_digest(rows),
+        "parent": parent.fingerprint,
+        "config": config.model_dump(mode="json"),
+    }
+    work = Adapting(replace(parent, folder=None), tracks, config, location)
+    return work, SweepRecord(origin, len(tracks), space, [])
 
 
 def _default_parallel(nodes: capacity.Nodes, need: capacity.Resources, workers: int) -> int:
@@ -106,7 +181,8 @@ def _conclude(folder: SweepFolder, record: SweepRecord) -> dict[str, Any]:
     if not (best := summary["best"]):
         errors = (f"Trial {t.number} failed: {t.error}" for t in record.trials if t.error)
         raise CityGuardError(f"No setting was run to its end. {next(errors, '')}")
-    folder.write_best(record.trials[best["trial"] - 1].config(record.base), best["trial"])
+    (trial,) = (each for each in record.trials if each.number == best["trial"])
+    folder.write_best(trial.config(record.base), trial.number, record.space.options.job)
     best = best | {"config": folder.best, "model": folder.trial(best["trial"]) / "model"}
     return summary | {"best": best}
 

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from statistics import fmean, stdev
 from typing import Any
 
+from cityguard_ray.settings import Settings
 from cityguard_ray.sweeps.folder import OUTSIDE_EPSILON, SweepRecord
-from cityguard_ray.sweeps.search import Trial, by_point
+from cityguard_ray.sweeps.trials import Trial, by_point
+from cityguard_ray.training.config import TrainConfig
 
 Row = dict[str, Any]
 
@@ -24,7 +26,7 @@ def summarise(record: SweepRecord) -> dict[str, Any]:
         points.append(
             {"trial": first.number, "settings": first.settings, "spread": spread} | scores
         )
-        origin = {"trial": first.number, "training_epsilon": first.config(base).private.epsilon}
+        origin = {"trial": first.number, "training_epsilon": _epsilon(first.config(base))}
         for draws in zip(*(run.release for run in runs), strict=True):
             released.append(origin | draws[0] | _means({n: d[n] for n in scores} for d in draws))
         if origin["training_epsilon"] is not None:
@@ -32,6 +34,7 @@ def summarise(record: SweepRecord) -> dict[str, Any]:
     points.sort(key=lambda point: -point[metric])
     configs = [trial.config(base) for trial in record.trials if trial.status != "failed"]
     return {
+        "job": record.space.options.job,
         "metric": metric,
         "epoch_metric": record.space.options.epoch_metric,
         "people": record.people,
@@ -43,7 +46,9 @@ def summarise(record: SweepRecord) -> dict[str, Any]:
         "release": [row for row in released if row["trial"] == points[0]["trial"]],
         "epochs": {
             "run": sum(len(trial.scores) for trial in record.trials if trial.status != "failed"),
-            "to_the_end": sum(c.epochs for c in configs if c.private.epsilon is None),
+            "to_the_end": sum(
+                c.epochs for c in configs if isinstance(c, TrainConfig) and not _epsilon(c)
+            ),
         },
         "note": OUTSIDE_EPSILON,
     }
@@ -56,6 +61,10 @@ def pareto_front(rows: Iterable[Row], metric: str) -> list[Row]:
         if not front or row[metric] > front[-1][metric]:
             front.append(row)
     return front
+
+
+def _epsilon(config: Settings) -> float | None:
+    return config.private.epsilon if isinstance(config, TrainConfig) else None
 
 
 def _means(results: Iterable[dict[str, float]]) -> dict[str, float]:

@@ -1,106 +1,83 @@
-"""Which trial comes next. It follows from the trials so far, so a sweep resumes from its record."""
+"""Ray Tune's Optuna search over a space, begun from the trials that a sweep has had."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from contextlib import suppress
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any
 
 import optuna
 from optuna import distributions
-from optuna.trial import TrialState
+from ray.tune.search import Repeater, Searcher
+from ray.tune.search.optuna import OptunaSearch
 
-from cityguard_ray.settings import flatten
+from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.sweeps.space import Range, Space
-from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.sweeps.trials import Trial, by_point
 
+SCORE, EPOCH = "score", "epoch"  # A trial reports both after each epoch, and at its end the first.
 _RANDOM_POINTS = 5  # Before Optuna's model of the scores takes over.
 
 
-@dataclass
-class Trial:
-    """One training run. Trials of one `point` share their settings, and differ in their seed."""
-
-    number: int
-    point: int
-    settings: dict[str, Any]
-    seed: int
-    status: Literal["running", "finished", "stopped", "failed"] = "running"
-    scores: list[float] = field(default_factory=list)  # After each epoch, before calibration.
-    result: dict[str, float] | None = None
-    release: list[dict[str, Any]] = field(default_factory=list)
-    error: str | None = None
-
-    def config(self, base: TrainConfig) -> TrainConfig:
-        return base.updated(self.settings | {"seed": self.seed})
+def searcher(space: Space, base: Settings, trials: list[Trial]) -> Searcher:
+    """Return a search whose proposals hold a `point` and its `settings`, once for each seed."""
+    search, seeds = _SettingsSearch(space, base, trials), len(space.options.seeds)
+    return Repeater(search, seeds) if seeds > 1 else search
 
 
-def by_point(trials: list[Trial]) -> list[list[Trial]]:
-    points: dict[int, list[Trial]] = {}
-    for trial in trials:
-        points.setdefault(trial.point, []).append(trial)
-    return list(points.values())
+class _SettingsSearch(OptunaSearch):
+    """Numbers Optuna's proposals, and turns them into settings."""
 
+    def __init__(self, space: Space, base: Settings, trials: list[Trial]) -> None:
+        (self.block,), points = space.blocks, by_point(trials)
+        self.next_point, own = len(points), dict(flatten(base.model_dump()))
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        seed = (own["seed"] * 10_007 + len(trials)) % 2**32
+        super().__init__(
+            {name: _domain(name, values, base) for name, values in self.block.items()},
+            metric=SCORE,
+            mode="max",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_POINTS, seed=seed),
+        )
+        for runs in points:
+            with suppress(ValueError, TypeError):  # The recipe's values may lie outside the space.
+                self._remember(runs, space.options.metric)
 
-def trial_count(space: Space) -> int:
-    return space.size * max(1, len(space.options.seeds))
-
-
-def waiting_trials(space: Space, trials: list[Trial]) -> list[Trial]:
-    """Interrupted and failed trials run again. Without early stopping, so do the stopped ones."""
-    ended = ("finished", "stopped") if space.stops_early else ("finished",)
-    return [trial for trial in trials if trial.status not in ended]
-
-
-def next_trial(space: Space, base: TrainConfig, trials: list[Trial]) -> Trial:
-    seeds = space.options.seeds or (base.seed,)
-    point, turn = divmod(len(trials), len(seeds))
-    own = dict(flatten(base.model_dump(mode="json")))
-    settings = {name: own[name] for name in space.names}
-    if turn:
-        settings = trials[-1].settings
-    elif space.is_grid:
-        settings |= space.grid()[point]
-    elif point:  # The first trial is the recipe itself, for the others to beat.
-        settings = _ask_optuna(space, base, trials)
-    return Trial(len(trials) + 1, point, settings, seeds[turn])
-
-
-def _ask_optuna(space: Space, base: TrainConfig, trials: list[Trial]) -> dict[str, Any]:
-    (block,) = space.blocks
-    domains = {name: _domain(name, values, base) for name, values in block.items()}
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    sampler = optuna.samplers.TPESampler(
-        n_startup_trials=_RANDOM_POINTS, seed=(base.seed * 10_007 + len(trials)) % 2**32
-    )
-    study = optuna.create_study(direction="maximize", sampler=sampler)
-    for runs in by_point(trials):
-        outcome: dict[str, Any] = {"state": TrialState.FAIL}
-        if all(run.result for run in runs):
-            outcome = {"value": fmean(r.result[space.options.metric] for r in runs if r.result)}
-        elif runs[0].status == "stopped":
-            curve = dict(enumerate(runs[0].scores))
-            outcome = {"state": TrialState.PRUNED, "intermediate_values": curve}
-        try:
-            params = {
-                name: value if isinstance(values := block[name], Range) else values.index(value)
-                for name, value in runs[0].settings.items()
-            }
-            study.add_trial(optuna.create_trial(params=params, distributions=domains, **outcome))
-        except (ValueError, TypeError):
-            continue  # The recipe's own values may lie outside the space.
-    for _ in range(100):  # Among lists alone, Optuna often proposes what has been run.
+    def suggest(self, trial_id: str) -> dict[str, Any]:
         settings = {
-            name: _rounded(value, values)
-            if isinstance(values := block[name], Range)
-            else values[value]
-            for name, value in study.ask(domains).params.items()
+            name: _rounded(value, values) if isinstance(values, Range) else values[value]
+            for name, value in (super().suggest(trial_id) or {}).items()
+            for values in [self.block[name]]
         }
-        if all(settings != trial.settings for trial in trials):
-            break
-        study.sampler = optuna.samplers.RandomSampler(len(study.trials))
-    return settings
+        self.next_point += 1
+        return {"point": self.next_point - 1, "settings": settings}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if EPOCH in result:
+            super().on_trial_result(trial_id, result)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        """Count a trial that was stopped as pruned, since an epoch's score is not a final one."""
+        super().on_trial_complete(trial_id, None if EPOCH in (result or {}) else result, error)
+
+    def _remember(self, runs: list[Trial], metric: str) -> None:
+        first, results = runs[0], [run.result[metric] for run in runs if run.result]
+        if len(results) == len(runs):
+            self.add_evaluated_point(self._parameters(first.settings), fmean(results))
+        elif first.status == "stopped":
+            self.add_evaluated_point(
+                self._parameters(first.settings), first.scores[-1], False, True, first.scores
+            )
+
+    def _parameters(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: value if isinstance(values := self.block[name], Range) else values.index(value)
+            for name, value in settings.items()
+        }
 
 
-def _domain(name: str, values: list[Any] | Range, base: TrainConfig) -> Any:
+def _domain(name: str, values: list[Any] | Range, base: Settings) -> Any:
     if not isinstance(values, Range):  # By position, since a value may itself be a list.
         return distributions.CategoricalDistribution(range(len(values)))
     if isinstance(dict(flatten(base.updated({name: values.high}).model_dump()))[name], int):
@@ -109,7 +86,7 @@ def _domain(name: str, values: list[Any] | Range, base: TrainConfig) -> Any:
 
 
 def _rounded(value: float, within: Range) -> float:
-    """Three digits read well in a recipe."""
+    """Keep three digits, which read well in a recipe."""
     if isinstance(value, int):
         return value
     return min(max(float(f"{value:.3g}"), within.low), within.high)

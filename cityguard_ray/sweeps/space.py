@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.privacy.checks import require_epsilon
 from cityguard_ray.settings import Settings, flatten, read_yaml
-from cityguard_ray.training.config import TrainConfig
 
+Config = TypeVar("Config", bound=Settings)
 SPACES = Path(__file__).with_name("spaces")
 MAX_TRIALS = 10_000
 _OPTUNA_TRIALS = 16
@@ -21,6 +21,7 @@ _FIXED = {
     "validation": "All trials are scored on the same people.",
     "fold": "All trials are scored on the same people.",
     "validate_every": "Trials are scored after every epoch.",
+    "frames": "All trials share one embedding of the tracks.",
     "device": "All trials share the same hardware.",
 }
 
@@ -53,11 +54,12 @@ class ReleaseGrid(Settings):
 
 
 class SearchConfig(Settings):
+    job: Literal["train", "adapt"] = Field("train", description="Whose settings are varied")
     recipe: str | None = Field(None, description="Unless the command names one")
     search: Literal["optuna", "grid"] | None = Field(None, description="Default: grid for lists")
     trials: int | None = Field(None, ge=1, le=MAX_TRIALS, description="Settings for Optuna to try")
     seeds: tuple[int, ...] = Field((), description="Each setting is run with each")
-    metric: Literal["mAP", "rank1", "mINP", "matched"] = "mAP"
+    metric: Literal["mAP", "rank1", "mINP", "matched", "check"] = "mAP"
     early_stopping: bool | None = Field(None, description="Default: with Optuna and one seed")
     grace: int = Field(3, ge=1, description="Epochs before a trial may be stopped")
     reduction: float = Field(6.0, gt=1, description="One in this many passes each check")
@@ -88,6 +90,8 @@ class Space:
         blocks = vary if isinstance(vary, list) else [vary]
         if not all(isinstance(part, Mapping) for part in (*blocks, settings)):
             raise InputError("`vary` and `settings` must hold `name: value` lines.")
+        if rest.get("job") == "adapt":
+            rest.setdefault("metric", "check")
         space = cls(
             SearchConfig.from_layers(rest),
             [dict(_values(block)) for block in blocks],
@@ -115,7 +119,9 @@ class Space:
 
     @property
     def stops_early(self) -> bool:
-        by_default = not self.is_grid and len(self.options.seeds) < 2
+        by_default = (
+            not self.is_grid and len(self.options.seeds) < 2 and self.options.job == "train"
+        )
         return by_default if self.options.early_stopping is None else self.options.early_stopping
 
     @property
@@ -138,7 +144,7 @@ class Space:
         dims = self.options.release.dim
         return ({"calibration.release_dims": list(dims)} if dims else {}) | self.settings
 
-    def extremes(self, base: TrainConfig) -> list[TrainConfig]:
+    def extremes(self, base: Config) -> list[Config]:
         """`base` with each listed value and each end of a range, which checks them all."""
         return [
             base.updated({name: value})
@@ -152,6 +158,8 @@ class Space:
         return any(isinstance(v, Range) for block in self.blocks for v in block.values())
 
     def _check(self) -> None:
+        if (self.options.job == "adapt") != (self.options.metric == "check"):
+            raise InputError("Adapting has no labels, so its metric, and only its, is `check`.")
         for name in self.names:
             if name in _FIXED:
                 raise InputError(f"A sweep cannot vary {name}. {_FIXED[name]}")

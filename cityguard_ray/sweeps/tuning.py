@@ -1,175 +1,213 @@
-"""The Ray Tune shell. Tune places, retries and stops trials; the sweep's record is the truth."""
+"""Running a sweep's trials with Ray Tune.
+
+Tune's own state lasts only while a sweep is interrupted, and only for this version of Ray. Without
+it a sweep goes on from its record, which is all that a released or a finished one has.
+"""
 
 import logging
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from types import SimpleNamespace
+import math
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
+import ray
 import torch
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
-from ray.tune.search import Searcher
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.repeater import TRIAL_INDEX
 
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.files import read_json, write_json
 from cityguard_ray.model.cpu.allocator import keep_freed_memory
-from cityguard_ray.model.folder import load_model
 from cityguard_ray.runtime import cluster, storage
 from cityguard_ray.runtime.capacity import Resources
-from cityguard_ray.sweeps.folder import SweepRecord
-from cityguard_ray.sweeps.search import Trial, next_trial, trial_count, waiting_trials
-from cityguard_ray.sweeps.space import SearchConfig
-from cityguard_ray.sweeps.trial import assess, train_here
-from cityguard_ray.training.job import run_on_cluster
-from cityguard_ray.training.plan import Plan
-from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.settings import Settings
+from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
+from cityguard_ray.sweeps.search import EPOCH, SCORE, searcher
+from cityguard_ray.sweeps.space import Space
+from cityguard_ray.sweeps.trials import Trial, known_trials, trial_count, trials_at
+from cityguard_ray.sweeps.work import Work
+from cityguard_ray.training.tracking import Tracker, tune_callbacks
 
-_QUIET = {
+_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "2",
 }
+_EXPERIMENT = "tune"
 _COORDINATOR = {"memory": float(1 << 26)}  # Takes no CPU from the Train workers that it starts.
+_running: ContextVar["Experiment"] = ContextVar("experiment")
 
 
-@dataclass(frozen=True)
-class Work:
-    """What all trials share. With `distributed`, each is a Ray Train run."""
+@dataclass
+class Experiment:
+    """One command's share of a sweep. `on_change` is told of each change to the record."""
 
-    plan: Plan
-    options: SearchConfig
-    trials: storage.Location
+    work: Work
+    folder: SweepFolder
+    record: SweepRecord
     resources: Resources
-    distributed: bool
+    parallel: int
+    on_change: Callable[[Trial], None]
+    log_to: Tracker | None = None
+    ended: set[int] = field(default_factory=set)  # The trials that need not run again now.
 
+    def run(self) -> None:
+        """Finish what was interrupted, then run the known trials, and then search for more."""
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # Failures go to the record.
+        space, base, trials = self.record.space, self.record.base, self.record.trials
+        _running.set(self)
+        with cluster.environment(_ENVIRONMENT):
+            if restored := self._restored():
+                self._fit(restored)
+            if known := [
+                t for t in known_trials(space, base, trials) if t.number not in self.ended
+            ]:
+                grid = tune.grid_search([_config_of(trial, space) for trial in known])
+                self._fit(self._new({"known": grid}))
+            if (left := trial_count(space) - len(trials)) > 0:
+                self._fit(
+                    self._new(None, search_alg=searcher(space, base, trials), num_samples=left)
+                )
 
-def run_trials(
-    work: Work, record: SweepRecord, parallel: int, on_change: Callable[[Trial], None]
-) -> None:
-    """Run the record's unfinished trials, then new ones until it has enough."""
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # Failures go to the record.
-    trainable = tune.with_parameters(_trial, work=work)
-    bundle = _COORDINATOR if work.distributed else work.resources
-    with tempfile.TemporaryDirectory() as scratch, cluster.environment(_QUIET):
-        tune.run(
-            tune.with_resources(trainable, tune.PlacementGroupFactory([dict(bundle)])),
-            search_alg=_Proposals(record, on_change),
-            scheduler=EarlyStopping(record, on_change),
-            callbacks=[_Failures(record, on_change)],
-            num_samples=-1,
-            max_concurrent_trials=parallel,
-            max_failures=record.base.max_failures,
-            reuse_actors=not work.distributed,  # A Train run ends with the actor that began it.
-            raise_on_failed_trial=False,
-            storage_path=scratch,
-            verbose=0,
-        )
-
-
-def _trial(given: dict[str, Any], work: Work) -> dict[str, Any]:
-    def scores(epochs: list[dict[str, Any]]) -> list[float]:
-        return [epoch["validation"][work.options.epoch_metric] for epoch in epochs]
-
-    def on_history(epochs: list[dict[str, Any]]) -> None:
-        if 0 < len(epochs) < plan.config.epochs:  # Stopping after the last would gain nothing.
-            tune.report({"scores": scores(epochs)})
-
-    torch.set_num_threads(int(work.resources["CPU"]))
-    keep_freed_memory()
-    device = torch.device("cuda" if "GPU" in work.resources and not work.distributed else "cpu")
-    try:
-        changes = dict(given["settings"]) | {"validate_every": 1}
-        plan = work.plan.variant(work.plan.config.updated(changes))
-        run = RunFolder((work.trials / str(given["number"])).fetch())
-        if not run.finished and work.distributed:
-            run_on_cluster(plan, run, work.resources, on_history=on_history)
-        elif not run.finished:
-            train_here(plan, run, device, on_history)
-        for location in plan.data:
-            location.fetch()
-        found = assess(Encoder(load_model(run.model), device), plan.held_out, work.options)
-        storage.remove(run.path / storage.CHECKPOINTS)
-    except CityGuardError as error:  # Raising would make Tune retry what can only fail again.
-        return {"outcome": [{"status": "failed", "error": str(error)}]}
-    return {"outcome": [found | {"status": "finished", "scores": scores(run.history()["epochs"])}]}
-
-
-class _Proposals(Searcher):
-    def __init__(self, record: SweepRecord, on_change: Callable[[Trial], None]) -> None:
-        super().__init__(metric="scores", mode="max")
-        self.record, self.on_change = record, on_change
-        self.waiting = waiting_trials(record.space, record.trials)
-
-    def suggest(self, trial_id: str) -> Any:
-        record = self.record
-        if self.waiting:
-            trial = self.waiting.pop(0)
-            trial.status, trial.error = "running", None
-        elif len(record.trials) < trial_count(record.space):
-            record.trials.append(trial := next_trial(record.space, record.base, record.trials))
-        else:
-            return Searcher.FINISHED
+    def hear(self, config: Mapping[str, Any], **changes: Any) -> Trial:
+        """Change the record of the trial that Tune knows by `config`."""
+        trials, named = self.record.trials, _trial_of(config, self.record.space, self.record.base)
+        if not (trial := next((each for each in trials if each.number == named.number), None)):
+            trials.append(trial := named)
+            trials.sort(key=lambda each: each.number)
+        vars(trial).update(changes)
+        if trial.status != "running":
+            self.ended.add(trial.number)
         self.on_change(trial)
-        settings = trial.settings | {"seed": trial.seed}
-        return {"number": trial.number, "settings": list(settings.items())}
+        return trial
 
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The next proposal reads the record."""
-
-
-class EarlyStopping(FIFOScheduler):
-    """Records each report, and asks ASHA about it under a name that outlasts an interruption."""
-
-    def __init__(self, record: SweepRecord, on_change: Callable[[Trial], None]) -> None:
-        super().__init__()
-        self.record, self.on_change = record, on_change
-        options = record.space.options
-        longest = max(c.epochs for c in (record.base, *record.space.extremes(record.base)))
-        self.asha = ASHAScheduler(
-            time_attr="epoch",
-            metric="score",
+    def _new(self, param_space: dict[str, Any] | None, **search: Any) -> tune.Tuner:
+        space, base = self.record.space, self.record.base
+        scheduler = ASHAScheduler(
+            time_attr=EPOCH,
+            metric=SCORE,
             mode="max",
-            max_t=max(longest, options.grace),
-            grace_period=options.grace,
-            reduction_factor=options.reduction,
+            max_t=max(space.options.grace, *(c.epochs or 0 for c in (base, *space.extremes(base)))),
+            grace_period=space.options.grace,
+            reduction_factor=space.options.reduction,
             stop_last_trials=False,
         )
-        for trial in record.trials:
-            for epoch, score in enumerate(trial.scores, 1):
-                self._ask(trial, epoch, score)
+        filesystem, path = storage.locate(self._state.parent).filesystem()
+        storage.remove(self._state)
+        write_json(self._state / "terms.json", self._terms)
+        return tune.Tuner(
+            self._trainable(),
+            param_space=param_space,
+            tune_config=tune.TuneConfig(
+                scheduler=scheduler if space.stops_early else None,
+                max_concurrent_trials=self.parallel,
+                reuse_actors=not self.work.distributed,  # A Train run ends with its actor.
+                **search,
+            ),
+            run_config=tune.RunConfig(
+                name=_EXPERIMENT,
+                storage_path=path,
+                storage_filesystem=filesystem,
+                callbacks=[_Recorder(), *tune_callbacks(self.log_to, self.folder.path.name)],
+                failure_config=tune.FailureConfig(max_failures=base.max_failures),
+                verbose=0,
+            ),
+        )
 
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        own = self.record.trials[trial.config["number"] - 1]
-        self.hear(own, result)
-        return self.CONTINUE if own.status == "running" else self.STOP
+    def _restored(self) -> tune.Tuner | None:
+        """Return the interrupted experiment, if it is of these terms and knows every trial."""
+        filesystem, path = storage.locate(self._state).filesystem()
+        terms = storage.fetch(self._state / "terms.json")
+        if not (terms.is_file() and read_json(terms) == self._terms):
+            return None
+        try:
+            tuner = tune.Tuner.restore(path, self._trainable(), storage_filesystem=filesystem)
+            configs = [result.config or {} for result in tuner.get_results()]
+        except Exception:  # It was interrupted before Tune had saved anything.
+            return None
+        space, base = self.record.space, self.record.base
+        newest = max((_trial_of(config, space, base).number for config in configs), default=0)
+        return tuner if all(trial.number <= newest for trial in self.record.trials) else None
 
-    def hear(self, own: Trial, result: dict[str, Any]) -> None:
-        if "outcome" in result:
-            vars(own).update(*result["outcome"])  # In a list, which Tune does not flatten.
-            own.error = own.error and storage.named(own.error)
-        else:
-            own.scores = result["scores"]
-            verdict = self._ask(own, len(own.scores), own.scores[-1])
-            if verdict == self.STOP and self.record.space.stops_early:
-                own.status = "stopped"
-        self.on_change(own)
+    def _fit(self, tuner: tune.Tuner) -> None:
+        tuner.fit()
+        storage.remove(self._state)
 
-    def _ask(self, trial: Trial, epoch: int, score: float) -> str:
-        known_as: Any = SimpleNamespace(trial_id=trial.number)
-        no_controller: Any = None
-        self.asha.on_trial_add(no_controller, known_as)
-        return self.asha.on_trial_result(no_controller, known_as, {"epoch": epoch, "score": score})
+    def _trainable(self) -> Any:
+        work, trials = self.work, storage.locate(self.folder.path) / "trials"
+        given = {"work": work, "space": self.record.space, "trials": trials}
+        bundle = _COORDINATOR if work.distributed else self.resources
+        return tune.with_resources(
+            tune.with_parameters(_run_trial, **given, resources=self.resources),
+            tune.PlacementGroupFactory([dict(bundle)]),
+        )
+
+    @property
+    def _state(self) -> Any:
+        return self.folder.path / storage.CHECKPOINTS / _EXPERIMENT
+
+    @property
+    def _terms(self) -> dict[str, Any]:
+        """What a restored experiment cannot change."""
+        space, resources = self.record.space.document(), dict(self.resources)
+        return {"ray": ray.__version__, "space": space, "log_to": self.log_to, "each": resources}
 
 
-class _Failures(tune.Callback):
-    def __init__(self, record: SweepRecord, on_change: Callable[[Trial], None]) -> None:
-        self.record, self.on_change = record, on_change
+def _config_of(trial: Trial, space: Space) -> dict[str, Any]:
+    turn = (trial.number - 1) % max(1, len(space.options.seeds))
+    return {"point": trial.point, "settings": trial.settings, TRIAL_INDEX: turn}
+
+
+def _trial_of(config: Mapping[str, Any], space: Space, base: Settings) -> Trial:
+    given = config.get("known", config)
+    return trials_at(given["point"], given["settings"], space, base)[given.get(TRIAL_INDEX, 0)]
+
+
+def _run_trial(
+    config: dict[str, Any], work: Work, space: Space, trials: storage.Location, resources: Resources
+) -> dict[str, Any]:
+    def on_scores(scores: list[float]) -> None:
+        tune.report({EPOCH: len(scores), SCORE: scores[-1], "scores": scores})
+
+    torch.set_num_threads(int(resources["CPU"]))
+    keep_freed_memory()
+    trial = _trial_of(config, space, work.base)
+    try:
+        folder = (trials / str(trial.number)).fetch()
+        outcome = work.run(trial, folder, space.options, resources, on_scores)
+    except CityGuardError as error:  # Raising would make Tune retry what can only fail again.
+        return {
+            SCORE: math.nan,
+            "outcome": [{"status": "failed", "error": storage.named(str(error))}],
+        }
+    # The outcome is in a list, which Tune does not flatten.
+    return {
+        SCORE: outcome["result"][space.options.metric],
+        "outcome": [outcome | {"status": "finished"}],
+    }
+
+
+class _Recorder(tune.Callback):
+    """Keeps the record. It has no state, since a restored experiment brings its old callbacks."""
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        _running.get().hear(trial.config, status="running", error=None)
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        (changes,) = result.get("outcome") or [{"scores": result["scores"]}]
+        _running.get().hear(trial.config, **changes)
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        if "outcome" not in trial.last_result:
+            _running.get().hear(trial.config, status="stopped", scores=trial.last_result["scores"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        own = self.record.trials[trial.config["number"] - 1]
         lines = str(trial.get_pickled_error() or trial.get_error() or "").strip().splitlines()
-        own.status, own.error = "failed", lines[-1] if lines else "Its process was lost."
-        self.on_change(own)
+        cause = lines[-1] if lines else "Its process was lost."
+        _running.get().hear(trial.config, status="failed", error=cause)

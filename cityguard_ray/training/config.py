@@ -8,10 +8,13 @@ from pydantic import Field
 
 from cityguard_ray.data.augment import AugmentConfig
 from cityguard_ray.data.sampler import SamplerConfig
+from cityguard_ray.inference.importing import start_folder
+from cityguard_ray.model.downloads import WeightsUnavailableError
 from cityguard_ray.model.network import ModelConfig
 from cityguard_ray.model.precision import Precision
+from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime.capacity import Device
-from cityguard_ray.settings import Settings
+from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.training.calibration.labelled import CalibrationConfig
 from cityguard_ray.training.hardening import AttackConfig
 from cityguard_ray.training.objective import LossConfig
@@ -23,6 +26,9 @@ RECIPES = recipe_folder("training")
 
 
 class TrainConfig(Settings):
+    start: str | None = Field(
+        None, description="A listed model to train on from, in place of `model`"
+    )
     model: ModelConfig = ModelConfig()
     sampler: SamplerConfig = SamplerConfig()
     augment: AugmentConfig = AugmentConfig()
@@ -54,3 +60,19 @@ def load_config(
 ) -> TrainConfig:
     """A recipe, then a file, then overrides."""
     return TrainConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})
+
+
+def default_config(
+    overrides: Mapping[str, Any], has_start: bool, on_progress: OnProgress = silent
+) -> TrainConfig:
+    """Return `accurate`, or `cpu` if the overrides shape a model or the start cannot be had."""
+    if any(name.startswith(("model.", "private.")) for name, _ in flatten(overrides)):
+        return load_config("cpu", None, overrides)
+    config = load_config("accurate", None, overrides)
+    try:
+        if config.start and not has_start:
+            start_folder(config.start)
+    except WeightsUnavailableError as error:
+        on_progress(Progress(f"Warning: {error} This run takes the far less accurate cpu recipe."))
+        return load_config("cpu", None, overrides)
+    return config

@@ -17,12 +17,13 @@ from cityguard_ray.model.backbones.custom import ModuleSource
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
-from cityguard_ray.training.config import TrainConfig, load_config
+from cityguard_ray.training.config import TrainConfig, default_config, load_config
 from cityguard_ray.training.fit import Fitted, fit
 from cityguard_ray.training.history import Callback, each_new_epoch
 from cityguard_ray.training.objective import Loss
 from cityguard_ray.training.plan import Plan, make_plan
 from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.tracking import Tracker, require_tracker, tracked_run
 
 _PLACEMENT_TRIES = 30  # Of a minute each: a cloud takes many to deliver a GPU node.
 
@@ -46,6 +47,7 @@ def train(
     backbone: ModuleSource | None = None,
     loss: Loss | None = None,
     callbacks: Sequence[Callback] = (),
+    log_to: Tracker | None = None,
     resume: bool = False,
     address: str | None = None,
     on_progress: OnProgress = silent,
@@ -56,9 +58,13 @@ def train(
     `backbone` is your own module or its class, in place of `model.backbone`. `loss` takes the place
     of the built-in terms. Each of `callbacks` is called in this process, once for each new epoch.
     """
-    started, config = time.monotonic(), config or load_config()
-    run = RunFolder(storage.locate(out, writable=True).fetch())
+    started, run = time.monotonic(), RunFolder(storage.locate(out, writable=True).fetch())
     run.require_usable(resume)
+    if log_to:
+        require_tracker(log_to)
+    if config is None and (run.started or backbone is not None):
+        config = run.config() if run.started else load_config("cpu")
+    config = config or default_config({}, start_from is not None, on_progress)
     with capacity.survey(address) as nodes:
         resources = capacity.worker_resources(nodes, config.workers, config.device)
         parent = load_model(storage.fetch(start_from), backbone=backbone) if start_from else None
@@ -74,8 +80,13 @@ def train(
         )
         with run.claim(plan, [location.path for location in plan.data]):
             if not run.finished:
-                on_history = each_new_epoch(callbacks, len(run.history()["epochs"]))
-                with cluster.connect(address):
+                with (
+                    tracked_run(log_to, run.path.name, plan.config) as logging,
+                    cluster.connect(address),
+                ):
+                    on_history = each_new_epoch(
+                        [*callbacks, *logging], len(run.history()["epochs"])
+                    )
                     run_on_cluster(plan, run, resources, on_progress, on_history)
     seconds = time.monotonic() - started
     return TrainResult(run.model, seconds, run.history()["epochs"], plan.train.skipped)

@@ -18,12 +18,13 @@ from cityguard_ray.data.splits import hold_out
 from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import sha256_of
+from cityguard_ray.inference.importing import start_folder
 from cityguard_ray.model.backbones.config import SPECS, BackboneConfig
 from cityguard_ray.model.backbones.custom import ModuleSource, own_copy
 from cityguard_ray.model.backbones.public import FIRST_WEIGHTS
 from cityguard_ray.model.card import ModelCard, Origin, Source
-from cityguard_ray.model.folder import Model
-from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.model.folder import Model, load_model
+from cityguard_ray.model.network import ModelConfig, ReidNetwork
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import storage
 from cityguard_ray.training import user_code
@@ -84,17 +85,23 @@ class Plan:
         return replace(self, config=config, card=card, weights=weights)
 
     def data_digest(self) -> str:
-        rows = [
-            self.train.table.drop_columns("path").to_pylist(),
-            [Path(path).name for path in self.train.text("path")],
-            self.held_out.distinct("identity"),
-            self.card.camera_map and self.card.camera_map.model_dump(),
-        ]
-        return hashlib.sha256(repr(rows).encode()).hexdigest()
+        camera_map = self.card.camera_map and self.card.camera_map.model_dump()
+        return rows_digest(self.train, self.held_out.distinct("identity"), camera_map)
+
+    def further_settings(self) -> dict[str, Any]:
+        """Return the settings beyond `config` that a resumed run must keep, by their names."""
+        return {}
 
     def code_digests(self) -> dict[str, str]:
         parts = {"backbone": self.backbone, "loss": self.loss}
         return {name: user_code.digest(part) for name, part in parts.items() if part is not None}
+
+
+def rows_digest(rows: Manifest, *more: object) -> str:
+    """Return a hash that changes with the rows, and not with the place of their folder."""
+    names = [Path(path).name for path in rows.text("path")]
+    parts = [rows.table.drop_columns("path").to_pylist(), names, *more]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def make_plan(
@@ -108,6 +115,15 @@ def make_plan(
     loss: Loss | None = None,
     on_progress: OnProgress = silent,
 ) -> Plan:
+    if start_from or backbone is not None:
+        config = config.model_copy(update={"start": None})
+    elif config.start:
+        start_from = load_model(start_folder(config.start))
+        if config.model not in (ModelConfig(), start_from.card.model):
+            raise InputError(
+                f"This recipe starts from {config.start}, which fixes the model's settings. For "
+                'another model, use `recipe="cpu"` or `recipe="baseline"`.'
+            )
     if start_from:
         start_from.require_trainable()
         config = config.model_copy(update={"model": start_from.card.model})
@@ -116,7 +132,9 @@ def make_plan(
         torch.manual_seed(config.seed)
         module = None if backbone is None else own_copy(backbone)
     config = user_code.settings_for(config, module, loss)
-    given = [storage.fetch(d, data=True) if isinstance(d, Path | str) else d for d in _sets(data)]
+    given = [
+        storage.fetch(d, data=True) if isinstance(d, Path | str) else d for d in data_sets(data)
+    ]
     camera_map = storage.fetch(cameras) if cameras else None
     sets = [training_rows(each, camera_map, config.fold, levels) for each in given]
     for warning in filter(None, map(whole_frame_warning, sets)):
@@ -128,7 +146,7 @@ def make_plan(
     return replace(plan, data=locations, levels=levels, loss=loss)
 
 
-def _sets(data: Any) -> Sequence[Data]:
+def data_sets(data: Any) -> Sequence[Data]:
     """A list holds several data sets, unless it holds the rows of one."""
     several = isinstance(data, list | tuple) and data and not isinstance(data[0], Mapping)
     return data if several else [data]

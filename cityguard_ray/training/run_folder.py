@@ -24,6 +24,7 @@ _MAY_CHANGE = (
     "device",
     "max_failures",
     "precision",
+    "start",  # The model itself is compared.
     "validate_every",
     "winograd",
 )
@@ -66,7 +67,7 @@ class RunFolder:
     def claim(self, plan: Plan, data: Sequence[Path | str]) -> Iterator[None]:
         """Describe a new run, or check that an old one is the same, and keep others out."""
         if self.started:
-            require_unchanged(self.path, changes_since(self.description(), plan))
+            require_unchanged(self.path, changes_since(self.description(), describe(plan, data)))
         else:
             description = {"format_version": FORMAT_VERSION, **describe(plan, data)}
             write_json(self.path / "run.json", description)
@@ -82,6 +83,7 @@ def describe(plan: Plan, data: Sequence[Path | str]) -> dict[str, Any]:
         "parent": plan.parent,
         "code": plan.code_digests(),
         "config": plan.config.model_dump(mode="json"),
+        "further": plan.further_settings(),
     }
 
 
@@ -91,17 +93,21 @@ def changed_settings(before: Settings, now: Settings) -> list[str]:
     return [name for name in new if new[name] != old[name] and name not in _MAY_CHANGE]
 
 
-def changes_since(description: dict[str, Any], plan: Plan) -> list[str]:
-    """What keeps the described work from being resumed under this plan."""
-    before = TrainConfig.checked(**description["config"])
-    if "divergence" not in description["config"]["loss"]["act"]:  # Older than this correction.
-        before = before.updated({"loss.act.divergence": plan.config.loss.act.divergence})
-    changed = changed_settings(before, plan.config)
-    if plan.data_digest() != description["data_digest"]:
+def changes_since(
+    before: dict[str, Any], given: dict[str, Any], kind: type[Settings] = TrainConfig
+) -> list[str]:
+    """List what keeps the work that was described `before` from being resumed as now `given`."""
+    first, latest = (kind.checked(**each["config"]) for each in (before, given))
+    changed = changed_settings(first, latest)
+    if "divergence" not in before["config"].get("loss", {}).get("act", {}):  # Not yet a setting.
+        changed = [name for name in changed if name != "loss.act.divergence"]
+    further = before.get("further", {})
+    changed += [name for name, v in given.get("further", {}).items() if further.get(name, v) != v]
+    if not changed and given["data_digest"] != before["data_digest"]:  # Settings may choose rows.
         changed.append("the training data")
-    if plan.parent != description["parent"]:
+    if given["parent"] != before["parent"]:
         changed.append("the model to start from")
-    old, now = description.get("code", {}), plan.code_digests()
+    old, now = before.get("code", {}), given.get("code", {})
     changed += [f"your {part}" for part in old | now if old.get(part) != now.get(part)]
     return changed
 

@@ -48,7 +48,7 @@ def test_a_new_gallery_its_snapshots_and_its_backup_show_nothing(
     private = used(gallery, 1600)[:60]
     (shard := Shard(gallery, 0, 1)).maintain()
     cli("gallery", "backup", gallery.path, "--out", tmp_path / "backup")
-    assert shard.snapshot.path.exists()
+    assert shard.snapshot.exists()
     own = gallery.store.vault.secret
     assert own.hex() in file.read_text()
     keys = [own, gallery.store.vault.digest_key, *gallery.store.vault.keys.values()]

@@ -44,7 +44,7 @@ def test_a_growing_shard_changes_its_index_and_answers_throughout(bare_gallery, 
     assert kinds == ["exact", "hnsw", "ivf-pq"]
     assert [first_match(growing, gallery, name) for name in meanwhile] == meanwhile
     assert len(meanwhile) == 2
-    assert not growing.snapshot.path.exists()  # It would have held the erased track.
+    assert not growing.snapshot.exists()  # It would have held the erased track.
 
 
 PLAIN = ("ivf-pq", False)
@@ -100,7 +100,7 @@ def test_erased_and_expired_vectors_leave_the_snapshots(saved, monkeypatch):
     monkeypatch.setattr(partition, "RENEW_SECONDS", 0)
     monkeypatch.setattr(partition, "_IDLE_PER_BUILD", 0)
     saved.maintain()
-    assert saved.snapshot.path.exists()
+    assert saved.snapshot.exists()
     assert not on_disk("track-0000")
 
 
@@ -108,7 +108,7 @@ def test_erased_and_expired_vectors_leave_the_snapshots(saved, monkeypatch):
 def test_the_shard_count_can_change_and_the_guarantee_cannot(saved, cli):
     path = saved.gallery.path
     assert cli("gallery", "configure", path, "--shards", 3)["shards"] == 3
-    assert not saved.snapshot.path.exists()
+    assert not saved.snapshot.exists()
     gallery = type(saved.gallery).open(path)
     assert sum(len(Shard(gallery, n, 3)) for n in range(gallery.policy.shards)) == 1100
     cli("gallery", "configure", path, "--shards", 0, status=2)

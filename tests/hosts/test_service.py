@@ -1,4 +1,4 @@
-"""The service under load while its hosts crash and are cut off. The last test checks the history."""
+"""The service under load while hosts crash and are cut off. The last test checks its history."""
 
 import json
 import shutil

@@ -44,7 +44,8 @@ def test_a_detached_job_goes_on_and_is_listed_followed_and_stopped_by_its_name(
 ):
     there = "--address", sites.jobs_url
     (spec := tmp_path / "city.yaml").write_text(
-        "{paths: {out: }, steps: ['data synth {out} --people 20', 'data synth {out}/2 --people 9000']}"
+        "paths: {out: }\n"
+        "steps: ['data synth {out} --people 20', 'data synth {out}/large --people 9000']"
     )
     job = cli("submit", spec, *there, "--path", f"out={tmp_path}/city", "--detach")
     assert job["job_id"].startswith("city-") and job["status"] in ("PENDING", "RUNNING")

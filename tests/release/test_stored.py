@@ -15,12 +15,12 @@ import torch
 from cityguard_ray import Encoder, federate, load_data, load_model
 from cityguard_ray.federated.run_folder import stored_config
 from cityguard_ray.serving.http.api import create_app
-from cityguard_ray.sweeps.folder import SweepFolder
-from cityguard_ray.sweeps.search import next_trial
-from cityguard_ray.sweeps.trial import train_here
+from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
+from cityguard_ray.sweeps.trials import known_trials
+from cityguard_ray.sweeps.work import train_here
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
-from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.run_folder import RunFolder, describe
 from tests.release import calls
 from tests.release.calls import command
 
@@ -97,10 +97,11 @@ def test_an_unfinished_sweep_goes_on_from_its_record_and_its_checkpoint(stored):
     folder = SweepFolder(Path("unfinished/sweep"))
     old = folder.read()
     plan = make_plan(["city"], old.base, start_from=load_model("run"))
-    with folder.claim(plan, old.space) as record:
+    with folder.claim(SweepRecord(describe(plan, []), old.people, old.space, [])) as record:
         first, second = record.trials
         assert (first.status, second.status) == ("finished", "running")
-        assert next_trial(record.space, record.base, [first]).settings == second.settings
+        (waiting,) = known_trials(record.space, record.base, record.trials)
+        assert (waiting.number, waiting.settings) == (2, second.settings)
         run = RunFolder(folder.trial(2))
         train_here(plan.variant(second.config(record.base)), run, CPU, lambda epochs: None)
     released = read("sweep/trials/2/history.json")["epochs"]
@@ -129,7 +130,6 @@ def test_an_unfinished_federation_goes_on_with_its_sites_state(stored):
 
 
 def test_no_stored_file_names_a_module_that_could_move(stored):
-    """Tune's own state is never kept, and Optuna's is rebuilt from `sweep.json`."""
     files = [file for file in stored.rglob("*") if file.is_file()]
     assert any(file.suffix == ".pt" for file in files)
     assert not [file for file in files if re.search(rb"cityguard_ray\.\w", file.read_bytes())]

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 import yaml
+from ray import tune
 
+from cityguard_ray.adaptation.config import load_adapt_config
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
@@ -13,20 +15,20 @@ from cityguard_ray.settings import flatten
 from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.job import with_held_out
 from cityguard_ray.sweeps.results import pareto_front, summarise
-from cityguard_ray.sweeps.search import Trial, next_trial, trial_count
+from cityguard_ray.sweeps.search import SCORE, searcher
 from cityguard_ray.sweeps.space import ReleaseGrid, SearchConfig, Space, load_space, space_names
-from cityguard_ray.sweeps.trial import assess, train_here
-from cityguard_ray.sweeps.tuning import EarlyStopping
+from cityguard_ray.sweeps.trials import known_trials, trial_count, trials_at
+from cityguard_ray.sweeps.work import assess, train_here
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.plan import make_plan
-from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.run_folder import RunFolder, describe
 from cityguard_ray.training.validation import validate
 from tests.builders import TINY, tiny_config
 from tests.processes import assert_all_end, assert_private, command
 
 CPU = torch.device("cpu")
 GAMMA = "loss.act.gamma0"
-TRIALS = {"default": 16, "paper-margins": 10, "paper-privacy": 5, "paper-transport": 4}
+TRIALS = {"adapt": 8, "default": 16, "paper-margins": 10, "paper-privacy": 5, "paper-transport": 4}
 TRIALS |= {"private": 24, "release": 1}
 
 
@@ -34,17 +36,27 @@ def record_of(space, score):
     """A whole sweep, in which `score` stands for training."""
     base = tiny_config()
     record = SweepRecord({"config": base.model_dump()}, 10, space, [])
-    for _ in range(trial_count(space)):
-        trial = next_trial(space, base, record.trials)
+
+    def finish(trial):
         trial.status, trial.result = "finished", {"mAP": score(trial)}
         record.trials.append(trial)
+
+    for trial in known_trials(space, base, []):
+        finish(trial)
+    while len(record.trials) < trial_count(space):
+        search = searcher(space, base, record.trials)  # As after an interruption.
+        for name in "abc":
+            proposal = search.suggest(name)
+            finish(*trials_at(proposal["point"], proposal["settings"], space, base))
+            search.on_trial_complete(name, {SCORE: record.trials[-1].result["mAP"]})
     return record
 
 
 @pytest.mark.parametrize("name", space_names())
 def test_every_packaged_space_fits_its_recipe_and_survives_being_stored(name):
     space = load_space(name)
-    base = load_config(space.options.recipe, overrides=space.fixed())
+    load = load_adapt_config if space.options.job == "adapt" else load_config
+    base = load(space.options.recipe, overrides=space.fixed())
     tried = [dict(flatten(config.model_dump())) for config in space.extremes(base)]
     assert all(len({each[setting] for each in tried}) > 1 for setting in space.names)
     assert Space.parse(json.loads(json.dumps(space.document()))) == space
@@ -81,19 +93,6 @@ def test_the_pareto_front_keeps_only_what_nothing_dominates():
     points = [(50, 0.5), (10, 0.2), (20, 0.2), (10, 0.1), (100, 0.4), (200, 0.6)]
     front = pareto_front(({"epsilon": e, "mAP": score} for e, score in points), "mAP")
     assert [(row["epsilon"], row["mAP"]) for row in front] == [(10, 0.2), (50, 0.5), (200, 0.6)]
-
-
-def test_early_stopping_remembers_the_trials_from_before_an_interruption():
-    def status(earlier, score):
-        space = Space.parse({"vary": {GAMMA: {"low": 0, "high": 1}}, "grace": 1, "reduction": 3})
-        trials = [Trial(n, n, {}, 0, "stopped", [s]) for n, s in enumerate(earlier, 1)]
-        trials.append(Trial(len(trials) + 1, 9, {}, 0))
-        record = SweepRecord({"config": tiny_config({"epochs": 9}).model_dump()}, 9, space, trials)
-        EarlyStopping(record, lambda _: None).hear(trials[-1], {"scores": [score]})
-        return trials[-1].status
-
-    assert status([], 0.3) == status([0.1, 0.2, 0.5], 0.4) == "running"
-    assert status([0.1, 0.2, 0.5], 0.25) == "stopped"
 
 
 @pytest.mark.parametrize(
@@ -168,14 +167,15 @@ def test_release_settings_share_one_embedding_pass_and_the_clean_protocol(
 
 def test_a_sweep_is_resumed_only_with_the_same_space(city_folder, tmp_path):
     folder, plan = SweepFolder(tmp_path), make_plan([city_folder], tiny_config())
-    for changes in ({}, {"trials": 99}):
-        with folder.claim(plan, load_space("default", changes)):
+
+    def claim(**changes):
+        with folder.claim(SweepRecord(describe(plan, []), 9, load_space("default", changes), [])):
             pass
-    with (
-        pytest.raises(ConflictError, match="'metric'"),
-        folder.claim(plan, load_space("default", {"metric": "rank1"})),
-    ):
-        pass
+
+    claim()
+    claim(trials=99)
+    with pytest.raises(ConflictError, match="'metric'"):
+        claim(metric="rank1")
 
 
 def test_the_report_draws_each_setting_and_keeps_text_as_text(cli, tmp_path):
@@ -199,7 +199,7 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
     cli, city_folder, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # One thread, as in this process.
-    rates = [0.002, 1e30, 1e-9, 0.003, 0.0025]
+    rates = [0.002, 1e-9, 1e30, 0.003]
     space = {
         "recipe": "demo",
         "settings": TINY | {"epochs": 6, "optimizer.norm_lr": None, "optimizer.head_lr": None},
@@ -213,7 +213,7 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
     folder = SweepFolder(tmp_path / "sweep")
     sweep = ["sweep", city_folder, "--out", folder.path]
     with command(*sweep, "--space", tmp_path / "space.yaml") as process:
-        while not folder.started or len(folder.read().trials) < 2:
+        while not folder.started or len(folder.read().trials) < 3:
             assert process.poll() is None
             time.sleep(0.1)
         started = process.children(recursive=True)
@@ -225,12 +225,17 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
     first_model = (folder.trial(1) / "model/model.json").stat().st_mtime_ns
 
     assert "--resume" in cli(*sweep, status=2)["error"]
+    restored, restore = [], tune.Tuner.restore
+    monkeypatch.setattr(
+        tune.Tuner, "restore", lambda *a, **k: restored.append(restore(*a, **k)) or restored[0]
+    )
     result = cli(*sweep, "--resume")
+    assert restored and not (folder.path / "checkpoints/tune").exists()
     assert (folder.trial(1) / "model/model.json").stat().st_mtime_ns == first_model
     assert [trial["settings"]["optimizer.lr"] for trial in result["trials"]] == rates
-    assert [trial["status"] for trial in result["trials"][:3]] == ["finished", "failed", "stopped"]
-    assert "NaN" in result["trials"][1]["error"]
-    assert result["trials"][2]["epochs"] == 3
+    assert [trial["status"] for trial in result["trials"][:3]] == ["finished", "stopped", "failed"]
+    assert "NaN" in result["trials"][2]["error"]
+    assert result["trials"][1]["epochs"] == 3
     best = result["best"]
     assert best["mAP"] == max(trial.get("mAP", 0) for trial in result["trials"])
     assert [point["epsilon"] for point in result["pareto"]] == [5, 100]
@@ -240,3 +245,26 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
     torch.testing.assert_close(
         *(load_model(model).network.state_dict() for model in (again.model, best["model"]))
     )
+
+
+@pytest.mark.system
+@pytest.mark.shared_cluster
+def test_optuna_varies_the_settings_of_adapt_over_seeds_and_logs_to_mlflow(
+    cli, city_folder, model_folder, tmp_path, mlflow_runs
+):
+    space = {"job": "adapt", "settings": {"epochs": 0, "release_dims": []}, "seeds": [1, 2]}
+    space |= {"vary": {"whitening": {"low": 0.1, "high": 0.9}}, "trials": 2, "parallel": 1}
+    (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
+    given = ["--space", tmp_path / "space.yaml", "--from", model_folder, "--log-to", "mlflow"]
+    result = cli("sweep", city_folder, "--out", tmp_path / "sweep", *given)
+    trials = [(t["trial"], t["seed"], t["status"]) for t in result["trials"]]
+    assert trials == [(n + 1, 1 + n % 2, "finished") for n in range(4)]
+    first, second = (result["trials"][n]["settings"]["whitening"] for n in (0, 2))
+    assert first == 0.2 != second
+    best = load_adapt_config(None, result["best"]["config"])
+    assert best.whitening == result["best"]["settings"]["whitening"]
+    assert load_model(result["best"]["model"]).card.adaptations
+    logged = sorted(run.data.metrics[SCORE] for run in mlflow_runs())
+    assert logged == pytest.approx(sorted(trial["check"] for trial in result["trials"]))
+    cli("report", tmp_path / "sweep", "--out", tmp_path / "report.html")
+    assert "Effect of whitening" in (tmp_path / "report.html").read_text()

@@ -1,5 +1,6 @@
 # For `--from`, whose model it trains on: gentle rates, the early stages frozen, and anchors through
 # DINOv2 and MiniLM, whose terms allow the use. benchmarks/federation holds the settings tried.
+start: intel-0287
 sampler: {identities: 16, images: 2, steps: 6}
 augment: {erase: 0, shift: 0}
 loss:

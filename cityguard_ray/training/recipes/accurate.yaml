@@ -1,4 +1,5 @@
 # The default: fine-tune Intel's person matcher, all but its stem and first stage.
+start: intel-0287
 sampler: {identities: 32, images: 2, similar: 4}
 augment: {zoom: 0.1, jitter: 0.15, erase: 0.4}
 loss:

@@ -1,4 +1,2 @@
-# With --from an imported model, which already matches people: the cpu recipe at lower rates.
-recipe: cpu
-optimizer: {lr: 0.0005, norm_lr: 0.002}
-calibration: {images: 4000}
+# The name that `federate` gives its recipe for a trained start. For `train` that is `accurate`.
+recipe: accurate
