@@ -15,7 +15,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: CHANGE-ME/cityguard:0.1.0 # From deploy/Dockerfile, which pins every main dependency.
+  image: CHANGE-ME/cityguard:0.2.0 # From deploy/Dockerfile, which pins every main dependency.
   container_name: cityguard
   run_options: ["--ulimit nofile=65536:65536", "--env NVIDIA_VISIBLE_DEVICES=all"]
 

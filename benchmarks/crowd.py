@@ -4,9 +4,9 @@ import numpy as np
 
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.store import cameras, rows, vectors
 from cityguard_ray.gallery.store.sql import take_sequence
+from cityguard_ray.gallery.store.tables import cameras, rows, vectors
+from cityguard_ray.library.gallery import Gallery
 
 CAMERAS = 100
 _STYLES, _TRACKS_PER_PERSON, _VARIATION, _COMMIT, _POURED = 1000, 8, 0.6, 5000, 100_000

@@ -13,7 +13,7 @@ from cityguard_ray.evaluation.assessment import Options, assess_embeddings, load
 from cityguard_ray.evaluation.membership import membership_attack
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.privacy.impostors import ImpostorScores
 from cityguard_ray.training.calibration.private import whiten_privately
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.shadows import ShadowRecipe
@@ -65,11 +65,11 @@ def _draws(data: Path, public: Path) -> list[tuple[float | None, dict[str, Any]]
         model = whiten_privately(load_model(public), *train, epsilon, 1e-5)
         embeddings = Encoder(model).from_raw(*test, False)
         vectors, rows = model.project(embeddings.vectors, DIM), embeddings.manifest
-        strangers = np.logical_and(
+        impostors = np.logical_and(
             *(rows.codes(name)[:, None] != rows.codes(name) for name in ("identity", "camera"))
         )
-        threshold = StrangerScores.fit(model.card.scores[DIM].different).threshold(RATE)
-        passed = f"{((vectors @ vectors.T)[strangers] > threshold).mean():.1%}"
+        threshold = ImpostorScores.fit(model.card.scores[DIM].different).threshold(RATE)
+        passed = f"{((vectors @ vectors.T)[impostors] > threshold).mean():.1%}"
         found.append((epsilon, assess_embeddings(embeddings, Options()) | {"passed": passed}))
     return found
 

@@ -17,7 +17,7 @@ from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.folder import DAY, Gallery
 from cityguard_ray.gallery.store import schema
 from cityguard_ray.gallery.upkeep import integrity
-from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.gallery.upkeep.changes import clean_up
 from cityguard_ray.runtime.cluster import environment
 
 _DIM, _BATCHES_A_DAY = 32, 4
@@ -40,7 +40,7 @@ def main(tracks_a_day: int = 1000, retention_days: int = 7, store: str | None = 
                 times = now - rng.uniform(0, DAY / _BATCHES_A_DAY, tracks_a_day // _BATCHES_A_DAY)
                 tracks = [records.Track(f"t{at}", "gate", at, "") for at in times.tolist()]
                 records.add(gallery, tracks, unit(rng.normal(size=(len(tracks), _DIM))))
-                tidy(gallery)
+                clean_up(gallery)
             if day in (20, 200):
                 rows.append([day, *_sizes(gallery)])
     names = [f"{table.name} rows" for table in _TABLES]

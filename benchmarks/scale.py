@@ -17,11 +17,11 @@ from benchmarks.crowd import Crowd
 from benchmarks.speed.measuring import seconds_of
 from benchmarks.study import Study, print_table
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.store import rows as stored
+from cityguard_ray.gallery.store.tables import rows as stored
 from cityguard_ray.gallery.upkeep import export
+from cityguard_ray.library.gallery import Gallery
 
 DIM, EPSILON, K, QUERIES = 128, 50, 10, 300
 LARGEST_GRAPH = PGVECTOR_SIZE = 100_000

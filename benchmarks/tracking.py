@@ -23,15 +23,16 @@ from trackers.eval.identity import compute_identity_metrics
 
 from benchmarks.study import print_table
 from cityguard_ray.data.manifest import BOX_COLUMNS
-from cityguard_ray.data.video.frames import open_video
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.add_recordings import add_recordings
 from cityguard_ray.ingest.detection.detector import DEFAULT_DETECTOR, load_detector
-from cityguard_ray.ingest.provision import create_gallery, open_encoder
+from cityguard_ray.ingest.provision import open_encoder
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 from cityguard_ray.ingest.tracked import track
 from cityguard_ray.ingest.tracking.config import TrackingConfig
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.runtime.cluster import cores, environment
 
 PARTS = ["accuracy", "speed", "memory"]

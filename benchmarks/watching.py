@@ -16,9 +16,9 @@ import typer
 import cityguard_ray as cityguard
 from benchmarks.study import print_table
 from benchmarks.tracking import encoded
-from cityguard_ray.data.video.frames import open_video
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.gallery import camera_status
-from cityguard_ray.gallery.store import recordings
+from cityguard_ray.gallery.store.tables import recordings
 from cityguard_ray.ingest.detection.detector import DEFAULT_DETECTOR
 from cityguard_ray.ingest.recordings.recorders import RecorderFolder
 from cityguard_ray.ingest.watching.sources import read_sources

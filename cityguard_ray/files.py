@@ -4,7 +4,6 @@ import errno
 import hashlib
 import json
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,35 +11,29 @@ from pathlib import Path
 from typing import Any
 
 from cityguard_ray.errors import ConflictError, InputError, TooLargeError
-from cityguard_ray.runtime import leftovers, storage
+from cityguard_ray.runtime import leftovers
+from cityguard_ray.runtime.storage import Place
 
 MAX_TEXT_BYTES = 2_000_000_000
 MAX_JSON_BYTES = 100_000_000
 MAX_DEPTH = 32  # Of the lists and mappings in JSON and YAML.
 MAX_INTEGER = 2**64
-# Windows-1252 has accents among Latin letters. Whole words outside ASCII are another code page's.
-_OTHER_SCRIPT = re.compile(rb"[\xa1-\xff]{4}")
-_CODE_FENCE = re.compile(r"\A(\s*)```\w*([\r\n].*)```\s*\Z", re.DOTALL)  # Copied from a page.
 
 
 def read_text(path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
-    """Decode any form of Unicode, with or without a byte-order mark, or else Windows-1252.
+    """Decode a file by its byte-order mark, or else as UTF-8, or else as Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # It is slow to import.
 
-    Detectors that guess from statistics misread short tables, even valid UTF-8.
-    """
     try:
         if Path(path).stat().st_size > limit:
             raise TooLargeError(f"{path} has more than {limit:,} bytes. Is it the right file?")
         raw = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    for encoding in (json.detect_encoding(raw), "cp1252"):
-        if encoding == "cp1252" and _OTHER_SCRIPT.search(raw):
-            break
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := raw.decode(encoding)):
-                return _CODE_FENCE.sub(r"\1\2", text.rstrip("\x1a"))
-    raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+    return text
 
 
 def read_json(path: Path | str) -> Any:
@@ -94,23 +87,21 @@ def sha256_of(path: Path | str) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def require_free(
-    path: Path | str, remedy: str = "Choose another name, or remove it first."
-) -> None:
+def require_free(place: Place, remedy: str = "Choose another name, or remove it first.") -> None:
     """Refuse a path that holds anything, or that cannot be made. An empty folder is free."""
-    path = Path(path)
+    path = Path(place)
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
-        raise ConflictError(f"{path} already exists. {remedy}")
+        raise ConflictError(f"{place} already exists. {remedy}")
     parent = next(folder for folder in path.absolute().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"Cannot write {path}: {parent} is not a writable folder. Choose another.")
 
 
-def require_output_file(path: Path | str, overwrite: bool) -> None:
-    if (path := Path(path)).is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+def require_output_file(place: Place, overwrite: bool) -> None:
+    if (path := Path(place)).is_dir():
+        raise InputError(f"{place} is a folder. Give the name of a file to write.")
     if not (overwrite and path.is_file()):
-        require_free(path, "Choose another name, or pass `overwrite=True`.")
+        require_free(place, "Choose another name, or pass `overwrite=True`.")
 
 
 @contextmanager
@@ -138,7 +129,6 @@ def atomic(path: Path | str, *, durable: bool = True, like: Path | None = None) 
         scratch.replace(path)
     if durable:
         _sync(path.parent)
-    storage.publish(path)
 
 
 def _set_access(path: Path, like: Path | None) -> None:

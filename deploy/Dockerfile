@@ -1,5 +1,5 @@
 # One image for every node. It has never been built. From the top of the checkout:
-#     docker build --file deploy/Dockerfile --tag REGISTRY/cityguard:0.1.0 .
+#     docker build --file deploy/Dockerfile --tag REGISTRY/cityguard:0.2.0 .
 # PyTorch's wheel brings the CUDA libraries, so a GPU host needs only NVIDIA's driver and runtime.
 FROM python:3.11.13-slim-bookworm
 

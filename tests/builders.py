@@ -13,7 +13,7 @@ from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.governance.track_accounts import TrackAccounts
 from cityguard_ray.gallery.records import Track
-from cityguard_ray.gallery.store import rows
+from cityguard_ray.gallery.store.tables import rows
 from cityguard_ray.training.config import load_config
 
 TINY = {

@@ -178,7 +178,7 @@ def test_one_camera_no_split_and_people_with_one_image(cli, model_folder, tmp_pa
 
 @pytest.mark.parametrize("flags", [(), ("--rerank",)])
 def test_a_gallery_of_two_and_a_query_with_no_match(flags, cli, model_folder, tmp_path):
-    write_images(tmp_path, "Query/ann/1.png", "Query/stranger/1.png", "gallery/bo/1.png")
+    write_images(tmp_path, "Query/ann/1.png", "Query/impostor/1.png", "gallery/bo/1.png")
     shutil.copytree(tmp_path / "Query/ann", tmp_path / "gallery/ann")
     scores = cli("evaluate", tmp_path, "--model", model_folder, *flags)
     assert (scores["queries"], scores["queries_without_match"], scores["gallery"]) == (1, 1, 2)

@@ -9,7 +9,7 @@ from benchmarks.adaptation import accuracy, scale, searches
 from benchmarks.adaptation.accuracy import Experiment
 from benchmarks.study import Study
 
-PARTS = ("accuracy", "half", "labelled", "privacy", "link", "searches", "grey", "strangers")
+PARTS = ("accuracy", "half", "labelled", "privacy", "link", "searches", "grey", "impostors")
 PARTS += ("accurate", "scale")
 
 
@@ -19,7 +19,7 @@ def main(
     data: list[Path],
     part: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(PARTS)}.")] = None,
 ) -> None:
-    """`strangers` runs on the first DATA, and `accurate` on the last."""
+    """`impostors` runs on the first DATA, and `accurate` on the last."""
     study = Study(out)
     sites = [Experiment(study, model, each) for each in data]
     runs = {
@@ -30,7 +30,7 @@ def main(
         "link": lambda: accuracy.linking(sites),
         "searches": lambda: searches.by_day(sites),
         "grey": lambda: searches.at_night(sites),
-        "strangers": lambda: searches.among_strangers(sites[0]),
+        "impostors": lambda: searches.among_impostors(sites[0]),
         "accurate": lambda: accuracy.timed_command(sites[-1]),
         "scale": lambda: scale.linear_fit(study, model),
     }

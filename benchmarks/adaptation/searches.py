@@ -11,7 +11,7 @@ from PIL import Image
 from benchmarks.adaptation.accuracy import Experiment
 from benchmarks.study import print_table
 from cityguard_ray.data.embeddings import Embeddings, unit
-from cityguard_ray.data.pixels import decode_batches
+from cityguard_ray.data.imaging.pixels import decode_batches
 from cityguard_ray.evaluation.open_set import EPSILON, OpenSet, summarised
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
@@ -51,8 +51,8 @@ def at_night(sites: Sequence[Experiment]) -> None:
     _print((s.data.name, s.study.result(f"{s.data.name} grey", partial(measure, s))) for s in sites)
 
 
-def among_strangers(site: Experiment) -> None:
-    """Strangers are drawn from a Gaussian with the mean and covariance of the test tracks."""
+def among_impostors(site: Experiment) -> None:
+    """Impostors are drawn from a Gaussian with the mean and covariance of the test tracks."""
 
     def measure(size: int) -> dict[str, Any]:
         model, rng = load_model(site.model("default")), np.random.default_rng(0)

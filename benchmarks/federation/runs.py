@@ -18,7 +18,7 @@ from cityguard_ray.federated.job import Outcome, federate
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
 
-# What only costs time here: scores along the way, release heads, and the sites' own models.
+# What only costs time here: scores along the way, projection heads, and the sites' own models.
 _LEAN = {
     "validate_every": 1000,
     "calibration": {"images": 200, "release_dims": []},

@@ -15,8 +15,8 @@ from benchmarks.gpu.bench import Bench, print_header, print_row
 from benchmarks.speed.measuring import ratio, spread
 from cityguard_ray.model.precision import autocast, compute_dtype
 from cityguard_ray.training.loop import Loop, freeze
-from cityguard_ray.training.objective import Batch
 from cityguard_ray.training.plan import Plan
+from cityguard_ray.training.step.objective import Batch
 
 _SLEEP_SECONDS, _SLEEPING_STEPS = 0.02, 100
 

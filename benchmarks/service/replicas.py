@@ -12,7 +12,7 @@ import psutil
 
 import cityguard_ray as cityguard
 from benchmarks.service.clients import Searches, Table, new_key
-from cityguard_ray.serving.placement import APPLICATION
+from cityguard_ray.serving.replicas.placement import APPLICATION
 
 MOST, SECONDS_PER_IMAGE, SECONDS, CLIENTS_PER_REPLICA, KEYS = 8, 0.1, 12, 8, 4
 

@@ -17,8 +17,8 @@ from cityguard_ray.model.cpu.winograd import Winograd
 from cityguard_ray.model.precision import autocast, compute_dtype
 from cityguard_ray.training.config import TrainConfig, load_config
 from cityguard_ray.training.loop import Loop
-from cityguard_ray.training.optimizer import OptimizerConfig, make_optimizer
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.step.optimizer import OptimizerConfig, make_optimizer
 
 CPU = torch.device("cpu")
 BATCH, STEPS = 32, 10

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from cityguard_ray.data.augment import AugmentConfig
+from cityguard_ray.data.imaging.augment import AugmentConfig
 from cityguard_ray.model.precision import Precision
 from cityguard_ray.runtime.capacity import Device
 from cityguard_ray.settings import Settings

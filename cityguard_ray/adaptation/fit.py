@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from cityguard_ray.adaptation.calibration import final_heads, score_histograms
 from cityguard_ray.adaptation.config import AdaptConfig
-from cityguard_ray.adaptation.matching import Matching, match_site
+from cityguard_ray.adaptation.pairs.matching import Matching, match_site
 from cityguard_ray.adaptation.reading import own_transform, site_tracks
-from cityguard_ray.adaptation.selection import (
+from cityguard_ray.adaptation.steps.calibration import final_heads, score_histograms
+from cityguard_ray.adaptation.steps.selection import (
     Decision,
     Selection,
     Site,
     select_after_training,
     select_linear,
 )
-from cityguard_ray.adaptation.self_training import (
+from cityguard_ray.adaptation.steps.self_training import (
     SelfTrainingPlan,
     plan_self_training,
-    self_train,
     split_people,
 )
 from cityguard_ray.adaptation.tracks import Tracks, embed_tracks
@@ -31,7 +30,7 @@ from cityguard_ray.model.importing.sources import weak_start_warning
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.calibration.result import Calibration
-from cityguard_ray.training.fit import Fitted
+from cityguard_ray.training.fit import Fitted, fit
 
 DEFAULT_EPOCHS = 8
 MIN_TO_TRAIN = 16  # Pairs, or else tracks with several frames.
@@ -67,7 +66,7 @@ def fit_site(
     """Adapt in this process, without Ray."""
     encoder = Encoder(parent, config.encoder_device)
     linear = fit_linear(parent, site_tracks(encoder, manifest, config.frames), config)
-    trained = linear.plan and self_train(linear.plan, encoder.device, on_progress=on_progress)
+    trained = fit(linear.plan, encoder.device, on_progress=on_progress) if linear.plan else None
     return finish(linear, trained, on_progress)
 
 
@@ -104,7 +103,7 @@ def finish(linear: LinearFit, trained: Fitted | None, on_progress: OnProgress = 
             model, chosen = replace(model, network=trained.model.network), retrained
         else:
             chosen = replace(chosen, decisions=(*chosen.decisions, decision))
-    on_progress(Progress("Fitting the release heads and the threshold"))
+    on_progress(Progress("Fitting the projection heads and the threshold"))
     model = finished_model(model, linear.parent, chosen, config)
     return Adapted(model, linear.start, chosen, trained.epochs if trained else [], linear.notes)
 
@@ -114,7 +113,7 @@ def _obstacle_to_training(parent: Model, tracks: Tracks, matching: Matching) -> 
         return "The model is only an ONNX file, so it got the linear fit alone."
     if len(tracks.camera_names) < 2:
         return "Nothing can be paired or checked in one camera, so self-training was left out."
-    if max(len(matching.pairs), np.count_nonzero(tracks.sizes > 1)) < MIN_TO_TRAIN:
+    if max(len(matching.pairs), int((tracks.sizes > 1).sum())) < MIN_TO_TRAIN:
         return (
             f"Self-training needs {MIN_TO_TRAIN} pairs, or as many tracks with several frames, so "
             "it was left out."
@@ -122,13 +121,13 @@ def _obstacle_to_training(parent: Model, tracks: Tracks, matching: Matching) -> 
     return None
 
 
-def _after_training(tracks: Tracks, fit: LinearFit) -> tuple[Selection, Decision]:
+def _after_training(tracks: Tracks, first: LinearFit) -> tuple[Selection, Decision]:
     """Return the trained network's best linear fit, and whether it replaces the first network's."""
-    linear, whitening = fit.chosen, fit.config.whitening
+    linear, whitening = first.chosen, first.config.whitening
     if len(tracks) != len(linear.site.tracks):
         raise OSError(f"{tracks.manifest.skipped[-1].path} was readable when `adapt` began.")
     matching = match_site(tracks, whitening, linear.site.matching.evidence)
-    site = Site.of(tracks, matching, fit.held_out)
+    site = Site.of(tracks, matching, first.held_out)
     trained = select_after_training(site, whitening)
     check = site.compare(site.seen_as(linear.site).candidate(linear.fit), trained.candidate)
     decision = Decision("self-training", not (check and check.shows_harm), check)
@@ -137,7 +136,7 @@ def _after_training(tracks: Tracks, fit: LinearFit) -> tuple[Selection, Decision
 
 
 def finished_model(model: Model, parent: Model, chosen: Selection, config: AdaptConfig) -> Model:
-    """With the chosen fit, release heads, a threshold and the transit prior."""
+    """With the chosen fit, projection heads, a threshold and the transit prior."""
     site, transform = chosen.site, chosen.transform()
     tracks, matching = site.tracks, site.matching
     heads = final_heads(tracks, transform, matching, config.release_dims, config.release_steps)

@@ -9,7 +9,6 @@ import numpy as np
 from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.fit import finish, fit_linear
 from cityguard_ray.adaptation.reading import site_rows, site_tracks
-from cityguard_ray.adaptation.self_training import self_train
 from cityguard_ray.adaptation.summary import Summary, sample_pairs, summarise
 from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import Manifest
@@ -20,9 +19,10 @@ from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
+from cityguard_ray.runtime.storage import Location, Place
 from cityguard_ray.training.fit import Fitted
-from cityguard_ray.training.job import run_on_cluster
-from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.runs.job import run_on_cluster
+from cityguard_ray.training.runs.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 # In a subfolder, which a gallery does not copy: it counts the crossings between cameras exactly.
@@ -40,7 +40,7 @@ class AdaptResult:
 def adapt(
     data: Data,
     model: Model | Path | str,
-    out: Path | str,
+    out: Place,
     config: AdaptConfig | None = None,
     *,
     cameras: Path | str | None = None,
@@ -54,15 +54,14 @@ def adapt(
     Self-training keeps its checkpoints beside it, in `out.run`, until the model is written.
     """
     started, config = time.monotonic(), config or AdaptConfig()
-    folder, run = output_folders(out, resume)
+    out, run = output_folders(out, resume)
+    folder = out.path
     if (folder / SUMMARY).is_file():
         return AdaptResult(folder, time.monotonic() - started, read_summary(folder))
     parent = open_model(model)
     if config.epochs:
         parent.require_trainable("train itself")
-    data = storage.fetch(data, data=True) if isinstance(data, Path | str) else data
-    camera_map = storage.fetch(cameras) if cameras else None
-    manifest = site_rows(load_data(data, camera_map, config.fold), split)
+    manifest = site_rows(load_data(data, cameras, config.fold), split)
     if config.epochs != 0:
         with capacity.survey(address) as nodes:
             resources = capacity.worker_resources(nodes, config.workers, config.device)
@@ -71,12 +70,10 @@ def adapt(
     tracks = site_tracks(encoder, manifest, config.frames, on_progress)
     linear, trained = fit_linear(parent, tracks, config, on_progress), None
     if linear.plan:
-        location = storage.locate(manifest.root, data=True)
-        plan = replace(linear.plan, data=(location,))
-        with run.claim(plan, [location.path]):
+        with run.claim(linear.plan):
             if not run.finished:
                 with cluster.connect(address):
-                    run_on_cluster(plan, run, resources, on_progress, job=self_train)
+                    run_on_cluster(linear.plan, run, resources, on_progress)
         trained = Fitted(load_model(run.model), run.history()["epochs"], [])
     adapted = finish(linear, trained, on_progress)
     summary = summarise(adapted, parent.card)
@@ -84,19 +81,20 @@ def adapt(
         add_float32(replace(save_model(adapted.model, scratch), folder=scratch))
         document = summary.model_dump(mode="json")
         write_json(scratch / SUMMARY, {"format_version": FORMAT_VERSION, **document})
+    out.upload()
     if run.started:
-        storage.remove(run.path)
+        run.location.remove()
     return AdaptResult(folder, time.monotonic() - started, summary, sample_pairs(adapted))
 
 
-def output_folders(out: Path | str, resume: bool) -> tuple[Path, RunFolder]:
-    """The model's folder and the run's, if both are free or can be resumed."""
-    folder = storage.locate(out, writable=True).fetch()
-    run = RunFolder(storage.locate(folder.with_name(f"{folder.name}.run")).fetch())
-    if not (resume and (folder / SUMMARY).is_file()):
-        require_free(folder)
+def output_folders(out: Place, resume: bool) -> tuple[Location, RunFolder]:
+    """Return the model's folder and the run's, if both are free or can be resumed."""
+    model = storage.for_output(out).absolute()
+    run = RunFolder(storage.for_output(model.at(model.path.with_name(f"{model.path.name}.run"))))
+    if not (resume and (model.path / SUMMARY).is_file()):
+        require_free(model)
         run.require_usable(resume)
-    return folder, run
+    return model, run
 
 
 def read_summary(model: Path) -> Summary:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cityguard_ray.adaptation.linear import fit_centres
-from cityguard_ray.adaptation.matching import match_vectors
+from cityguard_ray.adaptation.pairs.matching import match_vectors
 from cityguard_ray.adaptation.reading import own_transform, site_tracks
+from cityguard_ray.adaptation.steps.linear import fit_centres
 from cityguard_ray.adaptation.tracks import without_labels
 from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import Manifest

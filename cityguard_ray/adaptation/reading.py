@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cityguard_ray.adaptation.linear import Transform, fit_centres
-from cityguard_ray.adaptation.matching import group_crops
+from cityguard_ray.adaptation.pairs.matching import group_crops
+from cityguard_ray.adaptation.steps.linear import Transform, fit_centres
 from cityguard_ray.adaptation.tracks import Tracks, embed_tracks, thinned, without_labels
 from cityguard_ray.data.manifest import JUNK, SPLITS, Manifest
 from cityguard_ray.data.readers.published import PUBLIC_LAYOUTS

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cityguard_ray.adaptation.calibration import camera_bias, score_histograms
 from cityguard_ray.adaptation.fit import Adapted
-from cityguard_ray.adaptation.selection import MIN_TRACKS, Decision
+from cityguard_ray.adaptation.steps.calibration import camera_bias, score_histograms
+from cityguard_ray.adaptation.steps.selection import MIN_TRACKS, Decision
 from cityguard_ray.data.manifest import Manifest, Skipped
 from cityguard_ray.errors import some_of
 from cityguard_ray.model.card import ModelCard, ScoreHistogram
@@ -18,7 +18,7 @@ _FEW_PEOPLE = 100
 
 
 class CameraSummary(Settings):
-    """The bias is how much higher a stranger scores in this camera than in the others."""
+    """The bias is how much higher an impostor scores in this camera than in the others."""
 
     camera: str
     tracks: int

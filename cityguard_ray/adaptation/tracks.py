@@ -9,8 +9,8 @@ import numpy as np
 
 from cityguard_ray.data.embedded import EmbeddedManifest, crop_of
 from cityguard_ray.data.embeddings import unit
+from cityguard_ray.data.imaging.pixels import decode_batches, without_failures
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.pixels import decode_batches, without_failures
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.progress import OnProgress, Progress, silent
 

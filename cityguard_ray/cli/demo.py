@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from cityguard_ray.cli import output
+from cityguard_ray.cli.galleries.service import show_matches
 from cityguard_ray.cli.options import Json, Overrides
-from cityguard_ray.cli.service import show_matches
 
 if TYPE_CHECKING:
     from cityguard_ray.data.manifest import Manifest
@@ -55,17 +55,17 @@ def demo(
     from cityguard_ray.gallery.config import Policy
     from cityguard_ray.gallery.governance.keys import create_key
     from cityguard_ray.inference.encoder import Encoder
-    from cityguard_ray.ingest import provision
     from cityguard_ray.ingest.add_recordings import add_recordings
     from cityguard_ray.ingest.recordings import find_recordings
     from cityguard_ray.ingest.tracked import load_tracks
+    from cityguard_ray.library.gallery import create_gallery
     from cityguard_ray.reports.adaptation import write_adaptation_report
     from cityguard_ray.runtime import cluster
     from cityguard_ray.serving import server
     from cityguard_ray.serving.client import Client
     from cityguard_ray.settings import parse_overrides
     from cityguard_ray.training.config import load_config
-    from cityguard_ray.training.job import train
+    from cityguard_ray.training.runs.job import train
 
     names = (Path("cityguard-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     folder = out or next(name for name in names if not name.exists())
@@ -87,11 +87,8 @@ def demo(
             site = adapt(tracks, first, folder / "site", load_adapt_config("demo")).model
             write_adaptation_report(site)
             output.note(f"4/5 Tracking today's video into a gallery, noised at ε = {epsilon:g}")
-            gallery = provision.create_gallery(folder / "gallery", site, policy)
-            encoder, videos = (
-                provision.open_encoder(gallery),
-                find_recordings(today / "recordings.csv"),
-            )
+            gallery = create_gallery(folder / "gallery", site, policy)
+            encoder, videos = gallery.encoder, find_recordings(today / "recordings.csv")
             added = add_recordings(gallery, encoder, videos, on_progress=on_progress)
         truth = load_data(today)
         before, clean = (
@@ -143,8 +140,8 @@ def _search_for_everyone(client: "Client", truth: "Manifest", picture: Path) -> 
     """Search the other cameras: with one picture alone, by appearance, and with times too."""
     from PIL import Image
 
+    from cityguard_ray.data.imaging.pixels import ImageCache
     from cityguard_ray.data.parsing.times import format_time, parse_time
-    from cityguard_ray.data.pixels import ImageCache
 
     def person_in(match: Mapping[str, Any]) -> str:
         """The tracker names its own tracks, so the truth is whoever was there then."""

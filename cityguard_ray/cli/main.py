@@ -6,28 +6,24 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
-from cityguard_ray.cli import (
+from cityguard_ray import __version__
+from cityguard_ray.cli import demo, output, video
+from cityguard_ray.cli.clusters import jobs, submit
+from cityguard_ray.cli.galleries import gallery, keys, service
+from cityguard_ray.cli.models import (
     adaptation,
     data,
-    demo,
     evaluation,
     export,
     federation,
-    gallery,
-    jobs,
-    keys,
     model,
-    output,
     privacy,
-    service,
-    submit,
     sweep,
     training,
-    video,
 )
 from cityguard_ray.errors import CityGuardError, with_flags
 from cityguard_ray.runtime import leftovers
@@ -37,10 +33,25 @@ _NO_MEMORY = "There is not enough memory for this. Free some, or split the input
 app = typer.Typer(
     help="Person re-identification, from recordings or crops to a private search service.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        output.say(f"cityguard {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None: ...
+
+
 for command in (
     demo.demo,
     adaptation.adapt,

@@ -8,33 +8,29 @@ from typer import Argument, Context, Option
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.runtime import storage
+from cityguard_ray.runtime.storage import Location
 
 
 class Outputs(list[str]):
     """As a context's `obj`: fetch nothing, and note where the command would write."""
 
 
-def _taking_uris(check: Callable[[Path], None] | None, **how: bool) -> dict[str, Any]:
-    """Return the keywords of a path parameter. The command gets a URI's local copy.
+def _staged(stage: Callable[[str], object], writes: bool = False) -> dict[str, Any]:
+    """Return the keywords of a path parameter, which may be a URI.
 
-    `check` runs before the command, and so before it has spent seconds on importing torch.
+    `stage` runs before the command, and so before it has spent seconds on importing torch.
     """
 
-    def fetched(context: Context, value: Any) -> Any:
+    def staged(context: Context, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [fetched(context, each) for each in value]
-        if value is None:
-            return None
-        if not isinstance(context.obj, Outputs):
-            local = storage.fetch(value, **how)
-            if check:
-                check(local)
-            return local
-        if how.get("writable"):
+            return [staged(context, each) for each in value]
+        if value is not None and not isinstance(context.obj, Outputs):
+            return stage(value)
+        if value is not None and writes:
             context.obj.append(value)
         return value
 
-    return {"parser": path, "callback": fetched}
+    return {"parser": path, "callback": staged}
 
 
 def path(text: str) -> str:
@@ -48,27 +44,31 @@ def _gallery(context: Context, text: str) -> str:
     return text
 
 
-def _exists(given: Path) -> None:
-    if not given.expanduser().exists():
-        raise InputError(f"{given} does not exist. Check the path.")
+def _existing(name: str, data: bool = False) -> Location:
+    if not (location := storage.locate(name, data=data)).fetch().exists():
+        raise InputError(f"{name} does not exist. Check the path.")
+    return location
 
 
-def _is_model(given: Path) -> None:
+def _model(name: str) -> Path:
     from cityguard_ray.model.backbones.public import require_path_or_name
 
-    require_path_or_name(given, "model folder")
+    require_path_or_name(local := storage.fetch(name), "model folder")
+    return local
 
 
-READS, READS_DATA = _taking_uris(_exists), _taking_uris(_exists, data=True)
-READS_MODEL, WRITES = _taking_uris(_is_model), _taking_uris(None, writable=True)
+# These give a local `Path`, and the others a `Location`.
+READS, READS_MODEL = _staged(lambda name: _existing(name).path), _staged(_model)
+READS_RUN, READS_DATA = _staged(_existing), _staged(lambda name: _existing(name, data=True))
+WRITES = _staged(storage.for_output, writes=True)
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
 Data = Annotated[
-    Path, Argument(help="A folder of crops, or a manifest.", metavar="DATA", **READS_DATA)
+    Location, Argument(help="A folder of crops, or a manifest.", metavar="DATA", **READS_DATA)
 ]
 DataSets = Annotated[
-    list[Path], Argument(help="One or more data sets.", metavar="DATA...", **READS_DATA)
+    list[Location], Argument(help="One or more data sets.", metavar="DATA...", **READS_DATA)
 ]
 StartFrom = Annotated[
     Path | None, Option("--from", help="A model to start from, or a listed name.", **READS_MODEL)

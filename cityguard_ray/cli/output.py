@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 from cityguard_ray.progress import OnProgress, Progress
-from cityguard_ray.runtime import storage
 
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "mAP": "mAP", "mINP": "mINP"}
 AIMS = METRICS | {"matched": "matched"}  # What a sweep or a privacy curve can aim at.
@@ -30,8 +29,7 @@ def only_json() -> Iterator[None]:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    text = json.dumps(result, default=str, allow_nan=False)
-    print(storage.named(text), file=_json_stream.get(), flush=True)
+    print(json.dumps(result, default=str, allow_nan=False), file=_json_stream.get(), flush=True)
 
 
 def say(text: str) -> None:
@@ -123,5 +121,4 @@ class _Lines:
 
 def _printable(text: str) -> str:
     """A track name must not be able to steer a terminal."""
-    text = storage.named(text)
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

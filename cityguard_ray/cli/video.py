@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from cityguard_ray.cli import options as shared
-from cityguard_ray.cli import output
+from cityguard_ray.cli import options as shared, output
 from cityguard_ray.cli.options import READS, READS_DATA, WRITES, Json, Overwrite
 from cityguard_ray.errors import InputError
-from cityguard_ray.runtime import storage
+from cityguard_ray.runtime.objects import is_uri
+from cityguard_ray.runtime.storage import Location
 
 if TYPE_CHECKING:
     from cityguard_ray.ingest.recordings import VideoOptions
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 app = Typer()
 _RECORDINGS = "video, a recorder's folder, a table of recordings, or a folder of numbered frames"
 DataOrVideo = Annotated[
-    Path,
+    Location,
     Argument(help=f"A folder of crops, a manifest, a {_RECORDINGS}.", metavar="DATA", **READS_DATA),
 ]
 
@@ -35,7 +35,7 @@ class VideoFlags:
     zone: shared.Zone = None
     pattern: shared.Pattern = None
     boxes: Annotated[
-        Path | None, Option(help="Detections or tracks made elsewhere, for no detector.", **READS)
+        Location | None, Option(help="Detections or tracks made elsewhere.", **READS_DATA)
     ] = None
     detector: Annotated[
         str | None,
@@ -105,13 +105,14 @@ def track(
     recording: Annotated[
         str, Argument(help=f"A {_RECORDINGS}.", metavar="VIDEO", parser=shared.path)
     ],
-    out: Annotated[Path, Option(help="The manifest to write, as CSV or Parquet.", **WRITES)],
+    out: Annotated[Location, Option(help="The manifest to write, as CSV or Parquet.", **WRITES)],
     video: VideoFlags,
     model: Annotated[
         Path | None, Option(help="A model, to split and join tracks by appearance.", **READS)
     ] = None,
     preview: Annotated[
-        Path | None, Option(help="Also write an MP4 with the tracks drawn on the people.", **WRITES)
+        Location | None,
+        Option(help="Also write an MP4 with the tracks drawn on the people.", **WRITES),
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -120,7 +121,7 @@ def track(
     from cityguard_ray.data.writing import require_manifest_file, write_manifest
     from cityguard_ray.ingest.recordings.finding import recordings_to_track
 
-    if storage.is_uri(recording):
+    if is_uri(recording):
         raise InputError(f"{recording} is a URL, and only files are opened. Save it first.")
     require_manifest_file(out, overwrite)
     recordings_to_track(recording, given := video.options(), preview, overwrite)
@@ -135,6 +136,8 @@ def track(
             recording, given, encoder, preview=preview, overwrite=overwrite, on_progress=on_progress
         )
     write_manifest(found.manifest, out, overwrite=overwrite)
+    if preview:
+        preview.upload()
     output.warn(found.warnings)
     result = {
         "out": out,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cityguard_ray.data.images import Box
+from cityguard_ray.data.imaging.images import Box
 from cityguard_ray.data.manifest import Manifest
 
 Crop = tuple[Path, Box | None, int]  # A recording, a box and a frame.

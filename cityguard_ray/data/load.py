@@ -1,6 +1,5 @@
 """From what a user passes as DATA to a manifest."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from cityguard_ray.data.cameras import read_camera_map
-from cityguard_ray.data.images import SUFFIXES
+from cityguard_ray.data.imaging.images import SUFFIXES
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.readers import layouts, published
 from cityguard_ray.data.readers.folders import (
@@ -25,15 +24,16 @@ from cityguard_ray.data.readers.sequences import read_sequences
 from cityguard_ray.data.splits import with_seeded_split
 from cityguard_ray.data.video.frames import is_video_file
 from cityguard_ray.errors import InputError, some_of
+from cityguard_ray.runtime.storage import Location, Place, fetch, locate
 
-Data: TypeAlias = Path | str | Manifest | Rows
+Data: TypeAlias = Place | Manifest | Rows
 _MANIFEST_NAMES = ("manifest.csv", "manifest.parquet")
 _USE_TRACK = "Find its people with `cityguard track`, which writes a manifest to use as DATA."
 
 
 def load_data(
     data: Data,
-    cameras: Path | str | None = None,
+    cameras: Place | None = None,
     fold: int = 1,
     *,
     levels: str | Sequence[str] | None = None,
@@ -53,22 +53,24 @@ def load_data(
 
 def read_data(
     data: Data,
-    cameras: Path | str | None = None,
+    cameras: Place | None = None,
     fold: int = 1,
     *,
     levels: str | Sequence[str] | None = None,
     root: Path | str = ".",
 ) -> Reading:
     """As `load_data`, with how the data was understood."""
-    is_path = isinstance(data, str | os.PathLike)
-    if levels and not (is_path and Path(str(data)).expanduser().is_dir()):
-        name = data if is_path else "The data"
+    if isinstance(data, Place):
+        (data := locate(data, data=True)).fetch()
+    if levels and not (isinstance(data, Location) and data.path.is_dir()):
+        name = data if isinstance(data, Location) else "The data"
         raise InputError(f"{name} is not a folder. Leave out `levels=...`, or check the path.")
     if isinstance(data, Manifest):
         return Reading(_with_map(data, cameras))
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, Location):
         reading = _read_path(data, fold, parse_levels(levels) if levels else ())
-        folders = (f for f in (reading.manifest.root, Path(data).expanduser()) if f.is_dir())
+        reading = replace(reading, manifest=replace(reading.manifest, location=data.absolute()))
+        folders = (f for f in (reading.manifest.root, data.path) if f.is_dir())
         cameras = cameras or next(
             filter(None, (file_named(f, "cameras.csv") for f in folders)), None
         )
@@ -101,16 +103,16 @@ def combine(manifests: Sequence[Manifest]) -> Manifest:
     return Manifest.from_records(records, Path("/"), "combined", skipped=skipped)
 
 
-def _with_map(manifest: Manifest, cameras: Path | str | None) -> Manifest:
+def _with_map(manifest: Manifest, cameras: Place | None) -> Manifest:
     if not cameras:
         return manifest
-    camera_map = read_camera_map(cameras)
-    camera_map.require(manifest.distinct("camera"), cameras)
+    camera_map = read_camera_map(fetch(cameras))
+    camera_map.require(manifest.distinct("camera"), str(cameras))
     return replace(manifest, camera_map=camera_map)
 
 
-def _read_path(data: os.PathLike[str] | str, fold: int, levels: tuple[str, ...]) -> Reading:
-    path = Path(data).expanduser()
+def _read_path(data: Location, fold: int, levels: tuple[str, ...]) -> Reading:
+    path = data.path
     # A file may be a link into a cache, as DVC and git-annex make them, so it keeps its name.
     path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
     if not path.exists():

@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cityguard_ray.data.cameras import CameraMap
-from cityguard_ray.data.images import SUFFIXES, Box
+from cityguard_ray.data.imaging.images import SUFFIXES, Box
 from cityguard_ray.data.parsing.tables import Row
 from cityguard_ray.data.protocol import Protocol
 from cityguard_ray.data.video.frames import MAX_FRAMES, is_video_file
 from cityguard_ray.errors import InputError, some_of
+from cityguard_ray.runtime.storage import Location
 
 JUNK = "-1"  # The identity of a crop that shows nobody.
 PASSAGE_SECONDS = 3600
@@ -50,6 +51,7 @@ class Manifest:
     camera_map: CameraMap | None = None
     protocol: Protocol = field(default_factory=Protocol)
     seeded_split: bool = False  # The data had no split of its own.
+    location: Location | None = None  # What it was read from, for other nodes to fetch.
 
     @classmethod
     def from_records(

@@ -91,7 +91,7 @@ class IdentitySampler:
 
 
 def _grouped(order: np.ndarray, neighbours: np.ndarray, size: int) -> np.ndarray:
-    """Move each identity's nearest up behind it: random strangers soon teach nothing."""
+    """Move each identity's nearest up behind it: random impostors soon teach nothing."""
     waiting = set(order.tolist())
     grouped: list[int] = []
     for person in order.tolist():

@@ -15,22 +15,21 @@ from cityguard_ray.data.parsing.tables import as_inert_text
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import atomic, require_output_file
-from cityguard_ray.runtime import storage
+from cityguard_ray.runtime.storage import Location, Place, for_output
 
 
-def require_manifest_file(path: Path | str, overwrite: bool = False) -> None:
-    """The checks of `write_manifest`, for a command to make before its long work."""
-    path = Path(path)
-    if path.suffix.lower() != ".csv" and not is_parquet(path):
-        raise InputError(f"Cannot save a manifest as {path}. End its name in .csv or .parquet.")
-    require_output_file(path, overwrite)
+def require_manifest_file(place: Place, overwrite: bool = False) -> None:
+    """Make the checks of `write_manifest`, as a command does before its long work."""
+    if Path(place).suffix.lower() != ".csv" and not is_parquet(Path(place)):
+        raise InputError(f"Cannot save a manifest as {place}. End its name in .csv or .parquet.")
+    require_output_file(place, overwrite)
 
 
-def write_manifest(manifest: Manifest, path: Path | str, *, overwrite: bool = False) -> None:
+def write_manifest(manifest: Manifest, path: Place, *, overwrite: bool = False) -> None:
     """Write CSV or Parquet, by the suffix, with paths relative to the new file."""
-    path = Path(path)
-    require_manifest_file(path, overwrite)
-    (source, root), (target, folder) = _address(manifest.root), _address(path.parent)
+    require_manifest_file(out := for_output(path), overwrite)
+    source, root = _address((manifest.location or Location(manifest.root)).at(manifest.root))
+    target, folder = _address(out.at(out.path.parent))
     if source != target:
         raise InputError(
             f"A manifest in {target} cannot name images in {source}. Save it where they are."
@@ -40,17 +39,16 @@ def write_manifest(manifest: Manifest, path: Path | str, *, overwrite: bool = Fa
     usual = {*TEXT_COLUMNS, *NUMBER_COLUMNS, "frame"} - {"path"}
     unused = [n for n in table.column_names if n in usual and table[n].null_count == len(table)]
     table = table.drop_columns(unused if len(table) else [])
-    with atomic(path) as scratch:
-        (_write_parquet if is_parquet(path) else _write_csv)(table, scratch)
+    with atomic(out.path) as scratch:
+        (_write_parquet if is_parquet(out.path) else _write_csv)(table, scratch)
+    out.upload()
 
 
-def _address(folder: Path) -> tuple[str, Path]:
-    """The store, and the path within it. The local copy of a URI is gone after the command."""
-    if not storage.is_uri(name := storage.named(str(folder.resolve()))):
-        return "this machine's folders", Path(name)
-    scheme, _, rest = name.partition("://")
-    bucket, _, within = rest.partition("/")
-    return f"{scheme}://{bucket}", Path("/", within)
+def _address(folder: Location) -> tuple[str, Path]:
+    """Return the store and the path within it, since a URI's copy is gone after the command."""
+    if folder.bucket:
+        return folder.bucket, "/" / folder.path.relative_to(folder.copy)
+    return "this machine's folders", folder.path.resolve()
 
 
 def _write_parquet(table: pa.Table, path: Path) -> None:

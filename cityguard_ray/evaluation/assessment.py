@@ -24,6 +24,7 @@ from cityguard_ray.model.folder import Model
 from cityguard_ray.privacy.checks import require_epsilon
 from cityguard_ray.privacy.mechanisms import MechanismName, NoNoise
 from cityguard_ray.progress import OnProgress, silent
+from cityguard_ray.runtime.storage import Place, locate
 from cityguard_ray.scoring.tables import ScoreTables
 
 FORMAT_VERSION = 1
@@ -70,10 +71,10 @@ class Options:
 
 
 def load_test_data(
-    data: Path | str, card: ModelCard, cameras: Path | None = None, levels: str | None = None
+    data: Place, card: ModelCard, cameras: Place | None = None, levels: str | None = None
 ) -> Manifest:
     """Of a set with ten splits, keep only the one whose test people the model has not seen."""
-    manifest = load_data(data, cameras, levels=levels)
+    manifest = load_data(data := locate(data, data=True), cameras, levels=levels)
     folds = [each.fold for each in card.sources if each.layout == manifest.layout]
     folds += [each.fold for each in card.adaptations if each.layout == manifest.layout]
     if folds and any(trial.fold for trial in manifest.protocol.trials):

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.embeddings import Embeddings
+from cityguard_ray.data.imaging.augment import to_images
 from cityguard_ray.evaluation.metrics import cosine_rows
 from cityguard_ray.inference.encoder import Encoder
 

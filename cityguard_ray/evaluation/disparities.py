@@ -50,8 +50,8 @@ def disparities(embeddings: Embeddings, column: str) -> Disparities:
         raise InputError(f"Column {column!r} has over {MAX_GROUPS} values. Group by a coarser one.")
     judge = Judge(query.manifest, gallery.manifest)
     counts = pair_histograms(cosine(query, gallery), judge, codes, _BINS)
-    strangers = counts[:, 1].sum(axis=0)
-    passes = strangers[::-1].cumsum()[::-1] <= FALSE_MATCH_RATE * strangers.sum()
+    impostors = counts[:, 1].sum(axis=0)
+    passes = impostors[::-1].cumsum()[::-1] <= FALSE_MATCH_RATE * impostors.sum()
     groups: dict[str, GroupScores] = {}
     for code, name in enumerate(names):
         if not counts[code].sum(axis=1).all():

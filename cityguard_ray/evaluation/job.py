@@ -1,6 +1,6 @@
 """`evaluate_model` and `evaluate_embeddings`: what the `evaluate` command computes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 from cityguard_ray.data.embeddings import Embeddings, read_embeddings
 from cityguard_ray.data.manifest import Manifest, Skipped
 from cityguard_ray.errors import InputError
-from cityguard_ray.evaluation import assessment
+from cityguard_ray.evaluation import assessment, intervals, privacy_curve
 from cityguard_ray.evaluation.disparities import Disparities
 from cityguard_ray.evaluation.intervals import IdentityTotals
 from cityguard_ray.evaluation.open_set import OpenSetScores
@@ -19,6 +19,7 @@ from cityguard_ray.model.folder import Model
 from cityguard_ray.privacy.mechanisms import MechanismName
 from cityguard_ray.progress import OnProgress, silent
 from cityguard_ray.runtime import storage
+from cityguard_ray.runtime.storage import Place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,14 +85,15 @@ class EvaluationResult(RetrievalScores):
         optional = {field.name for field in fields(self) if field.default is None}
         return {n: v for n, v in asdict(self).items() if v is not None or n not in optional}
 
-    def save(self, out: Path | str, *, overwrite: bool = False) -> None:
+    def save(self, out: Place, *, overwrite: bool = False) -> None:
         """Write the JSON file that `cityguard compare` takes."""
-        require_output_file(file := storage.locate(out, writable=True).fetch(), overwrite)
-        write_json(file, {"format_version": assessment.FORMAT_VERSION, **self.as_dict()})
+        require_output_file(file := storage.for_output(out), overwrite)
+        write_json(file.path, {"format_version": assessment.FORMAT_VERSION, **self.as_dict()})
+        file.upload()
 
 
 def evaluate_model(
-    data: Manifest | Path | str,
+    data: Manifest | Place,
     model: Encoder | Model | Path | str,
     *,
     tracks: bool = False,
@@ -122,9 +124,7 @@ def evaluate_model(
         raise InputError(f"`max_attacked=...` is {max_attacked}. Give 1 or more.")
     encoder = model if isinstance(model, Encoder) else Encoder(model)
     if not isinstance(data, Manifest):
-        camera_map = storage.fetch(cameras) if cameras else None
-        path = storage.fetch(data, data=True)
-        data = assessment.load_test_data(path, encoder.model.card, camera_map, levels)
+        data = assessment.load_test_data(data, encoder.model.card, cameras, levels)
     elif cameras:
         raise InputError("A manifest has its own camera map. Give `cameras=...` to `load_data`.")
     options = assessment.Options(
@@ -161,6 +161,68 @@ def evaluate_embeddings(
     options = assessment.Options(rerank=rerank, group_by=_names(group_by), open_set=noise)
     scored = embeddings.mean_of_tracks() if tracks else embeddings
     return EvaluationResult.of(assessment.assess_embeddings(scored, options))
+
+
+def compare(
+    results: Sequence[EvaluationResult | Path | str],
+    baselines: Sequence[EvaluationResult | Path | str],
+) -> dict[str, dict[str, Any]]:
+    """Measure the paired difference between two models or settings on the same queries.
+
+    Args:
+        results: One evaluation for each seed, or the files that they were saved to.
+        baselines: The same for what they are compared with.
+
+    Returns:
+        For each metric, its `value`, `baseline` and `difference`, a 95% `interval` over the test
+        people, and with several seeds on each side the t-test's `p_seeds`.
+
+    Raises:
+        InputError: The evaluations scored different queries.
+    """
+
+    def totals(result: EvaluationResult | Path | str) -> IdentityTotals:
+        if isinstance(result, EvaluationResult):
+            return result.by_identity
+        return assessment.read_totals(storage.fetch(result))
+
+    return intervals.compare(list(map(totals, results)), list(map(totals, baselines)))
+
+
+def accuracy_by_epsilon(
+    data: Place,
+    model: Encoder | Model | Path | str,
+    *,
+    epsilons: Sequence[float] | None = None,
+    wanted: Mapping[str, float] | None = None,
+    tracks: bool = False,
+    draws: int = 3,
+    on_progress: OnProgress = silent,
+) -> dict[str, Any]:
+    """Measure accuracy under each noise, ε and dimension, and find the least ε that is enough.
+
+    Args:
+        data: Labelled crops with queries and a gallery.
+        model: A model, its folder or its encoder.
+        epsilons: The values to try, in place of the default grid.
+        wanted: The least `rank1`, `mAP` or `matched` to accept. By default, 90% of clean Rank-1.
+        tracks: Whether to release one vector for each track.
+        draws: How many draws of the noise each point averages.
+        on_progress: Is told how far the work is.
+
+    Returns:
+        The `points`, the `clean` scores and the `recommended` settings, which may be None.
+    """
+    grid = privacy_curve.checked_grid(epsilons)
+    encoder = model if isinstance(model, Encoder) else Encoder(model)
+    manifest = assessment.load_test_data(data, encoder.model.card)
+    embeddings = encoder.embed(
+        manifest,
+        tracks=tracks or manifest.protocol.by_track,
+        zero_shot=assessment.is_foreign(manifest, encoder.model.card),
+        on_progress=on_progress,
+    )
+    return privacy_curve.measure(encoder.model, embeddings, grid, wanted, draws, on_progress)
 
 
 def _names(given: Sequence[str]) -> tuple[str, ...]:

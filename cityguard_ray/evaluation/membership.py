@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.data.splits import shuffled
 from cityguard_ray.errors import InputError
 from cityguard_ray.inference.encoder import Encoder

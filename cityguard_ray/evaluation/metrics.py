@@ -38,7 +38,7 @@ class QueryScores:
 
 
 class Judge:
-    """Says which gallery items are a query's true matches, and which are strangers."""
+    """Says which gallery items are a query's true matches, and which are impostors."""
 
     def __init__(self, query: Manifest, gallery: Manifest) -> None:
         def shared_codes(column: str) -> list[np.ndarray]:
@@ -60,7 +60,7 @@ class Judge:
             self._usable_by_camera[own] = usable & (gallery.text("camera") != other)
 
     def __call__(self, query: int) -> tuple[np.ndarray, np.ndarray]:
-        """The true matches as positions, and the strangers as a mask."""
+        """The true matches as positions, and the impostors as a mask."""
         usable = self._usable_by_camera.get(self._query_cameras[query], self._usable)
         same = (self.gallery_identities == self._identities[query]) & (self._identities[query] >= 0)
         matches = np.flatnonzero(same & usable)
@@ -79,20 +79,20 @@ def cosine_rows(queries: np.ndarray, gallery: np.ndarray) -> Iterator[np.ndarray
 
 
 def score_queries(similarities: Iterable[np.ndarray], judge: Judge) -> QueryScores:
-    """A tie goes to the stranger, so a model that maps everyone to one point scores nothing."""
+    """A tie goes to the impostor, so a model that maps everyone to one point scores nothing."""
     names, results = [], []
     for query, row in enumerate(similarities):
-        matches, strangers = judge(query)
+        matches, impostors = judge(query)
         if not len(matches):
             continue
         hits = np.sort(row[matches])[::-1]
-        # Only strangers above the worst hit affect a rank, and there are usually few.
-        rivals = np.sort(row[strangers & (row >= hits[-1])])
+        # Only impostors above the worst hit affect a rank, and there are usually few.
+        rivals = np.sort(row[impostors & (row >= hits[-1])])
         found = np.arange(1, len(hits) + 1)
         ranks = found + len(rivals) - np.searchsorted(rivals, hits)
         first = ranks[0]
         if judge.protocol.distinct_ranks:
-            first = 1 + len(np.unique(judge.gallery_identities[strangers & (row >= hits[0])]))
+            first = 1 + len(np.unique(judge.gallery_identities[impostors & (row >= hits[0])]))
         names.append(judge.query_names[query])
         results.append((first, (found / ranks).mean(), len(hits) / ranks[-1]))
     return QueryScores(np.array(names, object), *np.array(results).reshape(-1, 3).T)

@@ -130,7 +130,7 @@ class OpenSet:
         tables: ScoreTables | None,
         transit: TransitPrior | None = None,
     ) -> np.ndarray:
-        """Return each query's row for `summarised`. `stored` may end in added strangers."""
+        """Return each query's row for `summarised`. `stored` may end in added impostors."""
         records, asked = self.records.manifest, self.queries.manifest
         added = len(stored) - len(records)
         cameras = np.r_[records.text("camera"), np.full(added, "", object)]
@@ -187,7 +187,7 @@ def _rate_to_match(ranking: Ranking, place: float) -> float:
     """Return the least stated rate of false alarms at which the record in this place matches."""
     if place >= len(ranking.records):
         return 1.0
-    return float(any_of(ranking.searched, ranking.rarities[int(place)]))
+    return float(any_of(ranking.searched, ranking.log_odds[int(place)]))
 
 
 def _with_tracks(manifest: Manifest) -> Manifest:

@@ -66,8 +66,8 @@ def as_served(similarity: Similarity, tables: ScoreTables, prior: TransitPrior) 
         judge = Judge(asked, stored)
         for number, row in enumerate(similarity(query, gallery)):
             vector, camera, time = next(sightings)
-            matches, strangers = judge(number)
-            ignored = np.setdiff1d(np.flatnonzero(~strangers), matches)
+            matches, impostors = judge(number)
+            ignored = np.setdiff1d(np.flatnonzero(~impostors), matches)
             cosines = row
             if similarity is not cosine:  # Its order takes the values that the tables know.
                 cosines[np.argsort(row)] = np.sort(gallery.vectors @ vector)

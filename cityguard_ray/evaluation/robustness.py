@@ -12,9 +12,9 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2.functional import gaussian_blur
 
-from cityguard_ray.data.augment import erase, to_images
 from cityguard_ray.data.embeddings import Embeddings
-from cityguard_ray.data.pixels import ImageCache
+from cityguard_ray.data.imaging.augment import erase, to_images
+from cityguard_ray.data.imaging.pixels import ImageCache
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.metrics import Judge, QueryScores, cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import trial_sets

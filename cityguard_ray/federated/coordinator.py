@@ -127,7 +127,8 @@ class Coordinator:
         self.run.save_history(self._history)
         card = self.run.first_card()
         card = card.model_copy(update={"sources": (*card.sources, *self._sources())})
-        save_model(final_model(card, Broadcast.decode(shared), scored.messages), self.run.model)
+        model = final_model(card, Broadcast.decode(shared), scored.messages)
+        self.run.write_model(lambda folder: save_model(model, folder))
 
     def _sources(self) -> list[Source]:
         return [
@@ -151,9 +152,7 @@ class Coordinator:
         self._history["owed"] = list(found.left_out)
         self.run.save_history(self._history)
         if found.left_out:
-            why = (
-                f"The shared model is {self.run.model}. `resume=True` asks again for a site's own."
-            )
+            why = f"The shared model is in {self.run}. `resume=True` asks again for a site's own."
             raise problems.stop(found.left_out, self.folders, why)
 
     def _exchange(

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.load import load_data
-from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation import assessment
 from cityguard_ray.evaluation.job import evaluate_model
@@ -29,7 +29,6 @@ from cityguard_ray.model.folder import Model, load_model
 from cityguard_ray.model.importing.sources import open_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
-from cityguard_ray.training.run_folder import locked
 
 _SCORES = ("rank1", "rank5", "rank10", "mAP", "mINP", "intervals")
 
@@ -60,7 +59,7 @@ class FederationResult:
 
 def federate(
     data: Path | str | Sequence[Path | str],
-    out: Path | str,
+    out: storage.Place,
     config: FederationConfig,
     *,
     target: Path | str | None = None,
@@ -78,7 +77,7 @@ def federate(
     `in_process` runs the clients one after another without Ray, for experiments.
     """
     started = time.monotonic()
-    out = storage.fetch(out, writable=True).expanduser().absolute()
+    out = storage.for_output(out).absolute()
     data = [data] if isinstance(data, Path | str) else data
     if start_from:
         config = config.model_copy(update={"start": None})
@@ -103,7 +102,7 @@ def federate(
             if len(splits) > 1:
                 on_progress(Progress(f"Federation {split.name}"))
             folders = {s.name: SiteFolder(site_state / s.name, run.id) for s in split.sites}
-            with locked(run.path):
+            with run.locked():
                 if in_process:
                     link: Link = InProcess(split.sites, config, folders)
                 else:
@@ -131,7 +130,7 @@ def _actors(
 
 
 def _folders(
-    out: Path, splits: Sequence[Split], start: Start, resume: bool
+    out: storage.Location, splits: Sequence[Split], start: Start, resume: bool
 ) -> dict[Split, FederationFolder]:
     runs = {
         split: FederationFolder(out / split.name if len(splits) > 1 else out) for split in splits
@@ -139,24 +138,24 @@ def _folders(
     if len(splits) > 1:
         require_only(out, [split.name for split in splits])
     for split, run in runs.items():
-        run.require_usable(split, start, resume)
+        run.require_same(split, start, resume)
     return runs
 
 
-def _site_state(out: Path, given: Path | str | None) -> Path:
-    if given is None and storage.locate(out).uri:
+def _site_state(out: storage.Location, given: Path | str | None) -> Path:
+    if given is None and out.bucket:
         raise InputError(
             "Classifiers and anchors stay at their sites, and are not uploaded with the run. "
             "Give `site_state=...`, a folder on each site's own disk."
         )
-    return Path(given).expanduser().absolute() if given else out / SITES
+    return Path(given).expanduser().absolute() if given else out.path / SITES
 
 
 def _target_samples(target: Site | None) -> Samples:
     """Refuses a target that cannot be scored, before anything is trained."""
     if target is None:
         return {}
-    rows = scored_rows(load_data(target.data[0].fetch()))
+    rows = scored_rows(load_data(target.data[0]))
     return samples_of(drop_unreadable(sample_rows(rows)))
 
 
@@ -181,8 +180,8 @@ def _outcome(split: Split, run: FederationFolder, on_progress: OnProgress) -> Ou
 
 def _evaluation(run: FederationFolder, target: Site, on_progress: OnProgress) -> dict[str, Any]:
     """Kept as `evaluate --out` writes it, so that `compare` takes two methods' runs."""
-    file = run.path / "evaluation.json"
-    if not file.is_file():
-        data, model = target.data[0].path, load_model(run.model)
+    file = run.location / "evaluation.json"
+    if not file.path.is_file():
+        data, model = target.data[0], load_model(run.model)
         evaluate_model(data, model, zero_shot=True, on_progress=on_progress).save(file)
-    return read_versioned(file, "federation", assessment.FORMAT_VERSION)
+    return read_versioned(file.path, "federation", assessment.FORMAT_VERSION)

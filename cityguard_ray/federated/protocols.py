@@ -36,7 +36,7 @@ def name_sites(data: Sequence[Path | str], pins: Sequence[str] = ()) -> list[Sit
     sites: list[Site] = []
     taken: Counter[str] = Counter()
     for each, pin in zip_longest(data, pins):
-        location = locate(each, data=True)
+        location = locate(each, data=True).absolute()
         stem = name = _name(location.path)
         while name.casefold() in taken:
             taken[stem.casefold()] += 1
@@ -44,7 +44,7 @@ def name_sites(data: Sequence[Path | str], pins: Sequence[str] = ()) -> list[Sit
         taken[name.casefold()] = 1
         site = Site(name, (location,), pin)
         if twin := next((other for other in sites if _overlap(site, other)), None):
-            raise InputError(f"{each} and {twin.data[0].name} are the same data. Give it once.")
+            raise InputError(f"{each} and {twin.data[0]} are the same data. Give it once.")
         sites.append(site)
     return sites
 
@@ -127,7 +127,7 @@ def _overlap(one: Site, other: Site) -> bool:
     """The same path on two pinned nodes is two data sets."""
 
     def where(location: Location) -> Path:
-        return Path(location.name) if location.uri else location.path.resolve()
+        return Path(str(location)) if location.bucket else location.path.resolve()
 
     if one.resource and other.resource and one.resource != other.resource:
         return False

@@ -65,7 +65,7 @@ class Server:
         return self._update(weights=blended(start, self._shared.weights, self.config.blend))
 
     def calibrate(self, payloads: Mapping[str, bytes]) -> bytes:
-        """Centre the embeddings, and take their principal directions as release heads."""
+        """Centre the embeddings, and take their principal directions as projection heads."""
         messages = [Message.decode(payload) for payload in payloads.values()]
         shares = self._shares(payloads)
         mean = weighted_mean([m.mean for m in messages if m.mean is not None], shares)

@@ -13,11 +13,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cityguard_ray.data.augment import to_images
-from cityguard_ray.data.images import Size
+from cityguard_ray.data.imaging.augment import to_images
+from cityguard_ray.data.imaging.images import Size
+from cityguard_ray.data.imaging.pixels import ImageCache
 from cityguard_ray.data.load import combine
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.data.splits import hold_out, shuffled
 from cityguard_ray.federated.methods.styles import styles_of
 from cityguard_ray.files import sha256_of

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.imaging.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.transport.messages import Tensors

@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.gallery.documents import CameraState, Footage
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.store.schema import camera_status
 from cityguard_ray.gallery.store.sql import Store
 
@@ -75,7 +75,7 @@ class _Status:
 
 
 def report(
-    gallery: Gallery,
+    gallery: StoredGallery,
     camera: str,
     *,
     read: tuple[float, float] | None = None,
@@ -112,7 +112,7 @@ def report(
         _save(store, db, status)
 
 
-def footage(gallery: Gallery) -> dict[str, Footage]:
+def footage(gallery: StoredGallery) -> dict[str, Footage]:
     """Return the status of each camera that has had footage or an error, by its name."""
     with gallery.store.read() as db:
         found = _load(gallery.store, db)
@@ -135,7 +135,7 @@ def footage(gallery: Gallery) -> dict[str, Footage]:
     return described
 
 
-def unread(gallery: Gallery, since: float, until: float) -> set[str]:
+def unread(gallery: StoredGallery, since: float, until: float) -> set[str]:
     """Return the cameras whose footage has a gap in a period, or is still being read up to it."""
     with gallery.store.read() as db:
         found = _load(gallery.store, db)
@@ -147,7 +147,7 @@ def unread(gallery: Gallery, since: float, until: float) -> set[str]:
     }
 
 
-def forget_expired(gallery: Gallery, cutoff: float) -> None:
+def forget_expired(gallery: StoredGallery, cutoff: float) -> None:
     """Destroy the gaps and errors from before `cutoff`."""
     with gallery.store.read() as db:
         if not any(status.expire(cutoff) for status in _load(gallery.store, db)):

@@ -17,17 +17,19 @@ from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.config import CHANGEABLE, GalleryConfig, Policy
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.homes import Folder, Home, home_at
-from cityguard_ray.gallery.store import databases, migration, recovery, recovery_key, schema, secret
+from cityguard_ray.gallery.store import databases, migration, schema
 from cityguard_ray.gallery.store.clock import DAY
-from cityguard_ray.gallery.store.secret import Keyring
+from cityguard_ray.gallery.store.journals import recovery
+from cityguard_ray.gallery.store.secrets import recovery_key, secret
+from cityguard_ray.gallery.store.secrets.secret import Keyring
+from cityguard_ray.gallery.store.secrets.vault import Vault
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import Vault
 from cityguard_ray.privacy.mechanisms import Mechanism
 from cityguard_ray.runtime import leftovers
 
 
 @dataclass(eq=False)
-class Gallery:
+class StoredGallery:
     """`config` follows the store, whichever process changes it."""
 
     home: Home

@@ -12,10 +12,12 @@ from cityguard_ray.errors import some_of
 from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import CameraInfo
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import flow_budget, ledger
 from cityguard_ray.gallery.governance.releases import vector_account
-from cityguard_ray.gallery.store import cameras, clock, schema, secret
+from cityguard_ray.gallery.store import clock, schema
+from cityguard_ray.gallery.store.secrets import secret
+from cityguard_ray.gallery.store.tables import cameras
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.scoring.verdict import NO_THRESHOLD
 
@@ -31,7 +33,7 @@ _CAMERA_PROBLEMS = {
 }
 
 
-def camera_info(gallery: Gallery) -> list[CameraInfo]:
+def camera_info(gallery: StoredGallery) -> list[CameraInfo]:
     """Return every camera that is on the map, or has had footage or records. Counts are exact."""
     with gallery.store.read() as db:
         gallery.store.refresh(db)
@@ -51,7 +53,7 @@ def camera_info(gallery: Gallery) -> list[CameraInfo]:
     ]
 
 
-def gallery_info(gallery: Gallery) -> dict[str, Any]:
+def gallery_info(gallery: StoredGallery) -> dict[str, Any]:
     site, model = site_info(gallery), schema.records.c.model
     with gallery.store.read() as db:
         counts = {row[0]: row[1] for row in db.execute(select(model, func.count()).group_by(model))}
@@ -93,7 +95,7 @@ def gallery_info(gallery: Gallery) -> dict[str, Any]:
     }
 
 
-def site_info(gallery: Gallery) -> dict[str, Any]:
+def site_info(gallery: StoredGallery) -> dict[str, Any]:
     """What any key may know. None of it tells of a single record."""
     vectors = vector_account(gallery)
     with gallery.store.read() as db:
@@ -198,7 +200,7 @@ def _camera_warnings(seen_by: list[CameraInfo]) -> list[str]:
     return notes
 
 
-def _adaptations(gallery: Gallery) -> list[Adaptation]:
+def _adaptations(gallery: StoredGallery) -> list[Adaptation]:
     documents = (gallery.home.card(model.folder) for model in gallery.config.models)
     found = [Adaptation.checked(**each) for d in documents for each in d.get("adaptations", [])]
     return [each for number, each in enumerate(found) if each not in found[:number]]

@@ -9,7 +9,7 @@ from cityguard_ray.data.parsing.times import format_time, parse_time
 from cityguard_ray.errors import InputError
 
 if TYPE_CHECKING:
-    from cityguard_ray.gallery.store.rows import Record
+    from cityguard_ray.gallery.store.tables.rows import Record
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _NAMES = ("track", "camera", "time", "epoch", "recording", "offset")

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, case, func, select
 from cityguard_ray.data.manifest import PASSAGE_SECONDS
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError, some_of
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit, erasure, ledger
 from cityguard_ray.gallery.governance.track_accounts import (
     TrackAccounts,
@@ -22,10 +22,11 @@ from cityguard_ray.gallery.governance.track_accounts import (
     same_passage,
 )
 from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.store import cameras, clock, rows, vectors
-from cityguard_ray.gallery.store.rows import Record
+from cityguard_ray.gallery.store import clock
 from cityguard_ray.gallery.store.schema import records
 from cityguard_ray.gallery.store.sql import Store, chunks, take_sequence
+from cityguard_ray.gallery.store.tables import cameras, rows, vectors
+from cityguard_ray.gallery.store.tables.rows import Record
 from cityguard_ray.privacy.accounting import Spend
 
 _ANOTHER = "If this is another track, give it its own name, camera or time."
@@ -67,7 +68,7 @@ class Track:
 Outcome = Literal["new", "duplicate"] | CityGuardError
 
 
-def review(gallery: Gallery, tracks: Sequence[Track]) -> list[Outcome]:
+def review(gallery: StoredGallery, tracks: Sequence[Track]) -> list[Outcome]:
     """What `add` would do, so that nothing is computed for a duplicate or a refusal."""
     with gallery.store.read() as db:
         gallery.store.refresh(db)
@@ -76,7 +77,7 @@ def review(gallery: Gallery, tracks: Sequence[Track]) -> list[Outcome]:
 
 
 def add(
-    gallery: Gallery,
+    gallery: StoredGallery,
     tracks: Sequence[Track],
     clean: np.ndarray,
     actor: str = audit.OPERATOR,
@@ -118,7 +119,7 @@ def add(
 
 
 def erase(
-    gallery: Gallery,
+    gallery: StoredGallery,
     *,
     track: str | None = None,
     camera: str | None = None,
@@ -131,12 +132,12 @@ def erase(
     return erasure.erase(gallery, selection, actor=actor)["erased"]
 
 
-def count(gallery: Gallery) -> int:
+def count(gallery: StoredGallery) -> int:
     with gallery.store.read() as db:
         return db.execute(select(func.count()).select_from(records)).scalar_one()
 
 
-def count_unexpired(gallery: Gallery) -> int:
+def count_unexpired(gallery: StoredGallery) -> int:
     """Count the records that a search can return."""
     cutoff, hour = gallery.retention_cutoff, records.c.hour
     with gallery.store.read() as db:
@@ -145,7 +146,7 @@ def count_unexpired(gallery: Gallery) -> int:
     return later + sum(record.age_from >= cutoff for page in near for record in page)
 
 
-def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Record]:
+def describe(gallery: StoredGallery, numbers: Sequence[int]) -> dict[int, Record]:
     """Those of the records that are neither erased nor expired."""
     with gallery.store.read() as db:
         found = rows.numbered(gallery.store, db, numbers)
@@ -153,7 +154,7 @@ def describe(gallery: Gallery, numbers: Sequence[int]) -> dict[int, Record]:
     return {record.sequence: record for record in found if record.age_from >= cutoff}
 
 
-def named(gallery: Gallery, tracks: Sequence[str], ids: Sequence[str]) -> list[Record]:
+def named(gallery: StoredGallery, tracks: Sequence[str], ids: Sequence[str]) -> list[Record]:
     """With their vectors. Each name and id must be that of exactly one record."""
     store, cutoff, numbers = gallery.store, gallery.retention_cutoff, set[int]()
     for field, names, selection in (("track", tracks, "tracks"), ("id", ids, "ids")):
@@ -175,7 +176,7 @@ def named(gallery: Gallery, tracks: Sequence[str], ids: Sequence[str]) -> list[R
         return rows.numbered(store, db, sorted(numbers), with_vectors=True)
 
 
-def _record(gallery: Gallery, number: int, track: Track, now: float, vector: bytes) -> Record:
+def _record(gallery: StoredGallery, number: int, track: Track, now: float, vector: bytes) -> Record:
     age_from = now if track.time is None else min(track.time, now)
     content, model = _content(gallery.store, track, track.name), gallery.config.model_number
     seen, place = (track.name, track.camera, track.time), (track.recording, track.offset)
@@ -204,7 +205,11 @@ def _namesakes(store: Store, db: Connection, tracks: Sequence[Track]) -> list[Re
 
 
 def _outcomes(
-    gallery: Gallery, db: Connection, tracks: Sequence[Track], accounts: TrackAccounts, now: float
+    gallery: StoredGallery,
+    db: Connection,
+    tracks: Sequence[Track],
+    accounts: TrackAccounts,
+    now: float,
 ) -> list[Outcome]:
     """Also charges `accounts` for the new ones."""
     store, policy = gallery.store, gallery.policy

@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
 from cityguard_ray.gallery.config import GalleryConfig
 from cityguard_ray.gallery.homes import Home
 from cityguard_ray.gallery.store import databases
-from cityguard_ray.gallery.store.secret import Keyring
+from cityguard_ray.gallery.store.secrets.secret import Keyring
+from cityguard_ray.gallery.store.secrets.vault import DamageError, decrypt, derive, encrypt
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import DamageError, decrypt, derive, encrypt
 from cityguard_ray.settings import flatten
 
 FORMAT_VERSION = 4

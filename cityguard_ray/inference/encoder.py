@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.data.embeddings import Embeddings
-from cityguard_ray.data.images import cut
-from cityguard_ray.data.inputs import ImageInputs, each_image, is_single, open_image
+from cityguard_ray.data.imaging.augment import to_images
+from cityguard_ray.data.imaging.images import cut
+from cityguard_ray.data.imaging.inputs import ImageInputs, each_image, is_single, open_image
+from cityguard_ray.data.imaging.pixels import decode_batches, without_failures
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.pixels import decode_batches, without_failures
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.inference.execution import Execution
 from cityguard_ray.inference.runtimes import OnnxRuntime, choose_runtime

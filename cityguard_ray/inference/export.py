@@ -10,10 +10,10 @@ from typing import Self, get_args
 import numpy as np
 import torch
 
-from cityguard_ray.data.images import Size
+from cityguard_ray.data.imaging.images import Size
+from cityguard_ray.data.imaging.pixels import decode_batches, without_failures
 from cityguard_ray.data.load import Data, load_data
 from cityguard_ray.data.manifest import JUNK, Manifest
-from cityguard_ray.data.pixels import decode_batches, without_failures
 from cityguard_ray.data.splits import validation_order
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import CityGuardError
@@ -26,6 +26,7 @@ from cityguard_ray.model.backbones.custom import ModuleSource
 from cityguard_ray.model.folder import Model, load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import storage
+from cityguard_ray.runtime.objects import is_uri
 
 MAX_MAP_LOSS = 0.005
 MIN_MEAN_COSINE = 0.98
@@ -61,7 +62,7 @@ class Sample:
 
 
 def export_model(
-    path: Path | str,
+    path: storage.Place,
     data: Data | None = None,
     *,
     backbone: ModuleSource | None = None,
@@ -73,15 +74,13 @@ def export_model(
     `data` defaults to that of the model's run. Without any, int8 is calibrated on drawn people,
     and is never chosen. `backbone` is as for `load_model`.
     """
-    model = load_model(path, backbone=backbone)
+    model = load_model((location := storage.locate(path)).fetch(), backbone=backbone)
     model.require_trainable("be exported")
     assert model.folder is not None and model.fingerprint is not None
     files = [onnx_file(model.folder, name) for name in _RUNTIMES[1:]]
     require_output_file(files[1], overwrite)
     for file in (files[0], record := model.folder / runtimes.RECORD):
         require_output_file(file, overwrite or record.exists())  # Those of `add_float32`.
-    if isinstance(data, Path | str):
-        data = storage.fetch(data, data=True)
     manifest = data_of_run(model) if data is None else load_data(data)
     sample = Sample.of(manifest, model.card.model.size)
     # The record holds each file's digest, so a reader ignores a half-replaced export.
@@ -100,6 +99,8 @@ def export_model(
         fingerprint=model.fingerprint, checked_images=len(sample.pixels), checks=checks
     )
     exported.save(model.folder)
+    for file in (*files, record):
+        location.at(file).upload()
     return exported
 
 
@@ -132,8 +133,8 @@ def data_of_run(model: Model) -> Manifest | None:
         return None
     description = read_json(run)
     for data in description["data"]:
-        if storage.is_uri(data) or Path(data).exists():
-            return load_data(storage.fetch(data, data=True), levels=description.get("levels"))
+        if is_uri(data) or Path(data).exists():
+            return load_data(data, levels=description.get("levels"))
     return None
 
 

@@ -16,7 +16,7 @@ from cityguard_ray.model.importing.sources import convert
 from cityguard_ray.runtime import storage
 
 
-def import_model(source: Path | str, out: Path | str | None = None, **options: Any) -> Model:
+def import_model(source: Path | str, out: storage.Place | None = None, **options: Any) -> Model:
     """Convert public weights, or your own, into a model.
 
     Args:
@@ -34,12 +34,13 @@ def import_model(source: Path | str, out: Path | str | None = None, **options: A
     how = ImportOptions.checked(**options)
     if out is None:
         return convert(source, how)
-    require_free(folder := storage.fetch(out, writable=True).expanduser())
+    require_free(folder := storage.for_output(out))
     model = convert(source, how)
-    with atomic(folder) as scratch:
+    with atomic(folder.path) as scratch:
         model = replace(save_model(model, scratch), folder=scratch)
         add_float32(model)
-    return replace(model, folder=folder.absolute())
+    folder.upload()
+    return replace(model, folder=folder.path.absolute())
 
 
 def start_folder(source: Path | str) -> Path:

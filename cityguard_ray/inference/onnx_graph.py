@@ -14,7 +14,7 @@ import torch
 from onnx.numpy_helper import from_array, to_array
 from torch import Tensor, nn
 
-from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.imaging.augment import to_images
 from cityguard_ray.inference.rounding import linear_layers, round_filters, round_linear_layers
 from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 from cityguard_ray.model.network import ReidNetwork

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.imaging.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import read_versioned, sha256_of, write_json

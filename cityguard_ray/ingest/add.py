@@ -16,7 +16,7 @@ from cityguard_ray.data.manifest import SPLITS, Manifest
 from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.records import Track
 from cityguard_ray.gallery.store.sql import chunks
@@ -27,6 +27,7 @@ from cityguard_ray.ingest.provision import require_own_model
 from cityguard_ray.ingest.tracking.tracklets import best_rows
 from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.runtime.storage import Place
 
 RAY_FROM_FRAMES = 5000  # Fewer are done before a cluster would have paid for its start.
 _FRAMES_PER_COMMIT = 512
@@ -38,14 +39,14 @@ _NO_FINGERPRINT = (
 
 
 def load_source(
-    path: str | Path, cameras: str | Path | None = None, levels: str | None = None
+    path: Place, cameras: str | Path | None = None, levels: str | None = None
 ) -> Manifest | Embeddings:
     """A Parquet file with an `embedding` column holds embeddings. Anything else is DATA."""
     try:
-        embedded = Path(path).is_file() and "embedding" in pq.read_schema(path).names
+        embedded = Path(path).is_file() and "embedding" in pq.read_schema(Path(path)).names
     except (pa.ArrowException, OSError):
         embedded = False
-    return read_embeddings(path) if embedded else load_data(path, cameras, levels=levels)
+    return read_embeddings(Path(path)) if embedded else load_data(path, cameras, levels=levels)
 
 
 def chosen_rows(manifest: Manifest, split: str | None = None) -> np.ndarray:
@@ -81,7 +82,7 @@ def with_track_names(manifest: Manifest) -> Manifest:
 
 
 def add_data(
-    gallery: Gallery,
+    gallery: StoredGallery,
     encoder: Encoder,
     manifest: Manifest,
     *,
@@ -115,7 +116,9 @@ def add_data(
     ]
     large = sum(len(groups[number]) for number in new) >= RAY_FROM_FRAMES
     if commits and (large or workers or address):
-        outcomes = stream_jobs(gallery, commits, [manifest.root], workers, address)
+        outcomes = stream_jobs(
+            gallery, commits, filter(None, [manifest.location]), workers, address
+        )
     else:
         outcomes = (commit.run(gallery, encoder, silent) for commit in commits)
     for done, outcome in enumerate(outcomes, start=1):
@@ -128,7 +131,7 @@ def add_data(
 
 
 def add_embeddings(
-    gallery: Gallery,
+    gallery: StoredGallery,
     model: Model,
     embeddings: Embeddings,
     *,
@@ -164,7 +167,7 @@ def add_embeddings(
 
 
 def _new_tracks(
-    gallery: Gallery, tracks: list[Track], result: Ingested, skip_refused: bool
+    gallery: StoredGallery, tracks: list[Track], result: Ingested, skip_refused: bool
 ) -> list[int]:
     """Positions of the tracks that need adding. The others are counted in `result`."""
     outcomes = [outcome for some in chunks(tracks) for outcome in records.review(gallery, some)]

@@ -7,9 +7,9 @@ from operator import attrgetter
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance.keys import actor_of
-from cityguard_ray.gallery.store.recordings import Checkpoint
+from cityguard_ray.gallery.store.tables.recordings import Checkpoint
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest import checkpoints
 from cityguard_ray.ingest.checkpoints import Task
@@ -27,14 +27,14 @@ _START = attrgetter("start")
 
 
 @dataclass(frozen=True)
-class _Job:
+class _CameraRun:
     """Consecutive recordings of one camera."""
 
     tasks: list[Task]
     skip_refused: bool
     actor: str
 
-    def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
+    def run(self, gallery: StoredGallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
         feed = Feed(gallery, encoder, self.actor, self.skip_refused)
         for task in self.tasks:
             if (stored := checkpoints.find(gallery, task.recording)) != task.stored:
@@ -51,7 +51,7 @@ class _Job:
 class _Plan:
     """Checks every recording before the first is tracked."""
 
-    gallery: Gallery
+    gallery: StoredGallery
     skip_refused: bool
     result: Ingested = field(default_factory=Ingested)
     runs: list[list[Task]] = field(default_factory=list)
@@ -105,7 +105,7 @@ class _Plan:
 
 
 def add_recordings(
-    gallery: Gallery,
+    gallery: StoredGallery,
     encoder: Encoder,
     recordings: Sequence[Recording],
     *,
@@ -148,11 +148,11 @@ def add_recordings(
         result.warnings.append(f"{problem}, and were not read.")
     result.duplicates = checkpoints.still_stored(gallery, plan.earlier)
     result.gone = sum(checkpoint.tracks for checkpoint in plan.earlier) - result.duplicates
-    jobs = [_Job(tasks, skip_refused, actor_of(None, actor)) for tasks in plan.runs]
+    jobs = [_CameraRun(tasks, skip_refused, actor_of(None, actor)) for tasks in plan.runs]
     tasks = [task for job in jobs for task in job.tasks]
     large = len(jobs) > 1 and sum(task.checkpoint.seconds for task in tasks) >= RAY_FROM_SECONDS
     if jobs and (large or workers or address):
-        inputs = [path for task in tasks for path in task.recording.files]
+        inputs = recordings.locations if isinstance(recordings, Recordings) else ()
         outcomes = stream_jobs(gallery, jobs, inputs, workers, address)
     else:
         outcomes = (job.run(gallery, encoder, on_progress) for job in jobs)

@@ -12,9 +12,9 @@ from pathlib import Path
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.data.readers.boxes import Boxes
 from cityguard_ray.errors import ConflictError, InputError
-from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.store import recordings, rows
-from cityguard_ray.gallery.store.recordings import Checkpoint
+from cityguard_ray.gallery.folder import StoredGallery
+from cityguard_ray.gallery.store.tables import recordings, rows
+from cityguard_ray.gallery.store.tables.recordings import Checkpoint
 from cityguard_ray.ingest.recordings.recording import OpenRecording, Recording
 from cityguard_ray.ingest.recordings.starts import ASSUMED_UTC
 from cityguard_ray.ingest.tracking.masks import is_picture
@@ -37,24 +37,24 @@ class Task:
     finished: str | None = None  # What to note once it is read through.
 
 
-def around(gallery: Gallery, camera: str, since: float, until: float) -> list[Checkpoint]:
+def around(gallery: StoredGallery, camera: str, since: float, until: float) -> list[Checkpoint]:
     with gallery.store.read() as db:
         return recordings.around(gallery.store, db, camera, since, until)
 
 
-def find(gallery: Gallery, recording: Recording) -> Checkpoint | None:
+def find(gallery: StoredGallery, recording: Recording) -> Checkpoint | None:
     with gallery.store.read() as db:
         return recordings.find(gallery.store, db, recording.camera, recording.start)
 
 
-def twin_of(gallery: Gallery, task: Task) -> Checkpoint | None:
+def twin_of(gallery: StoredGallery, task: Task) -> Checkpoint | None:
     """Return the checkpoint of the same file under another camera or start, if anybody is in it."""
     with gallery.store.read() as db:
         found = recordings.of_files(gallery.store, db, task.finished or "")
     return next((each for each in found if each.used and each != task.stored), None)
 
 
-def is_finished(gallery: Gallery, recording: Recording, stored: Checkpoint | None) -> bool:
+def is_finished(gallery: StoredGallery, recording: Recording, stored: Checkpoint | None) -> bool:
     """Tell, without opening it, whether a recording was read through as and where it is."""
     return bool(
         stored
@@ -63,7 +63,7 @@ def is_finished(gallery: Gallery, recording: Recording, stored: Checkpoint | Non
     )
 
 
-def require_same_settings(gallery: Gallery, recording: Recording, stored: Checkpoint) -> bool:
+def require_same_settings(gallery: StoredGallery, recording: Recording, stored: Checkpoint) -> bool:
     """Return False if they differ, and nobody was stored with the earlier ones."""
     same = stored.settings in (None, _settings_digest(gallery, recording))
     if stored.used and not same:
@@ -72,7 +72,7 @@ def require_same_settings(gallery: Gallery, recording: Recording, stored: Checkp
 
 
 def task_for(
-    gallery: Gallery, recording: Recording, stored: Checkpoint | None, afresh: bool = False
+    gallery: StoredGallery, recording: Recording, stored: Checkpoint | None, afresh: bool = False
 ) -> Task:
     """Open a recording, and refuse it unless it is new, or is the stored one and perhaps longer."""
     files = _files_digest(gallery, recording)  # First, since the file may be growing.
@@ -118,7 +118,7 @@ def require_own_time(recording: Recording, own: Checkpoint, others: Iterable[Che
             )
 
 
-def lead_in(gallery: Gallery, task: Task, seconds: float) -> list[Task]:
+def lead_in(gallery: StoredGallery, task: Task, seconds: float) -> list[Task]:
     """Return the finished files that hold the last seconds before a recording, if they are there.
 
     Reading them again shows who was already in view, and so is already stored.
@@ -142,7 +142,7 @@ def lead_in(gallery: Gallery, task: Task, seconds: float) -> list[Task]:
     return found
 
 
-def still_stored(gallery: Gallery, done: Sequence[Checkpoint]) -> int:
+def still_stored(gallery: StoredGallery, done: Sequence[Checkpoint]) -> int:
     """Count how many of these recordings' tracks have a record that a search can return."""
     if not (done := sorted((c for c in done if c.tracks), key=lambda c: (c.camera, c.start))):
         return 0
@@ -177,7 +177,7 @@ def _source(recording: Recording) -> tuple[str, str, str | None]:
     return str(recording.path), recording.name, None if boxes is None else str(boxes)
 
 
-def _settings_digest(gallery: Gallery, recording: Recording) -> str:
+def _settings_digest(gallery: StoredGallery, recording: Recording) -> str:
     options = recording.options
     detector = None if options.boxes else Path(options.tracking.detector).name
     tracking = options.tracking.model_dump() | {"detector": detector, "fps": options.fps}
@@ -185,14 +185,14 @@ def _settings_digest(gallery: Gallery, recording: Recording) -> str:
     return _digest(gallery, json.dumps(tracking).encode(), *masks)
 
 
-def _boxes_digest(gallery: Gallery, boxes: Boxes | None, until: int) -> str | None:
+def _boxes_digest(gallery: StoredGallery, boxes: Boxes | None, until: int) -> str | None:
     if boxes is None:
         return None
     kept, columns = boxes.frame < until, (boxes.frame, boxes.xywh, boxes.track, boxes.confidence)
     return _digest(gallery, *(column[kept].tobytes() for column in columns))
 
 
-def _files_digest(gallery: Gallery, recording: Recording) -> str:
+def _files_digest(gallery: StoredGallery, recording: Recording) -> str:
     """Digest the files' sizes and dates, which change when they grow and cost no reading."""
     files = (f for path in recording.files for f in (path.rglob("*") if path.is_dir() else [path]))
     states = [file.stat() for file in files if file.is_file()]
@@ -200,5 +200,5 @@ def _files_digest(gallery: Gallery, recording: Recording) -> str:
     return gallery.store.keyed_hash(_KIND, sizes, recording.options.box_options.model_dump())
 
 
-def _digest(gallery: Gallery, *parts: bytes) -> str:
+def _digest(gallery: StoredGallery, *parts: bytes) -> str:
     return gallery.store.keyed_hash(_KIND, [hashlib.sha256(part).hexdigest() for part in parts])

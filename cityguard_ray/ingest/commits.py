@@ -9,7 +9,6 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -18,14 +17,15 @@ from sqlalchemy import Connection
 from cityguard_ray.data.manifest import Manifest, Skipped
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.records import Outcome, Track
 from cityguard_ray.gallery.store.sharing import require_shared
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.provision import open_encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, silent
-from cityguard_ray.runtime import capacity, cluster, storage
+from cityguard_ray.runtime import capacity, cluster
+from cityguard_ray.runtime.storage import Location
 
 
 @dataclass
@@ -54,10 +54,12 @@ class Ingested:
                 self.refused.append(str(outcome))
 
 
-class Job(Protocol):
+class Ingestion(Protocol):
     """Names its files, and holds no pixels."""
 
-    def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested: ...
+    def run(
+        self, gallery: StoredGallery, encoder: Encoder, on_progress: OnProgress
+    ) -> Ingested: ...
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Commit:
     tracks: list[Track]
     actor: str
 
-    def run(self, gallery: Gallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
+    def run(self, gallery: StoredGallery, encoder: Encoder, on_progress: OnProgress) -> Ingested:
         readable, features = encoder.raw(self.frames, on_progress=on_progress, allow_none=True)
         result = Ingested(skipped=list(readable.skipped))
         if len(readable):
@@ -82,7 +84,7 @@ class Commit:
 
 
 def store_tracks(
-    gallery: Gallery,
+    gallery: StoredGallery,
     model: Model,
     tracks: Sequence[Track],
     vectors: np.ndarray,
@@ -97,13 +99,13 @@ def store_tracks(
 
 
 def stream_jobs(
-    gallery: Gallery,
-    jobs: Sequence[Job],
-    inputs: Iterable[Path],
+    gallery: StoredGallery,
+    jobs: Sequence[Ingestion],
+    inputs: Iterable[Location],
     workers: int | None,
     address: str | None,
 ) -> Iterator[Ingested]:
-    """Each worker fetches those `inputs` that are copies of a URI."""
+    """Run the jobs on Ray Data workers, each of which first fetches the `inputs`."""
     with cluster.connect(address, cpus=workers or 0):
         import ray.data
 
@@ -117,10 +119,7 @@ def stream_jobs(
         rows = ray.data.from_items([{"job": pickle.dumps(job)} for job in jobs])
         outcomes = rows.map(
             _Worker,
-            fn_constructor_args=(
-                str(gallery.path),
-                [storage.locate(path, data=True) for path in inputs],
-            ),
+            fn_constructor_args=(str(gallery.path), list(inputs)),
             compute=ray.data.ActorPoolStrategy(min_size=min(workers or 1, most), max_size=most),
             num_cpus=each["CPU"],
             num_gpus=each["GPU"],
@@ -134,15 +133,15 @@ def stream_jobs(
 
 
 class _Worker:
-    def __init__(self, gallery: str, inputs: list[storage.Location]) -> None:
+    def __init__(self, gallery: str, inputs: list[Location]) -> None:
         for location in inputs:
             location.fetch()
         self._path = gallery
 
     @cached_property
-    def _opened(self) -> tuple[Gallery, Encoder]:
+    def _opened(self) -> tuple[StoredGallery, Encoder]:
         """Open the gallery late, so that a node without its secret gives an ordinary refusal."""
-        return (gallery := Gallery.open(self._path)), open_encoder(gallery)
+        return (gallery := StoredGallery.open(self._path)), open_encoder(gallery)
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         outcome: Ingested | CityGuardError

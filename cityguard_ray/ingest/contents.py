@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from cityguard_ray.data.images import Box
+from cityguard_ray.data.imaging.images import Box
 
 
 def frame_digest(encoded: bytes, box: Box | None = None) -> str:

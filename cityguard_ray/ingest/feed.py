@@ -14,10 +14,10 @@ from sqlalchemy import Connection
 
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import camera_status, records
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.records import Track
-from cityguard_ray.gallery.store import recordings
-from cityguard_ray.gallery.store.recordings import Checkpoint
+from cityguard_ray.gallery.store.tables import recordings
+from cityguard_ray.gallery.store.tables.recordings import Checkpoint
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest import checkpoints
 from cityguard_ray.ingest.checkpoints import Task
@@ -59,7 +59,12 @@ class Feed:
     """
 
     def __init__(
-        self, gallery: Gallery, encoder: Encoder, actor: str, skip_refused: bool, live: bool = False
+        self,
+        gallery: StoredGallery,
+        encoder: Encoder,
+        actor: str,
+        skip_refused: bool,
+        live: bool = False,
     ) -> None:
         self.gallery, self.encoder, self.actor = gallery, encoder, actor
         self.skip_refused, self.live, self.result = skip_refused, live, Ingested()

@@ -5,7 +5,7 @@ from pathlib import Path
 from cityguard_ray.data.cameras import read_camera_map
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.config import GalleryConfig, GalleryModel, Policy
-from cityguard_ray.gallery.folder import Gallery, absolute_store_url, free_home
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.upkeep import models
 from cityguard_ray.inference.encoder import Encoder
@@ -13,48 +13,49 @@ from cityguard_ray.model.folder import Model, find_model, load_model
 from cityguard_ray.privacy.scores import ScoreCalibration
 from cityguard_ray.scoring.tables import best_dim
 
-_FEWEST_PAIRS = 1000  # Of strangers' tracks, to set a threshold that one in a hundred passes.
+_FEWEST_PAIRS = 1000  # Of impostors' tracks, to set a threshold that one in a hundred passes.
 
 
-def create_gallery(
-    path: Path | str,
-    model_folder: Path | str,
-    policy: Policy,
-    *,
-    dim: int | None = None,
-    store_url: str | None = None,
-    cameras: Path | str | None = None,
-    sealed: bool = True,
-) -> Gallery:
-    store_url = store_url and absolute_store_url(store_url)
-    free_home(path, store_url)
-    model = load_model(model_folder)
+def first_config(
+    model: Model, policy: Policy, dim: int | None, store_url: str | None, cameras: Path | str | None
+) -> GalleryConfig:
+    """Return the settings of a new gallery for this model."""
     first = _fitted(model, policy, dim)
     camera_map = read_camera_map(Path(cameras).expanduser()) if cameras else model.card.camera_map
     config = GalleryConfig(
         policy=policy, fingerprint="", dim=first.dim, store_url=store_url, camera_map=camera_map
     )
-    return Gallery.create(path, config.with_models(first), find_model(model_folder), sealed=sealed)
+    return config.with_models(first)
 
 
 def upgrade_gallery(
-    gallery: Gallery, model_folder: Path | str, dim: int | None = None, actor: str = audit.OPERATOR
+    gallery: StoredGallery,
+    model_folder: Path | str,
+    dim: int | None = None,
+    actor: str = audit.OPERATOR,
 ) -> None:
     fitted = _fitted(load_model(model_folder), gallery.policy, dim)
     models.upgrade(gallery, fitted, find_model(model_folder), actor)
 
 
-def open_encoder(gallery: Gallery, model_folder: Path | str | None = None) -> Encoder:
-    """Of the model that new records take."""
+def open_encoder(gallery: StoredGallery) -> Encoder:
+    """Load the model that new records take.
+
+    Args:
+        gallery: An open gallery.
+
+    Returns:
+        The model's encoder, which knows the gallery's camera map.
+    """
     gallery.store.refresh()
-    model = load_model(model_folder or gallery.home.model(gallery.config.models[0].folder))
+    model = load_model(gallery.home.model(gallery.config.models[0].folder))
     require_own_model(gallery, model)
     encoder = Encoder(model)
     encoder.adopt_map(gallery.config.camera_map)
     return encoder
 
 
-def require_own_model(gallery: Gallery, model: Model) -> None:
+def require_own_model(gallery: StoredGallery, model: Model) -> None:
     gallery.store.refresh()
     if model.fingerprint != (own := gallery.config.models[0]).fingerprint:
         raise InputError(

@@ -23,6 +23,7 @@ from cityguard_ray.ingest.recordings.recording import OpenRecording
 from cityguard_ray.ingest.tracking.footage import passages_in
 from cityguard_ray.ingest.tracking.tracklets import best_rows
 from cityguard_ray.progress import OnProgress, Progress, silent
+from cityguard_ray.runtime.storage import Location, Place, locate
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Tracked:
 
 
 def track(
-    data: str | Path,
+    data: Place,
     options: VideoOptions | None = None,
     encoder: Encoder | None = None,
     *,
-    preview: str | Path | None = None,
+    preview: Place | None = None,
     overwrite: bool = False,
     on_progress: OnProgress = silent,
 ) -> Tracked:
@@ -58,15 +59,15 @@ def track(
     Raises:
         InputError: A recording, its boxes or a setting cannot be used.
     """
-    recordings = recordings_to_track(data, options, preview, overwrite)
-    found = _track(recordings, _folder_of(data), encoder, False, on_progress)
+    recordings = recordings_to_track(data := locate(data, data=True), options, preview, overwrite)
+    found = _track(recordings, data, encoder, False, on_progress)
     if preview:
         write_preview(recordings[0].opened(), found.manifest, Path(preview), on_progress)
     return found
 
 
 def load_tracks(
-    data: str | Path,
+    data: Place,
     options: VideoOptions | None = None,
     encoder: Encoder | None = None,
     *,
@@ -79,7 +80,7 @@ def load_tracks(
 
     Warnings go to `on_progress`, as lines to show.
     """
-    if not (recordings := find_recordings(data, options)):
+    if not (recordings := find_recordings(data := locate(data, data=True), options)):
         manifest = load_data(data, cameras, fold, levels=levels)
         if not manifest.frames.any():
             return manifest
@@ -92,7 +93,7 @@ def load_tracks(
         camera_map.require((recording.camera for recording in recordings), map_path)
         if encoder:
             encoder.adopt_map(camera_map)
-    tracked = _track(recordings, root, encoder, True, on_progress)
+    tracked = _track(recordings, data, encoder, True, on_progress)
     for warning in tracked.warnings:
         on_progress(Progress(warning))
     if not tracked.tracks:
@@ -100,20 +101,20 @@ def load_tracks(
     return replace(tracked.manifest, camera_map=camera_map)
 
 
-def _folder_of(data: str | Path) -> Path:
-    path = Path(data).expanduser().absolute()
+def _folder_of(data: Location) -> Path:
+    path = data.path.absolute()
     return (path if path.is_dir() else path.parent).resolve()
 
 
 def _track(
     recordings: Recordings,
-    root: Path,
+    data: Location,
     encoder: Encoder | None,
     only_best: bool,
     on_progress: OnProgress,
 ) -> Tracked:
     on_progress(Progress(recordings.understood))
-    kept, frames = list(kept_open(recordings)), 0
+    root, kept, frames = _folder_of(data), list(kept_open(recordings)), 0
     for recording in kept[1:]:  # A mistake in the last row shows before the first is done.
         recording.opened().check()
 
@@ -145,4 +146,4 @@ def _track(
         manifest = EmbeddedManifest(
             table, root, "recordings", fingerprint=fingerprint, features=known
         )
-    return Tracked(manifest, len(tables), frames, warnings)
+    return Tracked(replace(manifest, location=data.absolute()), len(tables), frames, warnings)

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from cityguard_ray.errors import InputError, some_of
-from cityguard_ray.runtime import storage
+from cityguard_ray.runtime.storage import locate
 from cityguard_ray.settings import Settings, read_yaml
 
 _PLACEHOLDER = re.compile(r"\{([\w-]+)\}(?:/(.+))?")
@@ -37,13 +37,13 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Job:
+class JobSpec:
     steps: Sequence[Step]
     env: Mapping[str, str]
     file: Path
 
 
-def read_job(file: Path, paths: Sequence[str] = ()) -> Job:
+def read_job(file: Path, paths: Sequence[str] = ()) -> JobSpec:
     """`paths` holds `name=value` texts, which replace the spec's own."""
     fields = read_yaml(file)
     try:
@@ -61,7 +61,7 @@ def read_job(file: Path, paths: Sequence[str] = ()) -> Job:
         ]
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-    return Job(steps, document.env, file)
+    return JobSpec(steps, document.env, file)
 
 
 def _named(own: Mapping[str, Any], assignments: Sequence[str]) -> dict[str, list[str]]:
@@ -90,7 +90,7 @@ def _words(line: str, paths: Mapping[str, list[str]]) -> list[str]:
         if not (found := _PLACEHOLDER.fullmatch(part)):
             words.append(part)
         elif found[1] in paths:
-            words += [(storage.locate(path) / (found[2] or "")).name for path in paths[found[1]]]
+            words += [str(locate(path).absolute() / (found[2] or "")) for path in paths[found[1]]]
         else:
             raise InputError(f"a step uses {{{found[1]}}}. Add it under `paths`.")
     return words

@@ -17,8 +17,9 @@ from rich.text import Text
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError, InputError, NotFoundError
-from cityguard_ray.jobs.spec import Job
-from cityguard_ray.runtime import cluster, internals, leftovers, storage
+from cityguard_ray.jobs.spec import JobSpec
+from cityguard_ray.runtime import cluster, internals, leftovers
+from cityguard_ray.runtime.objects import is_uri
 
 _SENT_ALONG = ("--config", "--space")
 _JOB_ENVIRONMENT = {"NO_COLOR": "1", "RAY_COLOR_PREFIX": "0", "GRPC_VERBOSITY": "NONE"}
@@ -41,7 +42,7 @@ class JobsApi:
     url: str
     private: bool
 
-    def submit(self, job: Job, name: str) -> str:
+    def submit(self, job: JobSpec, name: str) -> str:
         """Upload the package and the files of `--config` and `--space`, and return the job's id."""
         home = {"HOME": str(Path.home())} if self.private else {}
         environment = {
@@ -146,7 +147,6 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
             url = address if "://" in address else f"http://{address}"
         from ray.exceptions import AuthenticationError
 
-        internals.quieten_job_uploads()
         try:
             if not url.startswith(("http://", "https://")):
                 raise ValueError("it is not an HTTP address")
@@ -163,17 +163,18 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
                 f"No Jobs API answers at {address}: {str(error).rstrip('.')}. Give the address of "
                 "the cluster's dashboard, such as http://127.0.0.1:8265."
             ) from None
+        internals.quieten_job_uploads()  # Only now, since importing the client sets the levels.
         yield JobsApi(client, url, private=address is None)
 
 
-def entrypoint(job: Job, uploads: Path, python: str = "python") -> str:
+def entrypoint(job: JobSpec, uploads: Path, python: str = "python") -> str:
     """The job as one shell line. Settings files are copied into `uploads`, and named from there."""
     commands = []
     for number, step in enumerate(job.steps, 1):
         words = [part for word in step.words for part in _split_option(word)]
         for index, word in enumerate(words[1:], 1):
             file = job.file.parent / word
-            if words[index - 1] in _SENT_ALONG and not storage.is_uri(word) and file.is_file():
+            if words[index - 1] in _SENT_ALONG and not is_uri(word) and file.is_file():
                 words[index] = f"{number}.{index}-{file.name}"
                 shutil.copyfile(file, uploads / words[index])
         module = "cityguard_ray.jobs.on_gpu" if step.on_gpu else "cityguard_ray"

@@ -7,16 +7,16 @@ import numpy as np
 from sqlalchemy import Connection
 
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import releases
 from cityguard_ray.gallery.governance.admission import Admission
-from cityguard_ray.gallery.store import vectors
+from cityguard_ray.gallery.store.tables import vectors
 
 Vectors = Mapping[tuple[int, int], np.ndarray]  # By a query's place and its model's number.
 
 
 def release(
-    gallery: Gallery, admitted: Sequence[Admission], clean: Sequence[Vectors]
+    gallery: StoredGallery, admitted: Sequence[Admission], clean: Sequence[Vectors]
 ) -> list[Vectors | CityGuardError]:
     """Replace each vector that is due for noise. The charges commit before this returns.
 
@@ -30,11 +30,11 @@ def release(
 
 
 def _settled(
-    gallery: Gallery, db: Connection, admitted: Admission, clean: Vectors
+    gallery: StoredGallery, db: Connection, admitted: Admission, clean: Vectors
 ) -> Vectors | CityGuardError:
     due = {at: each for at, each in admitted.releases.items() if at not in admitted.kept}
     try:
-        releases.Standing(gallery, db, [*due.values()]).require_funds([*due.values()])
+        releases.Balances(gallery, db, [*due.values()]).require_funds([*due.values()])
     except CityGuardError as error:  # Nothing of it has been written.
         return error
     noises = {model.number: releases.vector_mechanism(gallery, model) for model in admitted.models}

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from cityguard_ray.data.cameras import read_camera_map
-from cityguard_ray.data.images import Box
-from cityguard_ray.data.inputs import ImageInputs, each_image, encoded
-from cityguard_ray.gallery import folder
+from cityguard_ray.data.imaging.images import Box
+from cityguard_ray.data.imaging.inputs import ImageInputs, each_image, encoded
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply, FlowSeries
 from cityguard_ray.gallery.flows import FlowQuery, flow_series, private_flows, released_flows
 from cityguard_ray.gallery.flows.query import window_of
+from cityguard_ray.gallery.folder import StoredGallery, absolute_store_url, free_home
 from cityguard_ray.gallery.governance import erasure, subjects
 from cityguard_ray.gallery.governance.flow_budget import Window
 from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.records import count_unexpired
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.upkeep import changes, integrity, sealing
+from cityguard_ray.gallery.upkeep import backup, changes, integrity, sealing
 from cityguard_ray.library.replies import RecordReply, SearchReply, SubjectReply
 from cityguard_ray.library.requests import (
     Search,
@@ -37,7 +37,7 @@ if TYPE_CHECKING:  # They import torch, which erasing and counting do without.
 Names = str | Iterable[str]
 
 
-class Gallery(folder.Gallery):
+class Gallery(StoredGallery):
     """Runs the service's own code, under the same ledger and audit log, also beside a service.
 
     Whoever can open the folder is the operator, so there is no key and no quota. An `actor` is
@@ -186,9 +186,20 @@ class Gallery(folder.Gallery):
         """Raise at any damage. Returns the audit log's head, to keep elsewhere and give later."""
         return integrity.verify(self, head).head
 
+    def back_up(self, out: Path | str) -> dict[str, Any]:
+        """Copy the gallery as it is at one moment, also while it is in use.
+
+        Args:
+            out: A new folder, for `restore` to read.
+
+        Returns:
+            When the backup was `made`, and any `warnings`.
+        """
+        return backup.back_up(self, Path(out).expanduser())
+
     def count(self) -> int:
         """The exact number of records, which is not private."""
-        changes.tidy(self)
+        changes.clean_up(self)
         return count_unexpired(self)
 
     def flows(
@@ -284,7 +295,7 @@ class Gallery(folder.Gallery):
         return Shard(self, 0, 1)
 
     def _searchable(self) -> "Pipeline":
-        changes.tidy(self)
+        changes.clean_up(self)
         return self._pipeline
 
     def _take_settings(self) -> None:
@@ -304,13 +315,30 @@ def create_gallery(
     cameras: Path | str | None = None,
     sealed: bool = True,
 ) -> Gallery:
-    """Make an empty gallery for one model and one privacy policy. `cameras` is a camera map."""
-    from cityguard_ray.ingest import provision
+    """Make an empty gallery for one model and one privacy policy.
 
-    made = provision.create_gallery(
-        path, model_folder, policy, dim=dim, store_url=store_url, cameras=cameras, sealed=sealed
-    )
-    return Gallery(made.path, made.config, made.store)
+    Args:
+        path: A new folder, or a URI together with a PostgreSQL store.
+        model_folder: The model, which is copied into the gallery.
+        policy: The noise, the budgets and the retention period.
+        dim: The size of the stored vectors. By default, the best for the policy's ε.
+        store_url: A database, in place of SQLite in the folder.
+        cameras: A camera map, in place of the model's.
+        sealed: Whether to encrypt the records.
+
+    Returns:
+        The open gallery. Keep its `recovery_key`, which no later object has.
+
+    Raises:
+        InputError: The model or the policy cannot be used, or `path` is taken.
+    """
+    from cityguard_ray.ingest.provision import first_config
+    from cityguard_ray.model.folder import find_model, load_model
+
+    store_url = store_url and absolute_store_url(store_url)
+    free_home(path, store_url)
+    config = first_config(load_model(model_folder), policy, dim, store_url, cameras)
+    return Gallery.create(path, config, find_model(model_folder), sealed=sealed)
 
 
 def _flow_query(

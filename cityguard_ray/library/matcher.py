@@ -13,7 +13,7 @@ from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import Receipt
 from cityguard_ray.gallery.governance.erasure import described
 from cityguard_ray.gallery.search.shard import Query
-from cityguard_ray.gallery.store.rows import Record, unpack
+from cityguard_ray.gallery.store.tables.rows import Record, unpack
 from cityguard_ray.library import wording
 from cityguard_ray.library.models import LoadedModel
 from cityguard_ray.library.replies import Match, SearchReply, ShortlistStatus

@@ -8,11 +8,11 @@ import numpy as np
 
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.inference.cameras import nearest_cameras
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
-from cityguard_ray.privacy.strangers import noise_cosines
+from cityguard_ray.privacy.impostors import noise_cosines
 from cityguard_ray.scoring.tables import ScoreTables
 
 
@@ -45,7 +45,7 @@ class LoadedModel:
 
 
 class Models:
-    def __init__(self, gallery: Gallery, encoder: Encoder) -> None:
+    def __init__(self, gallery: StoredGallery, encoder: Encoder) -> None:
         self._gallery, self._given, self._lock = gallery, encoder, threading.Lock()
         self._loaded: dict[int, LoadedModel] = {}
         self._camera_map = gallery.config.camera_map

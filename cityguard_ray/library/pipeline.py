@@ -12,21 +12,21 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from cityguard_ray.data.images import Size
+from cityguard_ray.data.imaging.images import Size
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import admission, audit, erasure, subjects
 from cityguard_ray.gallery.governance.admission import Admission
 from cityguard_ray.gallery.governance.keys import Key, RoleError, actor_of
 from cityguard_ray.gallery.search.shard import Answer, Query, merge
-from cityguard_ray.gallery.store.rows import Record
+from cityguard_ray.gallery.store.tables.rows import Record
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.library import accountant, requests
 from cityguard_ray.library.accountant import Vectors
-from cityguard_ray.library.doubts import Doubts
 from cityguard_ray.library.matcher import Matcher
 from cityguard_ray.library.models import LoadedModel, Models, NotReadyError
+from cityguard_ray.library.query_warnings import QueryWarnings
 from cityguard_ray.library.replies import EmbedReply, RecordReply, SearchReply, SubjectReply
 from cityguard_ray.library.requests import Request, Search, Sighting
 from cityguard_ray.scoring.cohort import Cohort
@@ -51,7 +51,7 @@ class Nearest(NamedTuple):
 class Pipeline:
     """It may be called from several threads. A `key` of None stands for the operator."""
 
-    def __init__(self, gallery: Gallery, encoder: Encoder, ask_shards: AskShards) -> None:
+    def __init__(self, gallery: StoredGallery, encoder: Encoder, ask_shards: AskShards) -> None:
         self.gallery, self.models, self._ask_shards = gallery, Models(gallery, encoder), ask_shards
         self._encoding = threading.Lock()
 
@@ -202,7 +202,7 @@ class Pipeline:
         nearest: list[Nearest],
         rankings: list[list[Ranking]],
     ) -> list[list[SearchReply]]:
-        gallery, doubts, replies, results = self.gallery, Doubts(self.gallery), [], []
+        gallery, query_warnings, replies, results = self.gallery, QueryWarnings(self.gallery), [], []
         most = max(search.k for request in group for search in request.searches)
         found = self._stored([ranking for own in rankings for ranking in own], most)
         for number, request in enumerate(group):
@@ -213,7 +213,7 @@ class Pipeline:
                 own.append(
                     reply := matcher.result(ranking, found, gallery.policy, receipt, partial)
                 )
-                reply["warnings"][:0] = doubts.of(matcher)
+                reply["warnings"][:0] = query_warnings.of(matcher)
                 if gallery.policy.log_results or entry.action != "search":
                     shown = erasure.mentioned(gallery.store, reply["matches"])
                     detail = {"search": receipt["id"], **shown}

@@ -12,16 +12,16 @@ from typing import Self, TypeVar
 import numpy as np
 from PIL import Image
 
-from cityguard_ray.data.images import FORMATS, MAX_PIXELS, Box, ImageError, Size, decode
+from cityguard_ray.data.imaging.images import FORMATS, MAX_PIXELS, Box, ImageError, Size, decode
 from cityguard_ray.data.parsing.times import format_time, parse_time
 from cityguard_ray.errors import InputError, TooLargeError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.governance.keys import Key, actor_of
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.search.memory import Filter
-from cityguard_ray.gallery.store.rows import sequence_of
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH
+from cityguard_ray.gallery.store.tables.rows import sequence_of
 from cityguard_ray.ingest.contents import content_of, frame_digest
 from cityguard_ray.scoring.verdict import FALSE_ALARM_RATE, Rate
 
@@ -127,7 +127,7 @@ class Request(admission.Request):
     @classmethod
     def to_search(
         cls,
-        gallery: Gallery,
+        gallery: StoredGallery,
         key: Key | None,
         searches: Sequence[Search],
         actor: str | None = None,
@@ -141,7 +141,7 @@ class Request(admission.Request):
         return cls(key, entries, noised, True, sightings, searches)
 
     @classmethod
-    def to_embed(cls, gallery: Gallery, key: Key, seen: Sighting, purpose: str) -> Self:
+    def to_embed(cls, gallery: StoredGallery, key: Key, seen: Sighting, purpose: str) -> Self:
         require_pictures([seen])
         entry = audit.Entry(key.name, "embed", purpose, {"query": _digest(gallery, seen)})
         return cls(key, [entry], {0: seen.content}, False, [seen])
@@ -207,7 +207,7 @@ def optional_moment(time: Time | None, field: str) -> float | None:
     return None if time is None or time == "" else moment(time, field)
 
 
-def _detail(gallery: Gallery, search: Search) -> dict[str, object]:
+def _detail(gallery: StoredGallery, search: Search) -> dict[str, object]:
     where, seen, stored = search.where, search.sighting, search.stored
     return {
         "k": search.k,
@@ -222,7 +222,7 @@ def _detail(gallery: Gallery, search: Search) -> dict[str, object]:
     }
 
 
-def _digest(gallery: Gallery, seen: Sighting) -> str:
+def _digest(gallery: StoredGallery, seen: Sighting) -> str:
     return gallery.store.keyed_hash("query", seen.content)[:DIGEST_LENGTH]
 
 

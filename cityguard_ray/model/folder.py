@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Model:
-    """A network, its card, and its release heads: (dim, d) matrices, by d."""
+    """A network, its card, and its projection heads: (dim, d) matrices, by d."""
 
     network: ReidNetwork
     card: ModelCard
@@ -46,7 +46,7 @@ class Model:
         return sorted({*self.heads, self.network.dim})
 
     def project(self, embeddings: np.ndarray, dim: int) -> np.ndarray:
-        """Through the release head of that size. Fewer dimensions survive more noise."""
+        """Through the projection head of that size. Fewer dimensions survive more noise."""
         if dim not in self.dims:
             raise InputError(f"The model has no dimension {dim}. Choose one of {self.dims}.")
         return unit(embeddings @ self.heads[dim]) if dim in self.heads else embeddings

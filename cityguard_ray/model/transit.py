@@ -12,7 +12,7 @@ from pydantic import Field
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.settings import Settings
 
-HORIZON = 3600.0  # Strangers' gaps are taken to be spread evenly over this many seconds.
+HORIZON = 3600.0  # Impostors' gaps are taken to be spread evenly over this many seconds.
 STRAY = 0.02  # The share of true matches whose gap follows no pattern.
 _WALKING_SPEED = 1.0  # Metres per second as the crow flies, which allows for corners and stops.
 _MAP_SPREAD = 0.7
@@ -51,7 +51,7 @@ class TransitPrior(Settings):
     def fit(cls, manifest: Manifest) -> Self | None:
         """Start from the map and move towards labelled tracks. None if there is neither.
 
-        Labels may be wrong. Two cameras whose gaps look like strangers' learn nothing from them.
+        Labels may be wrong. Two cameras whose gaps look like impostors' learn nothing from them.
         """
         estimates: dict[Pair, tuple[float, float]] = {}
         if manifest.camera_map:
@@ -99,7 +99,7 @@ class TransitPrior(Settings):
     def log_odds(
         self, camera: str, time: float, cameras: Sequence[str] | np.ndarray, times: np.ndarray
     ) -> np.ndarray:
-        """Log likelihood ratio of one person against strangers; 0 where nothing is known."""
+        """Log likelihood ratio of one person against impostors; 0 where nothing is known."""
         known = self.pairs.get(camera, {})
         shapes = [known.get(other, (np.nan, np.nan)) for other in cameras]
         mean, spread = np.array(shapes).reshape(-1, 2).T
@@ -107,7 +107,7 @@ class TransitPrior(Settings):
 
 
 def gap_ratio(gaps: np.ndarray, mean: np.ndarray | float, spread: np.ndarray | float) -> np.ndarray:
-    """How many times as likely each gap is for one person as for strangers."""
+    """How many times as likely each gap is for one person as for impostors."""
     log_gap = np.log1p(np.abs(gaps))
     density = np.exp(-(((log_gap - mean) / spread) ** 2) / 2 - log_gap)
     return density * HORIZON / (spread * math.sqrt(2 * math.pi))
@@ -119,7 +119,7 @@ def _pattern(
     """The mean and spread of the true crossings among gaps that also hold wrong pairs, by EM."""
     if len(gaps) < _FEWEST_CROSSINGS:
         return None
-    # In a short recording even strangers are never far apart: their gaps thin out towards its end.
+    # In a short recording even impostors are never far apart: their gaps thin out towards its end.
     duration += 1
     reach = min(duration, HORIZON)
     chance = HORIZON * (duration - gaps) / (reach * (duration - reach / 2))

@@ -8,8 +8,8 @@ from pydantic import model_validator
 from scipy.special import logit
 
 from cityguard_ray.errors import InputError
+from cityguard_ray.privacy.impostors import ImpostorScores, noised_histogram
 from cityguard_ray.privacy.mechanisms import Mechanism
-from cityguard_ray.privacy.strangers import StrangerScores, noised_histogram
 from cityguard_ray.settings import Settings
 
 _RATES = np.geomspace(1e-5, 0.5, 48)
@@ -25,8 +25,8 @@ class ScoreCalibration(Settings):
         cls, different: Sequence[int], noises: Sequence[Mechanism] = (), same: Sequence[int] = ()
     ) -> Self:
         """`noises` holds one mechanism for each side of the comparison that is noised."""
-        strangers = StrangerScores.fit(different, noises)
-        thresholds = [strangers.threshold(rate) for rate in _RATES]
+        impostors = ImpostorScores.fit(different, noises)
+        thresholds = [impostors.threshold(rate) for rate in _RATES]
         if not any(same):
             return cls(thresholds=thresholds)
         scores, shares = noised_histogram(same, noises)
@@ -39,7 +39,7 @@ class ScoreCalibration(Settings):
         return without(given, *_ONLY_BEFORE_FORMAT_4)
 
     def threshold(self, false_match_rate: float) -> float:
-        """The score that this share of comparisons with strangers exceeds."""
+        """The score that this share of comparisons with impostors exceeds."""
         if not _RATES[0] <= false_match_rate <= _RATES[-1]:
             raise InputError(f"false_match_rate is {false_match_rate}. Keep it from 1e-5 to 0.5.")
         return float(np.interp(np.log(false_match_rate), np.log(_RATES), self.thresholds))
@@ -50,11 +50,11 @@ class ScoreCalibration(Settings):
             return 1.0
         return float(np.interp(threshold, self.thresholds[::-1], self.recalls[::-1]))
 
-    def strangers(self) -> StrangerScores:
+    def impostors(self) -> ImpostorScores:
         """As far as the thresholds tell. The lower half is taken to mirror the upper."""
-        upper, rarities = np.array(self.thresholds[::-1]), -logit(_RATES[::-1])
-        return StrangerScores(
-            np.r_[2 * upper[0] - upper[:0:-1], upper], np.r_[-rarities[:0:-1], rarities]
+        upper, log_odds = np.array(self.thresholds[::-1]), -logit(_RATES[::-1])
+        return ImpostorScores(
+            np.r_[2 * upper[0] - upper[:0:-1], upper], np.r_[-log_odds[:0:-1], log_odds]
         )
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 
 from cityguard_ray.adaptation.job import SUMMARY, read_summary
 from cityguard_ray.adaptation.summary import Summary
+from cityguard_ray.data.imaging.pixels import ImageCache
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.evaluation.expected import CAVEAT, expected_errors
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.reports.html import embedded, picture_url, write_page
@@ -66,7 +66,7 @@ def _scores(summary: Summary) -> Figure:
     histograms = {"before": summary.scores_before, "after": summary.scores_after}
     for axes, (title, histogram) in zip(panels, histograms.items(), strict=True):
         kinds = (
-            {"strangers": histogram.different, "paired tracks": histogram.same} if histogram else {}
+            {"impostors": histogram.different, "paired tracks": histogram.same} if histogram else {}
         )
         for label, counts in kinds.items():
             merged = np.reshape(counts, (-1, _MERGED_BINS)).sum(axis=1)
@@ -87,7 +87,7 @@ def _bias(summary: Summary) -> Figure:
     if len(places) <= _MAX_LABELS:
         axes.set_xticks(places, [camera.camera for camera in summary.cameras], rotation=90)
     axes.axhline(0, color="black", lw=0.8)
-    axes.set(xlabel="camera", ylabel="strangers' extra cosine within the camera")
+    axes.set(xlabel="camera", ylabel="impostors' extra cosine within the camera")
     figure.legend(loc="outside upper center", ncols=2)
     return figure
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from cityguard_ray.data.embeddings import Embeddings
-from cityguard_ray.data.pixels import ImageCache
+from cityguard_ray.data.imaging.pixels import ImageCache
 from cityguard_ray.evaluation.diagnostics import saliency
 from cityguard_ray.evaluation.metrics import Judge
 from cityguard_ray.evaluation.retrieval import trial_sets

@@ -1,22 +1,24 @@
 """Gathering a report's contents, and writing its page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from cityguard_ray.data.imaging.pixels import ImageCache
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import InputError
 from cityguard_ray.evaluation.assessment import (
+    Noise,
     Options,
     assess_model,
     assess_searches,
     load_test_data,
 )
 from cityguard_ray.evaluation.diagnostics import mean_attention
+from cityguard_ray.files import require_output_file
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.folder import load_model
@@ -25,8 +27,10 @@ from cityguard_ray.reports import plots, sweeps
 from cityguard_ray.reports.examples import ranked_examples
 from cityguard_ray.reports.html import embedded, write_page
 from cityguard_ray.reports.rounds import Rounds, read_rounds
-from cityguard_ray.runtime import storage
-from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.runtime.storage import Location, Place, for_output, locate
+from cityguard_ray.sweeps.folder import SweepFolder
+from cityguard_ray.sweeps.results import summarise
+from cityguard_ray.training.runs.run_folder import RunFolder
 
 _FEW_PEOPLE = 100
 _WIDE_GAP = 0.1
@@ -37,49 +41,81 @@ _MIN_GROUP_QUERIES = 20
 class Subject:
     name: str
     model: Path
-    data: Path
+    data: Place
     epochs: list[dict[str, Any]] = field(default_factory=list)
     margins: list[float] = field(default_factory=list)
     rounds: Rounds | None = None
 
     @classmethod
-    def read(cls, path: Path, data: Path | None) -> Self:
-        """Of a run, a federation or a bare model folder."""
-        run, rounds = RunFolder(path), read_rounds(path)
+    def read(cls, path: Location, data: Place | None) -> Self:
+        """Read a run, a federation or a bare model folder."""
+        run, rounds = RunFolder(path), read_rounds(path.path)
         if (run.started or rounds) and not run.finished:
             raise InputError(f"{path} has no model yet. Finish it with `resume=True`.")
         own = next(iter(run.description()["data"]), None) if run.started else rounds and rounds.data
         if not data and not own:
             raise InputError(f"{path} names no data to score its model on. Give `data=...`.")
-        data = data or storage.fetch(str(own), data=True)
-        return cls(storage.named(str(path)), path, data, rounds=rounds, **run.history())
+        return cls(str(path), path.path, data or str(own), rounds=rounds, **run.history())
 
 
 def write_report(
-    subjects: Sequence[Subject],
-    out: Path,
-    options: Options,
-    cameras: Path | None = None,
+    runs: Sequence[Place],
+    out: Place,
+    *,
+    data: Place | None = None,
+    tracks: bool = False,
+    group_by: Sequence[str] = (),
+    conditions: Sequence[str] = (),
+    epsilon: float = 50.0,
     show_people: bool = False,
+    cameras: Place | None = None,
+    overwrite: bool = False,
     on_progress: OnProgress = silent,
-    searches: Mapping[str, sweeps.Summary] | None = None,
 ) -> None:
-    """`searches` holds the summaries of sweeps, by name."""
+    """Write one self-contained HTML page that says whether each model is fit to deploy.
+
+    Args:
+        runs: Runs, sweeps, federations or model folders.
+        out: The file to write.
+        data: The labelled data to score on. By default, each run's own.
+        tracks: Whether to pool each track's frames into one vector.
+        group_by: Columns whose groups are compared, besides the camera.
+        conditions: Attacks and corruptions to score under, as for `evaluate_model`.
+        epsilon: The ε of the records in the simulated searches.
+        show_people: Whether to add ranked examples and saliency maps, which show people.
+        cameras: A camera map, if it is not beside the data.
+        overwrite: Whether `out` may be replaced.
+        on_progress: Is told how far the work is.
+
+    Raises:
+        InputError: A run is unfinished or names no data, or `out` is taken.
+    """
+    require_output_file(page := for_output(out), overwrite)
+    searches, subjects = {}, []
+    for run in map(locate, [runs] if isinstance(runs, Place) else runs):
+        run.fetch()
+        if (sweep := SweepFolder(run)).started:
+            searches[str(run)] = summarise(sweep.read())
+        else:
+            subjects.append(Subject.read(run, data))
+    groups, noise = dict.fromkeys(["camera", *group_by]), Noise.checked(True, None, epsilon, None)
+    options = Options(tracks, group_by=tuple(groups), conditions=tuple(conditions), open_set=noise)
     sections = [
         _section(subject, options, cameras, show_people, on_progress) for subject in subjects
     ]
     curves = {section["name"]: section["summary"]["cmc"] for section in sections}
     write_page(
         "report.html",
-        out,
+        page.path,
         sections=sections,
         cmc=curves and plots.data_url(plots.cmc(curves)),
         show_people=show_people,
         sweeps=[
             {"name": name, **summary, "figures": embedded(sweeps.figures(summary))}
-            for name, summary in (searches or {}).items()
+            for name, summary in searches.items()
         ],
     )
+    page.upload()
 
 
 def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
@@ -146,7 +182,7 @@ def _open_set_finding(found: dict[str, Any]) -> str:
 def _section(
     subject: Subject,
     options: Options,
-    cameras: Path | None,
+    cameras: Place | None,
     show_people: bool,
     on_progress: OnProgress,
 ) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Listed(NamedTuple):
     written_ns: int
 
 
-def is_uri(name: Path | str) -> bool:
+def is_uri(name: object) -> bool:
     """Tell a URI from a path."""
     return bool(re.match(r"[a-zA-Z][\w+.-]+://", str(name)))
 
@@ -58,6 +58,15 @@ class Objects:
         return type(self), (str(self),)
 
     @property
+    def bucket(self) -> str:
+        """The URI without its path."""
+        return self._at("/")
+
+    @property
+    def bucket_name(self) -> str:
+        return self._parts.netloc
+
+    @property
     def parent(self) -> Self:
         return type(self)(self._at(self.path.parent))
 
@@ -83,6 +92,12 @@ class Objects:
             for name, info in named.items()
             if ".." not in name.split("/")
         }
+
+    def file(self) -> Listed | None:
+        """Describe the object at the URI itself, if there is one."""
+        filesystem, key = self.filesystem
+        info = filesystem.get_file_info(key)
+        return Listed(info.size, info.mtime_ns or 0) if info.is_file else None
 
     def folders(self) -> list[str]:
         """List the names directly below the URI that have objects below them."""

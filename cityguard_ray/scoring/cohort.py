@@ -1,7 +1,7 @@
 """Cohort normalisation, as in speaker verification (Auckenthaler et al., 2000).
 
 Somebody in common clothes, or in a grey picture, resembles everybody. So a cosine is lowered by
-how much more than usual its query and its record resemble their nearest strangers. The strangers
+how much more than usual its query and its record resemble their nearest impostors. The impostors
 are a sample of the gallery's own noised records, so this costs no ε.
 """
 
@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from scipy.special import logit
 
-from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.privacy.impostors import ImpostorScores
 from cityguard_ray.scoring.hits import Hits
 from cityguard_ray.scoring.tables import ScoreTables
 
@@ -23,7 +23,7 @@ _NEAREST = slice(2, 12)  # The first two are often the same person.
 _QUERY_WEIGHT, _RECORD_WEIGHT = 0.5, 1.0
 _PRIOR_RECORDS = 10  # A cohort of this size is trusted by half.
 _OWN_SHARE = 0.4  # The most of a cohort that can be one person's.
-_STRANGERS_SHARE, _MOST_STRANGERS = 0.1, 2.5  # Of those that are taken for the person's own.
+_IMPOSTORS_SHARE, _MOST_IMPOSTORS = 0.1, 2.5  # Of those that are taken for the person's own.
 _ALMOST_ONE = 1 - 1e-7
 
 
@@ -66,17 +66,17 @@ def normalised(hits: Hits, query: np.ndarray, cohort: Cohort, tables: ScoreTable
     """
     of_query = _fisher(cohort.vectors @ query)
     order = np.argsort(-of_query, kind="stable")
-    strangers = order[_own_tracks(of_query[order], tables.strangers) :]
-    shift = _QUERY_WEIGHT * _excess(of_query[strangers], tables.strangers)
-    if (others := len(strangers) - 1) > 0:
-        of_records = hits.vectors.astype(np.float32) @ cohort.vectors[strangers].T
-        of_records[hits.records[:, None] == cohort.records[strangers]] = -1
+    impostors = order[_own_tracks(of_query[order], tables.impostors) :]
+    shift = _QUERY_WEIGHT * _excess(of_query[impostors], tables.impostors)
+    if (others := len(impostors) - 1) > 0:
+        of_records = hits.vectors.astype(np.float32) @ cohort.vectors[impostors].T
+        of_records[hits.records[:, None] == cohort.records[impostors]] = -1
         nearest = _fisher(np.sort(of_records, axis=1)[:, ::-1][:, : min(others, _NEAREST.stop)])
         shift = shift + _RECORD_WEIGHT * _excess(nearest, tables.between_records, others)
     return np.tanh(_fisher(hits.scores) - shift)
 
 
-def _own_tracks(descending: np.ndarray, strangers: StrangerScores) -> int:
+def _own_tracks(descending: np.ndarray, impostors: ImpostorScores) -> int:
     """Count the cohort's first records that are the person's own, so that they hide no other.
 
     They are the most that stand out (Benjamini and Hochberg) above the level of the rest. A crowd
@@ -84,12 +84,12 @@ def _own_tracks(descending: np.ndarray, strangers: StrangerScores) -> int:
     """
     size = len(descending)
     count, shift = int(_OWN_SHARE * size), 0.0
-    by_chance = np.minimum(_STRANGERS_SHARE * np.arange(1, count + 1), _MOST_STRANGERS)
-    bars = _fisher(strangers.score(-logit(by_chance / size)))
+    by_chance = np.minimum(_IMPOSTORS_SHARE * np.arange(1, count + 1), _MOST_IMPOSTORS)
+    bars = _fisher(impostors.score(-logit(by_chance / size)))
     while count:
         passing = np.flatnonzero(descending[:count] - shift >= bars[:count])
         fewer = int(passing[-1]) + 1 if len(passing) else 0
-        level = float(_excess(descending[fewer:], strangers))
+        level = float(_excess(descending[fewer:], impostors))
         if fewer == count and level <= shift:
             break
         count, shift = fewer, level
@@ -97,14 +97,14 @@ def _own_tracks(descending: np.ndarray, strangers: StrangerScores) -> int:
 
 
 def _excess(
-    descending: np.ndarray, strangers: StrangerScores, size: int | None = None
+    descending: np.ndarray, impostors: ImpostorScores, size: int | None = None
 ) -> np.ndarray | float:
-    """Return how far the nearest of `size` scores lie above those of so many usual strangers."""
+    """Return how far the nearest of `size` scores lie above those of so many usual impostors."""
     size = size or len(descending)
     ranks = np.arange(min(size, _NEAREST.stop))[_NEAREST]
     if not len(ranks):
         return 0.0
-    usual = _fisher(strangers.score(-logit((ranks + 0.625) / (size + 0.25))))  # Blom's positions.
+    usual = _fisher(impostors.score(-logit((ranks + 0.625) / (size + 0.25))))  # Blom's positions.
     return (descending[..., _NEAREST].mean(axis=-1) - usual.mean()) * size / (size + _PRIOR_RECORDS)
 
 

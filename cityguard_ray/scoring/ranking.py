@@ -1,7 +1,7 @@
 """The one scoring function, which the service and `evaluate` share.
 
 Cosines of two models cannot be compared. Each score becomes the one that is as rare among
-strangers under a leading model: the first that has a threshold, or else the first with records.
+impostors under a leading model: the first that has a threshold, or else the first with records.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Ranking:
     records: np.ndarray
     scores: np.ndarray
     similarities: np.ndarray
-    rarities: np.ndarray  # The log odds against a stranger's scoring higher.
+    log_odds: np.ndarray  # The log odds against an impostor's scoring higher.
     judged: np.ndarray  # Whether the record's model has a threshold.
     verdict: Verdict
     threshold: float | None
@@ -80,10 +80,12 @@ def rank(
     sizes = [len(each.hits.records) for each in found]
     leading = min(range(len(found)), key=lambda n: (not tables[n].calibrated, not sizes[n]))
     leader, parts = tables[leading], []
-    strangers = leader.strangers
+    impostors = leader.impostors
     for each, cohort, own in zip(found, cohorts, tables, strict=True):
         scores = normalised(each.hits, each.query, cohort, own)
-        parts.append(scores if own is leader else strangers.score(own.strangers.rarity(scores)))
+        parts.append(
+            scores if own is leader else impostors.score(own.impostors.log_odds_of(scores))
+        )
 
     def joined(column: str) -> np.ndarray:
         return np.concatenate([getattr(each.hits, column) for each in found])
@@ -95,21 +97,21 @@ def rank(
         cameras = joined("cameras")[order]
         weights = prior.of(cameras.tolist(), joined("times")[order], tally)
         returns = cameras == prior.camera
-        scores[order] = with_prior(strangers, scores[order], weights, returns, tally.records)
+        scores[order] = with_prior(impostors, scores[order], weights, returns, tally.records)
         order = order[np.argsort(-scores[order], kind="stable")]
     scores, records = scores[order], records[order]
     judged = np.repeat([own.calibrated for own in tables], sizes)[order]
-    threshold = strangers.threshold(rate.for_each(tally.records))
-    verdict = decide(strangers, scores, threshold, tally.records)
+    threshold = impostors.threshold(rate.for_each(tally.records))
+    verdict = decide(impostors, scores, threshold, tally.records)
     verdict = Verdict(verdict.matches & judged, verdict.confidences)
     separation = leader.separation * found[leading].fidelity
     new = ~np.isin(records, known)
-    needed = _needed(strangers.deviates(scores), verdict.matches, new, separation, tally.records)
+    needed = _needed(impostors.deviates(scores), verdict.matches, new, separation, tally.records)
     return Ranking(
         records=records,
         scores=scores,
         similarities=joined("scores")[order],
-        rarities=strangers.rarity(scores),
+        log_odds=impostors.log_odds_of(scores),
         judged=judged,
         verdict=verdict,
         threshold=threshold if leader.calibrated else None,

@@ -1,6 +1,6 @@
 """How many of a search's first records are worth checking.
 
-In normal deviates z, strangers score about 0 and the person about d, so a record's likelihood
+In normal deviates z, impostors score about 0 and the person about d, so a record's likelihood
 ratio is exp(d·z - d²/2). If the person is present, that says how likely each record is theirs.
 """
 
@@ -28,7 +28,7 @@ def needed_length(
         return 0
     slope = max(separation, _LEAST_SEPARATION)
     log_ratios = slope * deviates - slope**2 / 2
-    # The records further down count together, as so many strangers would.
+    # The records further down count together, as so many impostors would.
     rest = np.log(searched) + log_ndtr(-ndtri(min(len(deviates) / searched, 1)) - slope)
     chances = np.exp(log_ratios - np.logaddexp.reduce(log_ratios, initial=rest))
     covering = 1 + int(np.searchsorted(chances.cumsum(), COVERAGE))

@@ -1,4 +1,4 @@
-"""What one model's scores look like under a gallery's noise, for strangers and for one person.
+"""What one model's scores look like under a gallery's noise, for impostors and for one person.
 
 The tables come from the histograms on the model's card and from the mechanisms, so no threshold
 depends on what a gallery holds.
@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy.special import ndtr
 
+from cityguard_ray.privacy.impostors import ImpostorScores, noised_histogram
 from cityguard_ray.privacy.mechanisms import Mechanism
-from cityguard_ray.privacy.strangers import StrangerScores, noised_histogram
 from cityguard_ray.scoring.verdict import Rate
 
 if TYPE_CHECKING:  # They import torch, which shards do without.
     from cityguard_ray.model.card import ModelCard, ScoreHistogram
     from cityguard_ray.model.folder import Model
 
-# Normalising removes about this much of the strangers' tail beyond that of random directions.
+# Normalising removes about this much of the impostors' tail beyond that of random directions.
 _THINNING = 0.35
 # Pairs that were found without labels are the easy ones. All pairs score about this share of them.
 _UNLABELLED = 0.88
@@ -29,11 +29,11 @@ _HARD_PAIRS = 0.15  # The share of one person's scores by whose best a size is j
 
 @dataclass(frozen=True)
 class ScoreTables:
-    """The normalised scores of strangers, and how far one person's scores lie above them."""
+    """The normalised scores of impostors, and how far one person's scores lie above them."""
 
-    strangers: StrangerScores  # Of a query against a record.
-    between_records: StrangerScores
-    separation: float  # In the strangers' normal deviates.
+    impostors: ImpostorScores  # Of a query against a record.
+    between_records: ImpostorScores
+    separation: float  # In the impostors' normal deviates.
     calibrated: bool = True  # Whether they can carry a threshold.
 
     @classmethod
@@ -43,24 +43,24 @@ class ScoreTables:
         """Return None if the card has no scores at this size."""
         if not (histogram := _histogram(card, dim)):
             return None
-        strangers, deviates, shares = _against_strangers(histogram, noise, query_noise)
-        between_records = StrangerScores.fit(histogram.different, [noise, noise]).thinned(_THINNING)
+        impostors, deviates, shares = _against_impostors(histogram, noise, query_noise)
+        between_records = ImpostorScores.fit(histogram.different, [noise, noise]).thinned(_THINNING)
         separation = float(shares @ deviates) * (_UNLABELLED if card.adaptations else 1)
-        return cls(strangers, between_records, separation)
+        return cls(impostors, between_records, separation)
 
     @classmethod
     def estimated(cls, query: np.ndarray, cohort: np.ndarray) -> Self:
         """Stand in for a card's tables in one search, well enough to rank but not to judge."""
         some = cohort[:64]
         pairs = (some @ some.T)[np.triu_indices(len(some), 1)]
-        tables = (StrangerScores.normal(sample, len(query)) for sample in (cohort @ query, pairs))
-        strangers, between_records = tables
-        return cls(strangers, between_records, _USUAL_SEPARATION, calibrated=False)
+        tables = (ImpostorScores.normal(sample, len(query)) for sample in (cohort @ query, pairs))
+        impostors, between_records = tables
+        return cls(impostors, between_records, _USUAL_SEPARATION, calibrated=False)
 
     def misses(self, rate: Rate, records: int) -> float:
         """Estimate the share of a person's tracks that do not match in a search of this size."""
-        threshold = self.strangers.threshold(rate.for_each(records))
-        return float(ndtr(self.strangers.deviates(threshold) - self.separation))
+        threshold = self.impostors.threshold(rate.for_each(records))
+        return float(ndtr(self.impostors.deviates(threshold) - self.separation))
 
 
 def best_dim(
@@ -69,7 +69,7 @@ def best_dim(
     noise: Callable[[int], Mechanism],
     query_noise: Callable[[int], Mechanism | None] = lambda _: None,
 ) -> int:
-    """Choose the size at which a person's weaker scores lie furthest above strangers', once noised.
+    """Choose the size at which a person's weaker scores lie furthest above impostors', once noised.
 
     The mean score would favour large sizes, whose noise spreads the scores and so adds misses.
     """
@@ -77,7 +77,7 @@ def best_dim(
         return model.network.dim
 
     def weak_score(dim: int) -> float:
-        _, deviates, shares = _against_strangers(
+        _, deviates, shares = _against_impostors(
             model.card.scores[dim], noise(dim), query_noise(dim)
         )
         return float(np.interp(_HARD_PAIRS, shares.cumsum(), deviates))
@@ -92,11 +92,11 @@ def _histogram(card: "ModelCard", dim: int) -> "ScoreHistogram | None":
     return found if found and any(found.same) and any(found.different) else None
 
 
-def _against_strangers(
+def _against_impostors(
     histogram: "ScoreHistogram", noise: Mechanism, query_noise: Mechanism | None
-) -> tuple[StrangerScores, np.ndarray, np.ndarray]:
-    """Return the strangers' table, one person's scores as its deviates, and the share at each."""
+) -> tuple[ImpostorScores, np.ndarray, np.ndarray]:
+    """Return the impostors' table, one person's scores as its deviates, and the share at each."""
     noises = [noise, query_noise] if query_noise else [noise]
-    strangers = StrangerScores.fit(histogram.different, noises).thinned(_THINNING)
+    impostors = ImpostorScores.fit(histogram.different, noises).thinned(_THINNING)
     scores, shares = noised_histogram(histogram.same, noises)
-    return strangers, strangers.deviates(scores), shares
+    return impostors, impostors.deviates(scores), shares

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from cityguard_ray.privacy.strangers import StrangerScores
+from cityguard_ray.privacy.impostors import ImpostorScores
 
 _HAIR = 1e-6
 FALSE_ALARM_RATE = 0.05  # Per search, unless the caller gives a rate.
@@ -18,7 +18,7 @@ NO_THRESHOLD = (
 
 @dataclass(frozen=True)
 class Rate:
-    """The false matches to accept: per comparison with a stranger, or per search.
+    """The false matches to accept: per comparison with an impostor, or per search.
 
     Per search, it is the chance that somebody who is absent gets any match at all.
     """
@@ -49,7 +49,7 @@ class Verdict:
 
 
 def with_prior(
-    strangers: StrangerScores,
+    impostors: ImpostorScores,
     similarities: np.ndarray,
     weights: np.ndarray,
     returns: np.ndarray,
@@ -58,11 +58,11 @@ def with_prior(
     """For each, the similarity that would be as convincing by appearance alone.
 
     `similarities` descend. `returns` marks those from the query's own camera, where any gap is
-    possible: nothing is lifted over one that is closer than the nearest stranger usually gets.
+    possible: nothing is lifted over one that is closer than the nearest impostor usually gets.
     """
-    rarities = strangers.rarity(similarities)
-    scores = np.where(weights == 1, similarities, strangers.score(rarities + np.log(weights)))
-    standing_out = returns & (records * expit(-rarities) < 1)
+    log_odds = impostors.log_odds_of(similarities)
+    scores = np.where(weights == 1, similarities, impostors.score(log_odds + np.log(weights)))
+    standing_out = returns & (records * expit(-log_odds) < 1)
     ceilings = np.minimum.accumulate(np.where(standing_out, scores, np.inf))
     # Those that are held back keep their order among themselves.
     held_back = ceilings - _HAIR / (1 + (scores - ceilings).clip(min=0))
@@ -70,24 +70,24 @@ def with_prior(
 
 
 def decide(
-    strangers: StrangerScores, scores: np.ndarray, threshold: float, records: int
+    impostors: ImpostorScores, scores: np.ndarray, threshold: float, records: int
 ) -> Verdict:
     """Judge the best of so many searched `records`.
 
-    The odds of a confidence are how many times less often than the threshold the strangers of such
+    The odds of a confidence are how many times less often than the threshold the impostors of such
     a search reach the score.
     """
-    rarities = strangers.rarity(scores)
+    log_odds = impostors.log_odds_of(scores)
     matches = scores >= threshold
-    # The chance that any stranger gets there cannot pass 1, so it tells poor scores apart no more.
-    # Below the threshold, how many strangers get there does.
-    needed = strangers.rarity(threshold)
-    above = np.log(any_of(records, needed) / any_of(records, rarities))
-    below = np.log(expit(-needed) / expit(-rarities))
+    # The chance that any impostor gets there cannot pass 1, so it tells poor scores apart no more.
+    # Below the threshold, how many impostors get there does.
+    needed = impostors.log_odds_of(threshold)
+    above = np.log(any_of(records, needed) / any_of(records, log_odds))
+    below = np.log(expit(-needed) / expit(-log_odds))
     confidences = np.where(matches, expit(above).clip(min=0.5), expit(below).clip(max=0.4999))
     return Verdict(matches, confidences)
 
 
-def any_of(records: int, rarities: np.ndarray) -> np.ndarray:
-    """The chance that at least one of so many strangers reaches a score of this rarity."""
-    return -np.expm1(-max(records, 1) * np.logaddexp(0, -rarities))
+def any_of(records: int, log_odds: np.ndarray) -> np.ndarray:
+    """The chance that at least one of so many impostors reaches a score of this log-odds."""
+    return -np.expm1(-max(records, 1) * np.logaddexp(0, -log_odds))

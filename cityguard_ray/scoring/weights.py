@@ -1,6 +1,6 @@
 """The transit prior in a search: a weight for each record, which averages 1 over those searched.
 
-A record of weight w passes if strangers reach its similarity at most w times as often as the
+A record of weight w passes if impostors reach its similarity at most w times as often as the
 false-match rate allows. So the prior moves the allowance to where the person is likely to be, and
 the stated rates hold even when the prior is wrong, or a filter leaves only likely records.
 """

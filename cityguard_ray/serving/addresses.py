@@ -48,7 +48,8 @@ class Addresses:
         """Return an answer or the last refusal. What may have arrived is resent if `repeatable`."""
         deadline, count = time.monotonic() + self._timeout, len(self._urls)
         pauses = [each for pause in (*_PAUSES, None) for each in (*[0.0] * (count - 1), pause)]
-        first, outcome = self._number, None
+        first = self._number
+        outcome: httpx.Response | httpx.HTTPError | None = None
         for attempt, pause in enumerate(pauses):
             self._number = number = (first + attempt) % count
             left = deadline - time.monotonic()

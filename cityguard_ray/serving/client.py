@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Self
 from urllib.parse import quote
 
-from cityguard_ray.data.inputs import ImageInput, ImageInputs, each_image, encoded
+from cityguard_ray.data.imaging.inputs import ImageInput, ImageInputs, each_image, encoded
 from cityguard_ray.errors import BudgetError, CityGuardError, InputError
 from cityguard_ray.gallery.documents import Disclosure, Erasure, FlowReply, FlowSeries
 from cityguard_ray.library.replies import (

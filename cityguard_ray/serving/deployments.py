@@ -12,16 +12,16 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.store.sharing import require_shared
-from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.gallery.upkeep.changes import clean_up
 from cityguard_ray.runtime import cluster
-from cityguard_ray.serving import shards
 from cityguard_ray.serving.background import BackgroundTask
 from cityguard_ray.serving.executor import Executor
-from cityguard_ray.serving.placement import EVERY_DEPLOYMENT, Arguments
-from cityguard_ray.serving.routing import ApiRouter, routed_by
+from cityguard_ray.serving.replicas import shards
+from cityguard_ray.serving.replicas.placement import EVERY_DEPLOYMENT, Arguments
+from cityguard_ray.serving.replicas.routing import ApiRouter, routed_by
 
 _BATCH = 64
 _ONGOING_PER_REPLICA = 8
@@ -42,11 +42,11 @@ class Caretaker:
 
     async def __init__(self, arguments: Arguments) -> None:  # type: ignore[misc]
         cluster.keep_replica_on_loopback()
-        self.gallery, self._copies = Gallery.open(arguments.gallery), arguments.shard_replicas
+        self.gallery, self._copies = StoredGallery.open(arguments.gallery), arguments.shard_replicas
         self._layout = shards.Layout(self.gallery, arguments)
         await asyncio.to_thread(self._layout.follow)
         self._tasks = [
-            BackgroundTask(_RETENTION_SECONDS, partial(asyncio.to_thread, tidy, self.gallery)),
+            BackgroundTask(_RETENTION_SECONDS, partial(asyncio.to_thread, clean_up, self.gallery)),
             BackgroundTask(_RECOVERY_SECONDS, partial(asyncio.to_thread, self.gallery.catch_up)),
             BackgroundTask(_LAYOUT_SECONDS, partial(asyncio.to_thread, self._layout.follow)),
         ]
@@ -77,7 +77,7 @@ class Api:
         from cityguard_ray.serving.service import GROUPS_AT_ONCE, Service
 
         cluster.keep_replica_on_loopback()
-        self._gallery, self._caretaker = Gallery.open(gallery), caretaker
+        self._gallery, self._caretaker = StoredGallery.open(gallery), caretaker
         encoder = open_encoder(self._gallery)
         # Asking opens the runtime, which the first request would otherwise wait for.
         logger.info("The encoder runs as %s on %s.", encoder.runtime, encoder.device)
@@ -119,7 +119,7 @@ def build(arguments: Arguments) -> serve.Application:
 
 
 def application(arguments: Arguments, environment: Mapping[str, str]) -> serve.Application:
-    gallery = Gallery.open(arguments.gallery)
+    gallery = StoredGallery.open(arguments.gallery)
     gallery.store.close()
     require_shared(gallery)
     arguments = arguments.model_copy(update={"gallery": str(gallery.path)})

@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from cityguard_ray.errors import CityGuardError, TooLargeError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.runtime.processes import ProcessPoolExecutor, process_pool
 
 _IDLE_SECONDS = 60
@@ -21,7 +21,7 @@ class Executor:
     def __init__(self, gallery: str) -> None:
         self._gallery, self._idle = gallery, list[ProcessPoolExecutor]()
 
-    async def __call__(self, work: Callable[[Gallery], Any], seconds: float | None) -> Any:
+    async def __call__(self, work: Callable[[StoredGallery], Any], seconds: float | None) -> Any:
         """Run the work. With a time limit it ends with its request, and without one it goes on."""
         pool = self._idle.pop() if self._idle else process_pool(1, _IDLE_SECONDS)
         try:
@@ -41,10 +41,10 @@ class Executor:
         return outcome
 
 
-def _run(path: str, work: Callable[[Gallery], Any]) -> Any:
+def _run(path: str, work: Callable[[StoredGallery], Any]) -> Any:
     """Return a refusal instead of raising it, since the process can be used again after one."""
     try:
-        with closing((gallery := Gallery.open(path)).store):
+        with closing((gallery := StoredGallery.open(path)).store):
             return work(gallery)
     except CityGuardError as error:
         return error

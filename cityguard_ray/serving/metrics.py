@@ -18,9 +18,9 @@ from prometheus_client.core import GaugeMetricFamily, Sample
 from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.gallery.documents import CameraState, Footage
 from cityguard_ray.gallery.search.shard import Status
-from cityguard_ray.gallery.store import counters
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from cityguard_ray.gallery.store.sql import Store
+from cityguard_ray.gallery.store.tables import counters
 
 _REPLICA, _LIVE_SECONDS = "replica", 8.0
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.upkeep import integrity
 from cityguard_ray.runtime import capacity, cluster, internals
-from cityguard_ray.serving.balancer import DIRECT_INGRESS, balancing
-from cityguard_ray.serving.placement import APPLICATION, PROXY_SECONDS, Arguments
+from cityguard_ray.serving.replicas.balancer import DIRECT_INGRESS, balancing
+from cityguard_ray.serving.replicas.placement import APPLICATION, PROXY_SECONDS, Arguments
 
 if TYPE_CHECKING:
     from ray.serve.schema import ServeStatus
@@ -37,7 +37,7 @@ def running(
 
     `placement` takes the other fields of `placement.Arguments`.
     """
-    gallery = Gallery.open(gallery_path)
+    gallery = StoredGallery.open(gallery_path)
     integrity.require_models(gallery)  # A wrong one should fail here, and not in a replica's log.
     arguments = Arguments.checked(
         gallery=str(gallery.path),
@@ -76,7 +76,8 @@ def _deployed(
 ) -> Iterator[None]:
     from ray import serve
 
-    from cityguard_ray.serving import deployments, shards
+    from cityguard_ray.serving import deployments
+    from cityguard_ray.serving.replicas import shards
 
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     status = _serve_status()

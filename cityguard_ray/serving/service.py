@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance.keys import Key
 from cityguard_ray.gallery.search.shard import Answer, Query, Shard, Status
 from cityguard_ray.inference.encoder import Encoder
@@ -20,15 +20,15 @@ from cityguard_ray.library.pipeline import Pipeline, unless_refused
 from cityguard_ray.library.replies import EmbedReply, RecordReply, SearchReply, SubjectReply
 from cityguard_ray.library.requests import Request, Search, Sighting
 from cityguard_ray.serving.background import BackgroundTask
-from cityguard_ray.serving.fanout import Fanout, ShardCall
-from cityguard_ray.serving.health import READY_SECONDS, StoreCheck
 from cityguard_ray.serving.metrics import Recorder
+from cityguard_ray.serving.replicas.fanout import Fanout, ShardCall
+from cityguard_ray.serving.replicas.health import READY_SECONDS, StoreCheck
 
 T = TypeVar("T")
 # Turns a function of many items into one of a single item.
 Batching = Callable[[Callable[[list[Any]], Awaitable[list[Any]]]], Callable[[Any], Any]]
 # Runs a function of the gallery, which may take long, within so many seconds if they are given.
-Executor = Callable[[Callable[[Gallery], Any], float | None], Awaitable[Any]]
+Executor = Callable[[Callable[[StoredGallery], Any], float | None], Awaitable[Any]]
 GROUPS_AT_ONCE = 2  # One is logged, searched and described while the other is encoded.
 
 
@@ -44,7 +44,7 @@ class Service:
 
     def __init__(
         self,
-        gallery: Gallery,
+        gallery: StoredGallery,
         encoder: Encoder,
         shards: Shard | Sequence[ShardCall],
         batching: Batching = unbatched,
@@ -98,7 +98,7 @@ class Service:
         return await self._alone(key, [seen], partial(self.pipeline.embed, key, seen, purpose))
 
     async def chore(
-        self, key: Key, work: Callable[[Gallery], T], seconds: float | None = None
+        self, key: Key, work: Callable[[StoredGallery], T], seconds: float | None = None
     ) -> T:
         """Run work that may read the whole gallery, away from searches and one at a time."""
         async with self._turns["chore", key.name]:

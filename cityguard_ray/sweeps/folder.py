@@ -9,14 +9,14 @@ from typing import Any
 import yaml
 
 from cityguard_ray.adaptation.config import AdaptConfig
-from cityguard_ray.files import atomic, read_versioned, write_json
+from cityguard_ray.files import atomic
 from cityguard_ray.settings import Settings
 from cityguard_ray.sweeps.space import Space
 from cityguard_ray.sweeps.trials import Trial
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.run_folder import changes_since, locked, require_unchanged
+from cityguard_ray.training.runs.job_folder import JobFolder
+from cityguard_ray.training.runs.run_folder import RunFolder, changes_since
 
-FORMAT_VERSION = 1
 OUTSIDE_EPSILON = (
     "Tuning on private data is outside the ε. These scores carry no noise, so they and the "
     "settings chosen by them can reveal something about the people in the data."
@@ -39,36 +39,30 @@ class SweepRecord:
         return kind.checked(**self.origin["config"])
 
 
-@dataclass(frozen=True)
-class SweepFolder:
-    path: Path
-
-    @property
-    def started(self) -> bool:
-        return (self.path / "sweep.json").is_file()
+class SweepFolder(JobFolder):
+    KIND, VERSION = "sweep", 1
 
     @property
     def best(self) -> Path:
         return self.path / "best.yaml"
 
-    def trial(self, number: int) -> Path:
-        return self.path / "trials" / str(number)
+    def trial(self, number: int) -> RunFolder:
+        return RunFolder(self.location / "trials" / str(number))
 
     def read(self) -> SweepRecord:
-        document = read_versioned(self.path / "sweep.json", "sweep", FORMAT_VERSION)
+        document = self.description()
         trials = [Trial(**trial) for trial in document["trials"]]
         space = Space.parse(document["space"])
         return SweepRecord(document["origin"], document["people"], space, trials)
 
     def write(self, record: SweepRecord) -> None:
         document = {
-            "format_version": FORMAT_VERSION,
             "origin": record.origin,
             "people": record.people,
             "space": record.space.document(),
             "trials": [asdict(trial) for trial in record.trials],
         }
-        write_json(self.path / "sweep.json", document)
+        self.describe(document)
 
     @contextmanager
     def claim(self, record: SweepRecord) -> Iterator[SweepRecord]:
@@ -76,13 +70,13 @@ class SweepFolder:
         space = record.space
         if not self.started:
             self.write(record)
-        with locked(self.path):
+        with self.locked():
             old = self.read()
             before, now = old.space.document(), space.document()
             changed = [n for n in now if now[n] != before[n] and n not in _MAY_CHANGE]
             changed += ["search"] * (old.space.is_grid != space.is_grid)
-            require_unchanged(
-                self.path, changed or changes_since(old.origin, record.origin, type(record.base))
+            self.require_unchanged(
+                changed or changes_since(old.origin, record.origin, type(record.base))
             )
             record.trials = old.trials
             yield record
@@ -96,3 +90,4 @@ class SweepFolder:
                 + yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False),
                 "utf-8",
             )
+        self.location.at(self.best).upload()

@@ -28,8 +28,8 @@ from cityguard_ray.sweeps.trials import Trial, known_trials, trial_count
 from cityguard_ray.sweeps.work import Adapting, Training, Work
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.plan import Plan, data_sets, make_plan, rows_digest
-from cityguard_ray.training.run_folder import describe, require_new_or_resumed
-from cityguard_ray.training.tracking import Tracker, require_tracker
+from cityguard_ray.training.runs.run_folder import description_of
+from cityguard_ray.training.runs.tracking import Tracker, require_tracker
 from cityguard_ray.training.validation import validate
 
 _PARALLEL = 4  # More would leave Optuna and ASHA few results to decide by.
@@ -37,7 +37,7 @@ _PARALLEL = 4  # More would leave Optuna and ASHA few results to decide by.
 
 def sweep(
     data: Data | Sequence[Data],
-    out: Path | str,
+    out: storage.Place,
     config: TrainConfig | AdaptConfig,
     space: Space,
     *,
@@ -72,8 +72,8 @@ def sweep(
         CityGuardError: Every trial failed.
     """
     started, total = time.monotonic(), trial_count(space)
-    folder = SweepFolder(storage.locate(out, writable=True).fetch())
-    require_new_or_resumed(folder.path, folder.started, resume)
+    folder = SweepFolder(storage.for_output(out))
+    folder.require_usable(resume)
     if log_to:
         require_tracker(log_to)
     if isinstance(config, AdaptConfig) != (space.options.job == "adapt"):
@@ -120,7 +120,7 @@ def sweep(
 def _training(plan: Plan, space: Space, workers: int) -> tuple[Training, SweepRecord]:
     if space.options.metric == "matched" and not OpenSet.of(_blank(plan)):
         raise InputError("No held-out person has two tracks to match. Choose another `metric`.")
-    origin = describe(plan, [location.path for location in plan.data])
+    origin = description_of(plan)
     people = len(plan.held_out.distinct("identity"))
     return Training(plan, distributed=workers > 1), SweepRecord(origin, people, space, [])
 
@@ -136,21 +136,17 @@ def _adapting(
 ) -> tuple[Adapting, SweepRecord]:
     if len(sets := data_sets(data)) > 1 or config.workers > 1:
         raise InputError("A sweep of `adapt` takes one site, and one worker for each trial.")
-    site = storage.fetch(sets[0], data=True) if isinstance(sets[0], Path | str) else sets[0]
-    rows = site_rows(
-        load_data(site, cameras and storage.fetch(cameras), config.fold, levels=levels)
-    )
+    rows = site_rows(load_data(sets[0], cameras, config.fold, levels=levels))
     parent = load_model(start_folder(start_from or DEFAULT_START))
     rows = replace(rows, root=rows.root.absolute())  # Trials run in another folder.
     tracks = site_tracks(Encoder(parent, config.encoder_device), rows, config.frames, on_progress)
-    location = storage.locate(rows.root, data=True)
     origin = {
-        "data": [location.name],
+        "data": [str(rows.location or rows.root)],
         "data_digest": rows_digest(rows),
         "parent": parent.fingerprint,
         "config": config.model_dump(mode="json"),
     }
-    work = Adapting(replace(parent, folder=None), tracks, config, location)
+    work = Adapting(replace(parent, folder=None), tracks, config)
     return work, SweepRecord(origin, len(tracks), space, [])
 
 
@@ -183,7 +179,7 @@ def _conclude(folder: SweepFolder, record: SweepRecord) -> dict[str, Any]:
         raise CityGuardError(f"No setting was run to its end. {next(errors, '')}")
     (trial,) = (each for each in record.trials if each.number == best["trial"])
     folder.write_best(trial.config(record.base), trial.number, record.space.options.job)
-    best = best | {"config": folder.best, "model": folder.trial(best["trial"]) / "model"}
+    best = best | {"config": folder.best, "model": folder.trial(best["trial"]).model}
     return summary | {"best": best}
 
 

@@ -18,17 +18,18 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.repeater import TRIAL_INDEX
 
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.files import read_json, write_json
+from cityguard_ray.files import read_json
 from cityguard_ray.model.cpu.allocator import keep_freed_memory
-from cityguard_ray.runtime import cluster, storage
+from cityguard_ray.runtime import cluster
 from cityguard_ray.runtime.capacity import Resources
+from cityguard_ray.runtime.storage import CHECKPOINTS, Location
 from cityguard_ray.settings import Settings
 from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.search import EPOCH, SCORE, searcher
 from cityguard_ray.sweeps.space import Space
 from cityguard_ray.sweeps.trials import Trial, known_trials, trial_count, trials_at
 from cityguard_ray.sweeps.work import Work
-from cityguard_ray.training.tracking import Tracker, tune_callbacks
+from cityguard_ray.training.runs.tracking import Tracker, tune_callbacks
 
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -96,9 +97,9 @@ class Experiment:
             reduction_factor=space.options.reduction,
             stop_last_trials=False,
         )
-        filesystem, path = storage.locate(self._state.parent).filesystem()
-        storage.remove(self._state)
-        write_json(self._state / "terms.json", self._terms)
+        filesystem, path = self.folder.checkpoints.filesystem()
+        self._state.remove()
+        self.folder.write_json(f"{CHECKPOINTS}/{_EXPERIMENT}/terms.json", self._terms)
         return tune.Tuner(
             self._trainable(),
             param_space=param_space,
@@ -120,13 +121,14 @@ class Experiment:
 
     def _restored(self) -> tune.Tuner | None:
         """Return the interrupted experiment, if it is of these terms and knows every trial."""
-        filesystem, path = storage.locate(self._state).filesystem()
-        terms = storage.fetch(self._state / "terms.json")
+        filesystem, path = self._state.filesystem()
+        terms = (self._state / "terms.json").fetch(missing_ok=True)
         if not (terms.is_file() and read_json(terms) == self._terms):
             return None
         try:
             tuner = tune.Tuner.restore(path, self._trainable(), storage_filesystem=filesystem)
-            configs = [result.config or {} for result in tuner.get_results()]
+            results: Any = tuner.get_results()
+            configs = [result.config or {} for result in results]
         except Exception:  # It was interrupted before Tune had saved anything.
             return None
         space, base = self.record.space, self.record.base
@@ -135,11 +137,11 @@ class Experiment:
 
     def _fit(self, tuner: tune.Tuner) -> None:
         tuner.fit()
-        storage.remove(self._state)
+        self._state.remove()
 
     def _trainable(self) -> Any:
-        work, trials = self.work, storage.locate(self.folder.path) / "trials"
-        given = {"work": work, "space": self.record.space, "trials": trials}
+        work = self.work
+        given = {"work": work, "space": self.record.space, "folder": self.folder}
         bundle = _COORDINATOR if work.distributed else self.resources
         return tune.with_resources(
             tune.with_parameters(_run_trial, **given, resources=self.resources),
@@ -147,8 +149,8 @@ class Experiment:
         )
 
     @property
-    def _state(self) -> Any:
-        return self.folder.path / storage.CHECKPOINTS / _EXPERIMENT
+    def _state(self) -> Location:
+        return self.folder.checkpoints / _EXPERIMENT
 
     @property
     def _terms(self) -> dict[str, Any]:
@@ -168,7 +170,7 @@ def _trial_of(config: Mapping[str, Any], space: Space, base: Settings) -> Trial:
 
 
 def _run_trial(
-    config: dict[str, Any], work: Work, space: Space, trials: storage.Location, resources: Resources
+    config: dict[str, Any], work: Work, space: Space, folder: SweepFolder, resources: Resources
 ) -> dict[str, Any]:
     def on_scores(scores: list[float]) -> None:
         tune.report({EPOCH: len(scores), SCORE: scores[-1], "scores": scores})
@@ -177,13 +179,10 @@ def _run_trial(
     keep_freed_memory()
     trial = _trial_of(config, space, work.base)
     try:
-        folder = (trials / str(trial.number)).fetch()
-        outcome = work.run(trial, folder, space.options, resources, on_scores)
+        (run := folder.trial(trial.number)).location.fetch(missing_ok=True)
+        outcome = work.run(trial, run, space.options, resources, on_scores)
     except CityGuardError as error:  # Raising would make Tune retry what can only fail again.
-        return {
-            SCORE: math.nan,
-            "outcome": [{"status": "failed", "error": storage.named(str(error))}],
-        }
+        return {SCORE: math.nan, "outcome": [{"status": "failed", "error": str(error)}]}
     # The outcome is in a list, which Tune does not flatten.
     return {
         SCORE: outcome["result"][space.options.metric],

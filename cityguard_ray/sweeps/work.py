@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import torch
 
 from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.fit import finish, fit_linear
-from cityguard_ray.adaptation.self_training import self_train
 from cityguard_ray.adaptation.tracks import Tracks
 from cityguard_ray.data.embeddings import Embeddings
 from cityguard_ray.data.manifest import Manifest
@@ -23,15 +21,14 @@ from cityguard_ray.evaluation.retrieval import leave_one_out
 from cityguard_ray.files import atomic
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model, load_model, save_model
-from cityguard_ray.runtime import storage
 from cityguard_ray.runtime.capacity import Resources
 from cityguard_ray.sweeps.space import SearchConfig
 from cityguard_ray.sweeps.trials import Trial
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.fit import State, fit
-from cityguard_ray.training.job import run_on_cluster
 from cityguard_ray.training.plan import Plan
-from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.runs.job import run_on_cluster
+from cityguard_ray.training.runs.run_folder import RunFolder
 from cityguard_ray.training.validation import validate
 
 OnScores = Callable[[list[float]], None]
@@ -51,7 +48,7 @@ class Training:
     def run(
         self,
         trial: Trial,
-        folder: Path,
+        run: RunFolder,
         options: SearchConfig,
         each: Resources,
         on_scores: OnScores,
@@ -66,7 +63,7 @@ class Training:
                 on_scores(scores(epochs))
 
         plan = self.plan.variant(trial.config(self.base).updated({"validate_every": 1}))
-        run, device = RunFolder(folder), _device({} if self.distributed else each)
+        device = _device({} if self.distributed else each)
         if not run.finished and self.distributed:
             run_on_cluster(plan, run, each, on_history=on_history)
         elif not run.finished:
@@ -74,7 +71,7 @@ class Training:
         for location in plan.data:
             location.fetch()
         found = assess(Encoder(load_model(run.model), device), plan.held_out, options)
-        storage.remove(run.path / storage.CHECKPOINTS)
+        run.checkpoints.remove()
         return found | {"scores": scores(run.history()["epochs"])}
 
 
@@ -85,23 +82,22 @@ class Adapting:
     parent: Model
     tracks: Tracks
     base: AdaptConfig
-    data: storage.Location
     distributed = False
 
     def run(
         self,
         trial: Trial,
-        folder: Path,
+        run: RunFolder,
         options: SearchConfig,
         each: Resources,
         on_scores: OnScores,
     ) -> dict[str, Any]:
         """Adapt, and score the result by how far it rises above the start in the check."""
-        self.data.fetch()
+        if location := self.tracks.manifest.location:
+            location.fetch()
         linear = fit_linear(self.parent, self.tracks, trial.config(self.base))
-        adapted = finish(linear, linear.plan and self_train(linear.plan, _device(each)))
-        storage.remove(folder / "model")
-        save_model(adapted.model, folder / "model")
+        adapted = finish(linear, fit(linear.plan, _device(each)) if linear.plan else None)
+        run.write_model(lambda folder: save_model(adapted.model, folder))
         start, site = adapted.start, adapted.chosen.site
         check = site.compare(
             site.seen_as(start.site).candidate(start.fit), adapted.chosen.candidate
@@ -125,20 +121,19 @@ def train_here(
     on_history: Callable[[list[dict[str, Any]]], None],
 ) -> None:
     """A lone worker needs no Train controller, which takes longer to start than a short trial."""
-    checkpoint = run.path / storage.CHECKPOINTS / "state.pt"
-    storage.fetch(checkpoint)
+    checkpoint = (run.checkpoints / "state.pt").fetch(missing_ok=True)
 
     def on_epoch(state: State) -> None:
         with atomic(checkpoint) as scratch:
             torch.save(state, scratch)
+        run.location.at(checkpoint).upload()
         run.save_history(state["epochs"])
         on_history(state["epochs"])
 
     state = torch.load(checkpoint, "cpu", weights_only=True) if checkpoint.exists() else None
     fitted = fit(plan, device, resume_from=state, on_epoch=on_epoch)
     run.save_history(fitted.epochs, fitted.margins)
-    storage.remove(run.model)  # An upload may have been cut short.
-    save_model(fitted.model, run.model)
+    run.write_model(lambda folder: save_model(fitted.model, folder))
 
 
 def assess(encoder: Encoder, held_out: Manifest, options: SearchConfig) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from cityguard_ray.data.augment import AugmentConfig
+from cityguard_ray.data.imaging.augment import AugmentConfig
 from cityguard_ray.data.sampler import SamplerConfig
 from cityguard_ray.inference.importing import start_folder
 from cityguard_ray.model.downloads import WeightsUnavailableError
@@ -16,11 +16,11 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime.capacity import Device
 from cityguard_ray.settings import Settings, flatten
 from cityguard_ray.training.calibration.labelled import CalibrationConfig
-from cityguard_ray.training.hardening import AttackConfig
-from cityguard_ray.training.objective import LossConfig
-from cityguard_ray.training.optimizer import OptimizerConfig
 from cityguard_ray.training.private import PrivateConfig
 from cityguard_ray.training.recipe_files import recipe_folder, recipe_layers
+from cityguard_ray.training.step.hardening import AttackConfig
+from cityguard_ray.training.step.objective import LossConfig
+from cityguard_ray.training.step.optimizer import OptimizerConfig
 
 RECIPES = recipe_folder("training")
 

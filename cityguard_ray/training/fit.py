@@ -1,6 +1,5 @@
 """One worker's whole job: epochs, validation, checkpoints and calibration."""
 
-import copy
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +11,6 @@ from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.training.blending import blended
-from cityguard_ray.training.calibration.labelled import calibrate
-from cityguard_ray.training.loop import Loop
 from cityguard_ray.training.plan import Plan
 from cityguard_ray.training.private import train_privately
 from cityguard_ray.training.validation import raw_features, validate
@@ -48,7 +45,7 @@ def fit(
         encoder = Encoder(model, device)
         return Fitted(train_privately(encoder, plan.train, config.private, on_progress), [], [])
 
-    loop = Loop(model.network, plan.train, config, device, loss=copy.deepcopy(plan.loss))
+    loop = plan.loop(model.network, device)
     history = []
     if resume_from:
         loop.load_state_dict(resume_from["loop"])
@@ -56,7 +53,7 @@ def fit(
     for epoch in range(len(history), config.epochs):
         started = time.monotonic()
         record: dict[str, Any] = {"epoch": epoch + 1, "losses": loop.run_epoch(epoch, on_progress)}
-        record |= {"lr": loop.lr, "seconds": time.monotonic() - started}
+        record |= loop.facts() | {"seconds": time.monotonic() - started}
         if (epoch + 1) % config.validate_every == 0 or epoch + 1 == config.epochs:
             encoder = Encoder(model, device)
             held = encoder.from_raw(*raw_features(encoder, plan.held_out), tracks=False)
@@ -67,16 +64,13 @@ def fit(
         on_progress(Progress(_describe(record, config.epochs)))
 
     margins = []
-    if config.loss.act.enabled and plan.loss is None:
+    if config.loss.act.enabled and loop.learner.loss is None:
         everyone = torch.arange(len(loop.learner.prototypes), device=device)
         margins = sorted(loop.learner.margins(everyone).tolist())
     if config.blend < 1:
         network = model.network
         network.load_state_dict(blended(plan.weights, network.state_dict(), config.blend))
-    encoder = Encoder(model, device)
-    model = calibrate(
-        encoder, plan.train, plan.held_out, config.calibration, on_progress, bool(history)
-    )
+    model = plan.calibrated(Encoder(model, device), bool(history), on_progress)
     return Fitted(model, history, margins)
 
 
@@ -84,4 +78,4 @@ def _describe(record: dict[str, Any], epochs: int) -> str:
     line = f"Epoch {record['epoch']}/{epochs}: loss {sum(record['losses'].values()):.3f}"
     if scores := record.get("validation"):
         line += f", held-out Rank-1 {scores['rank1']:.1%}, mAP {scores['mAP']:.1%}"
-    return line
+    return line + (f", {record['pairs']} pairs" if "pairs" in record else "")

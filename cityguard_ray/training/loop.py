@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cityguard_ray.data.augment import augment, to_images
+from cityguard_ray.data.imaging.augment import augment, to_images
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError, some_of
@@ -21,14 +21,15 @@ from cityguard_ray.model.cpu.winograd import Winograd
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.model.precision import compute_dtype
 from cityguard_ray.progress import OnProgress, Progress, silent
-from cityguard_ray.training import distributed
+from cityguard_ray.training.step import distributed
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.hardening import attacked
-from cityguard_ray.training.loader import Loader
-from cityguard_ray.training.objective import Batch, Extension, Learner, Loss
-from cityguard_ray.training.optimizer import make_optimizer, merged_groups, set_rate
+from cityguard_ray.training.step.hardening import attacked
+from cityguard_ray.training.step.loader import Loader
+from cityguard_ray.training.step.objective import Batch, Extension, Learner, Loss
+from cityguard_ray.training.step.optimizer import make_optimizer, merged_groups, set_rate
 
 _EMBEDDED_AT_ONCE = 32
+_STATEFUL = ("learner", "optimizer", "scaler")
 _STEPS_BETWEEN_READS = 50  # Reading a loss makes the host wait until the device has caught up.
 
 
@@ -119,15 +120,17 @@ class Loop:
         self.scaler.update()
         return dict(zip(terms, values.detach(), strict=True))
 
+    def facts(self) -> dict[str, Any]:
+        """Return what the history records about the latest epoch, besides its losses."""
+        return {"lr": self.lr}
+
     def state_dict(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name).state_dict() for name in ("learner", "optimizer", "scaler")
-        }
+        return {name: getattr(self, name).state_dict() for name in _STATEFUL}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, part in state.items():
-            if part:  # The scaler of a run that was not in float16 has no state.
-                getattr(self, name).load_state_dict(part)
+        for name in _STATEFUL:
+            if state[name]:  # The scaler of a run that was not in float16 has no state.
+                getattr(self, name).load_state_dict(state[name])
 
     @torch.no_grad()
     def _imprint(self) -> None:

@@ -1,5 +1,6 @@
 """Everything that is checked and prepared before a cluster starts."""
 
+import copy
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,12 +13,13 @@ from torch import nn
 
 from cityguard_ray.data.load import Data, combine, load_data
 from cityguard_ray.data.manifest import JUNK, Manifest
-from cityguard_ray.data.pixels import drop_unreadable
+from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.data.splits import hold_out
 from cityguard_ray.data.summary import whole_frame_warning
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import sha256_of
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.importing import start_folder
 from cityguard_ray.model.backbones.config import SPECS, BackboneConfig
 from cityguard_ray.model.backbones.custom import ModuleSource, own_copy
@@ -26,11 +28,12 @@ from cityguard_ray.model.card import ModelCard, Origin, Source
 from cityguard_ray.model.folder import Model, load_model
 from cityguard_ray.model.network import ModelConfig, ReidNetwork
 from cityguard_ray.progress import OnProgress, Progress, silent
-from cityguard_ray.runtime import storage
+from cityguard_ray.runtime.storage import Location, Place
 from cityguard_ray.training import user_code
+from cityguard_ray.training.calibration.labelled import calibrate
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.loop import freeze
-from cityguard_ray.training.objective import Loss
+from cityguard_ray.training.loop import Loop, freeze
+from cityguard_ray.training.step.objective import Loss
 from cityguard_ray.training.private import check_private, require_public
 
 logger = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ class Plan:
     card: ModelCard
     weights: dict[str, torch.Tensor]
     parent: str | None = None  # The fingerprint of the model that is adapted.
-    data: tuple[storage.Location, ...] = ()  # For a worker on another node to fetch.
+    data: tuple[Location, ...] = ()  # For a worker on another node to fetch.
     levels: str | Sequence[str] | None = None  # As `data` was read.
     # The user's own. Ray sends a class from a script or a notebook by value.
     backbone: nn.Module | None = None
@@ -57,6 +60,14 @@ class Plan:
         network = ReidNetwork(card.model, card.cameras, card.camera_map, backbone=self.backbone)
         network.load_state_dict(self.weights)
         return network
+
+    def loop(self, network: ReidNetwork, device: torch.device) -> Loop:
+        return Loop(network, self.train, self.config, device, loss=copy.deepcopy(self.loss))
+
+    def calibrated(self, encoder: Encoder, trained: bool, on_progress: OnProgress) -> Model:
+        """Return the encoder's model with its projection heads and its threshold."""
+        settings = self.config.calibration
+        return calibrate(encoder, self.train, self.held_out, settings, on_progress, trained)
 
     def variant(self, config: TrainConfig) -> "Plan":
         """Other settings on the same people. Only another backbone needs another download."""
@@ -132,17 +143,13 @@ def make_plan(
         torch.manual_seed(config.seed)
         module = None if backbone is None else own_copy(backbone)
     config = user_code.settings_for(config, module, loss)
-    given = [
-        storage.fetch(d, data=True) if isinstance(d, Path | str) else d for d in data_sets(data)
-    ]
-    camera_map = storage.fetch(cameras) if cameras else None
-    sets = [training_rows(each, camera_map, config.fold, levels) for each in given]
+    sets = [training_rows(each, cameras, config.fold, levels) for each in data_sets(data)]
     for warning in filter(None, map(whole_frame_warning, sets)):
         on_progress(Progress(warning))
     sources = [Source(name=s.root.name, layout=s.layout, fold=config.fold) for s in sets]
     manifest = drop_unreadable(combine(sets), on_progress)
     plan = plan_for(manifest, config, sources, start_from, module)
-    locations = tuple(storage.locate(each) for each in given if isinstance(each, Path))
+    locations = tuple(each.location for each in sets if each.location)
     return replace(plan, data=locations, levels=levels, loss=loss)
 
 
@@ -194,7 +201,7 @@ def plan_for(
 
 
 def training_rows(
-    data: Data, cameras: Path | None, fold: int, levels: str | Sequence[str] | None = None
+    data: Data, cameras: Place | None, fold: int, levels: str | Sequence[str] | None = None
 ) -> Manifest:
     manifest = load_data(data, cameras, fold, levels=levels).split("train")
     manifest = replace(manifest, root=manifest.root.absolute())  # Workers run in another folder.
@@ -204,7 +211,7 @@ def training_rows(
     )
     manifest = manifest.take(manifest.text("identity") != JUNK)
     if (people := len(manifest.distinct("identity"))) < 2:
-        name = data if isinstance(data, Path | str) else "the manifest"
+        name = data if isinstance(data, Place) else "the manifest"
         raise InputError(
             f"Training needs at least two identities, and the train split of {name} has {people}. "
             "Give one folder per person, or a manifest with an identity column."

@@ -11,7 +11,7 @@ from cityguard_ray.progress import OnProgress
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import plan_for
-from cityguard_ray.training.run_folder import RunFolder
+from cityguard_ray.training.runs.run_folder import RunFolder
 
 _LEAN = {"validation": 0, "workers": 1, "calibration.release_dims": [], "calibration.images": 256}
 

@@ -13,7 +13,7 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.model.backbones.config import BackboneConfig
 from cityguard_ray.model.backbones.custom import name_of
 from cityguard_ray.training.config import TrainConfig
-from cityguard_ray.training.objective import Loss
+from cityguard_ray.training.step.objective import Loss
 
 
 def settings_for(config: TrainConfig, backbone: nn.Module | None, loss: Loss | None) -> TrainConfig:

@@ -8,7 +8,7 @@ from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import leave_one_out
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.progress import OnProgress, silent
-from cityguard_ray.training import distributed
+from cityguard_ray.training.step import distributed
 
 
 def raw_features(

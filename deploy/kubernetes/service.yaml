@@ -46,7 +46,7 @@ spec:
         spec:
           containers:
             - name: ray
-              image: &image CHANGE-ME/cityguard:0.1.0
+              image: &image CHANGE-ME/cityguard:0.2.0
               envFrom: &secret [{secretRef: {name: cityguard-env}}]
               resources:
                 limits: {cpu: "2", memory: 8Gi}

@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cityguard_ray.adaptation.steps.calibration import camera_bias, fit_heads, score_histograms
+from cityguard_ray.adaptation.steps.linear import Transform, fit_centres
+from cityguard_ray.adaptation.pairs.matching import match_site
+from cityguard_ray.adaptation.steps.selection import Selection, Site, select_linear
+from cityguard_ray.privacy.impostors import ImpostorScores
 
-from cityguard_ray.adaptation.calibration import camera_bias, fit_heads, score_histograms
-from cityguard_ray.adaptation.linear import Transform, fit_centres
-from cityguard_ray.adaptation.matching import match_site
-from cityguard_ray.adaptation.selection import Selection, Site, select_linear
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.privacy.mechanisms import PrivUnit
-from cityguard_ray.privacy.strangers import StrangerScores
 from tests.adaptation.simulation import simulated_site
 
 
@@ -59,11 +59,11 @@ def test_the_threshold_holds_under_noise_for_people_who_were_not_adapted_on():
     matching, transform, noise = chosen.site.matching, chosen.transform(), PrivUnit(50, 32)
     histogram = score_histograms(chosen.candidate, matching, [32])[32]
     head = fit_heads(chosen.site.tracks, transform, matching.pairs, site[site], [32])[32]
-    others, strangers = everyone.take(~site), people[~site, None] != people[~site]
+    others, impostors = everyone.take(~site), people[~site, None] != people[~site]
     vectors = unit(transform.of_tracks(others) @ head)
-    scores = (vectors @ noise.release(vectors, np.random.default_rng(0)).T)[strangers]
+    scores = (vectors @ noise.release(vectors, np.random.default_rng(0)).T)[impostors]
     for rate in (1e-2, 1e-3):
-        threshold = StrangerScores.fit(histogram.different, [noise]).threshold(rate)
+        threshold = ImpostorScores.fit(histogram.different, [noise]).threshold(rate)
         assert (scores > threshold).mean() == pytest.approx(rate, rel=0.4)
 
 

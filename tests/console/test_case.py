@@ -20,7 +20,7 @@ def walk(site):
         ("7", "cam01", noon),
         ("7", "cam02", noon + 120),
         (HOSTILE, "cam04", noon + 125),
-        ("stranger", "cam03", noon + 60),
+        ("impostor", "cam03", noon + 60),
     )
 
 

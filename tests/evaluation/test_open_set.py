@@ -22,7 +22,7 @@ def test_a_person_is_searched_for_in_other_cameras_only():
 
 
 def test_the_figures_of_four_searches():
-    # The rate at which the person matches, and a stranger; the place, the shortlist, too long.
+    # The rate at which the person matches, and an impostor; the place, the shortlist, too long.
     outcomes = [[0.001, 0.03, 0, 1, 0], [0.04, 0.3, 1, 3, 0], [0.2, 0.6, 2, 2, 0], [1, 1, 9, 4, 1]]
     found = summarised(np.array(outcomes), calibrated=True)
     assert (found["matched_as_stated"], found["false_alarms_as_stated"]) == (0.5, 0.25)

@@ -5,14 +5,14 @@ import shutil
 
 import pytest
 import torch
+from cityguard_ray.data.imaging.pixels import ImageCache
 
 from cityguard_ray.data.load import load_data
-from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.federated.local.inputs import SiteInputs
 from cityguard_ray.federated.transport.messages import Message
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.reports.rounds import read_rounds
 from tests.federated.conftest import fingerprint, history, site_states

@@ -3,8 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from cityguard_ray.federated.methods import styles
 from cityguard_ray.federated.site import CameraConfig, CapConfig, capped, with_cameras

@@ -8,7 +8,7 @@ import pytest
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.info import gallery_info
 from cityguard_ray.gallery.search.shard import Shard

@@ -4,15 +4,15 @@ import itertools
 import secrets
 
 import pytest
+from cityguard_ray.gallery.store.secrets.vault import DamageError
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import admission, audit, erasure
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.store import object_journal
+from cityguard_ray.gallery.store.journals import object_journal
 from cityguard_ray.gallery.store.sql import RolledBackError
-from cityguard_ray.gallery.store.vault import DamageError
 from cityguard_ray.gallery.upkeep import changes, integrity, summary
 from cityguard_ray.library.gallery import Gallery as Library
 from cityguard_ray.runtime.objects import Objects
@@ -99,8 +99,8 @@ def test_its_journal_outlives_a_rollback_of_the_database(gallery, postgres, monk
             monkeypatch.setattr(object_journal, setting, 0)
         monkeypatch.setattr(object_journal, "_DELETE_AFTER_NS", -1)
         monkeypatch.setattr(summary, "SMALL_BYTES", 0)
-        changes.tidy(gallery)
-        changes.tidy(gallery)
+        changes.clean_up(gallery)
+        changes.clean_up(gallery)
         assert [name[:5] for name in Objects(f"{gallery.path}/journal").listed()] == ["start"]
     copy_database(f"{name}_old", name)
     for each in (gallery, idle):

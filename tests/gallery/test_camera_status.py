@@ -74,6 +74,6 @@ def test_gaps_and_errors_are_sealed_bounded_and_expire(bare_gallery, clock):
     clock.move(days=3)
     assert footage(gallery)["gaps"] == footage(gallery)["errors"] == []
     retention.confirm_clock(gallery)
-    changes.tidy(gallery)
+    changes.clean_up(gallery)
     gallery.configured(retention_days=None)
     assert footage(gallery)["gaps"] == footage(gallery)["errors"] == []

@@ -9,7 +9,7 @@ import pytest
 
 from cityguard_ray.errors import BudgetError, InputError
 from cityguard_ray.gallery import records, settings_file
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.gallery.store import databases
 from tests.builders import all_bytes, tracks, unit_vectors

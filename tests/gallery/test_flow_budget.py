@@ -111,7 +111,7 @@ def test_a_series_costs_one_table_and_outlives_its_records(bare_gallery, clock):
 
     clock.move(days=30)
     retention.confirm_clock(gallery)
-    assert changes.tidy(gallery) == 40
+    assert changes.clean_up(gallery) == 40
     late = flow_series(gallery, replace(week, recount=True), "1d")
     assert late["periods"][:3] == first["periods"]
     assert "3 period(s) expired" in late["warnings"][-1]

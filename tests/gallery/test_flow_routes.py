@@ -14,7 +14,7 @@ from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.flows import FlowQuery, flow_series, private_flows
 from cityguard_ray.gallery.flows.routes import Streets
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.model.transit import TransitPrior
 from cityguard_ray.privacy.scores import ScoreCalibration
 from tests.builders import manifest_of, unit_vectors

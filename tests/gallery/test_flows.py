@@ -3,16 +3,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from cityguard_ray.data.cameras import Camera, CameraMap
 from cityguard_ray.errors import BudgetError, InputError, TooLargeError
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.flows import FlowQuery, private_flows
-from cityguard_ray.gallery.flows import crossings as matching
+from cityguard_ray.gallery.flows import FlowQuery, crossings as matching, private_flows
 from cityguard_ray.gallery.flows.counting import Tally
 from cityguard_ray.gallery.flows.crossings import Route, Sightings, crossings
 from cityguard_ray.gallery.info import gallery_info
@@ -106,7 +104,7 @@ def test_mistakes_are_refused_before_the_charge_and_another_order_is_a_free_repe
 
 @sqlite_only
 @pytest.mark.parametrize(("threshold", "true"), [(0.2, 0), (0.7, 0), (0.7, 150)])
-def test_the_truth_lies_within_both_errors_whatever_strangers_add(bare_gallery, threshold, true):
+def test_the_truth_lies_within_both_errors_whatever_impostors_add(bare_gallery, threshold, true):
     gallery, rng = bare_gallery(mechanism="none", flow_budget=100), np.random.default_rng(0)
     times, people = rng.uniform(0, 9000, 1200), unit_vectors(1200)
     times[600:][:true], people[600:][:true] = times[:true] + 60, people[:true]

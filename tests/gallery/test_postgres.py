@@ -10,7 +10,7 @@ import pytest
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.store import databases
 from cityguard_ray.gallery.upkeep import integrity

@@ -12,7 +12,7 @@ from cityguard_ray.cli.main import run
 from cityguard_ray.errors import BudgetError, ConflictError, InputError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import admission, audit, erasure, keys, releases
 from cityguard_ray.gallery.search.shard import Filter, Shard, merge
 from cityguard_ray.gallery.store import databases, schema

@@ -5,11 +5,12 @@ from sqlalchemy import func, select
 
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.store import journal, schema
+from cityguard_ray.gallery.store.journals import journal
+from cityguard_ray.gallery.store import schema
 from cityguard_ray.gallery.upkeep import integrity, summary
-from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.gallery.upkeep.changes import clean_up
 from tests.builders import held, unit_vectors
 from tests.gallery.conftest import on_both_stores
 
@@ -39,14 +40,14 @@ def test_a_clock_that_jumps_ahead_hides_records_and_destroys_none(gallery, clock
     add(gallery, clock.tracks(3))
     for _ in range(2):  # Two slips, days apart, are not a time that has held.
         clock.move(days=365)
-        assert (tidy(gallery), counts(gallery)) == (0, (0, 3))
+        assert (clean_up(gallery), counts(gallery)) == (0, (0, 3))
         assert "--confirm-clock" in cli("gallery", "info", gallery.path)["warnings"][0]
         assert (
             "--yes"
             in cli("gallery", "configure", gallery.path, "--keep-forever", status=2)["error"]
         )
         clock.move(days=-365, hours=23)
-        assert (tidy(gallery), counts(gallery)) == (0, (3, 3))
+        assert (clean_up(gallery), counts(gallery)) == (0, (3, 3))
     clock.move(days=365)
     assert cli("gallery", "expire", gallery.path) == {"erased": 0, "waiting": 3}
     assert cli("gallery", "expire", gallery.path, "--confirm-clock") == {"erased": 3, "waiting": 0}
@@ -57,12 +58,12 @@ def test_records_go_on_time_in_steady_use_and_a_day_after_a_gap(gallery, clock):
     erased = []
     for _ in range(50):
         clock.move(hours=0.99)
-        erased.append(tidy(gallery))
+        erased.append(clean_up(gallery))
     assert erased == [0] * 48 + [2, 0]
     add(gallery, clock.tracks(1))
     for hours, expected in ((240, 0), (23, 0), (1.5, 1)):
         clock.move(hours=hours)
-        assert tidy(gallery) == expected
+        assert clean_up(gallery) == expected
 
 
 def test_a_clock_that_is_behind_ages_no_record_and_far_times_are_refused(gallery, clock):
@@ -74,7 +75,7 @@ def test_a_clock_that_is_behind_ages_no_record_and_far_times_are_refused(gallery
     assert "clock" in str(add(gallery, clock.tracks(1))[0])  # It would expire at the correction.
     assert add(gallery, [seen, records.Track("untimed", None, None, "")]) == ["new"] * 2
     clock.move(days=365)
-    assert (tidy(gallery), counts(gallery)) == (0, (2, 2))
+    assert (clean_up(gallery), counts(gallery)) == (0, (2, 2))
 
 
 @on_both_stores
@@ -90,7 +91,7 @@ def test_nothing_grows_beyond_the_live_records_and_nothing_comes_back(
     for _ in range(24):
         clock.move(days=1)
         add(gallery, latest := clock.tracks(10))
-        tidy(gallery)
+        clean_up(gallery)
         seen.append(sizes(gallery))
     for early, late in zip(
         zip(*seen[4:10], strict=True), zip(*seen[18:], strict=True), strict=True

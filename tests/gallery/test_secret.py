@@ -6,8 +6,8 @@ import pytest
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.gallery.folder import Gallery
-from cityguard_ray.gallery.store import secret
+from cityguard_ray.library.gallery import Gallery
+from cityguard_ray.gallery.store.secrets import secret
 from cityguard_ray.gallery.upkeep import sealing, summary
 from tests.builders import all_bytes, tracks, unit_vectors
 from tests.gallery.conftest import on_both_stores

@@ -12,7 +12,7 @@ import yaml
 
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.runtime import cluster
 from cityguard_ray.serving.client import Client
 from tests import s3

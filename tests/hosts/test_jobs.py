@@ -11,7 +11,7 @@ import yaml
 
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.runtime import storage
 from tests import s3

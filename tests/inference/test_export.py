@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from cityguard_ray.data.imaging.augment import to_images
 
 from cityguard_ray.cli.main import run
-from cityguard_ray.data.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.inference import export, runtimes
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.onnx_graph import write_float32

@@ -6,7 +6,8 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from scipy import ndimage
 
-from cityguard_ray.data.video.frames import Frame, open_video
+from cityguard_ray.data.video.frames import Frame
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.errors import InputError
 from cityguard_ray.ingest.detection.detector import Detections, load_detector
 from cityguard_ray.ingest.detection.scanner import Scanner

@@ -2,14 +2,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from cityguard_ray.data.imaging.images import decode
 
-from cityguard_ray.data.images import decode
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.ingest import add as ingest
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import create_gallery
 from tests.builders import all_bytes, held, manifest_of, spent, stored, write_images
 
 

@@ -4,19 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cityguard_ray.data.imaging.pixels import ImageCache
 
 from cityguard_ray.data.load import load_data
-from cityguard_ray.data.pixels import ImageCache
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.links import link
-from cityguard_ray.gallery.store import recordings
-from cityguard_ray.gallery.upkeep.changes import tidy
-from cityguard_ray.ingest import add_recordings as adding
-from cityguard_ray.ingest import checkpoints, feed
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.gallery.store.tables import recordings
+from cityguard_ray.gallery.upkeep.changes import clean_up
+from cityguard_ray.ingest import add_recordings as adding, checkpoints, feed
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.footage import Footage
@@ -197,7 +196,7 @@ def test_progress_expires_with_the_records_and_old_files_are_not_read(
     assert add_folder(gallery, encoder, cut, detected).added == 3
     for _ in range(56):
         now += 1800
-        tidy(gallery)
+        clean_up(gallery)
     assert not checkpoints.around(gallery, "gate", 0, now)
     with pytest.raises(InputError, match=r"4 recording\(s\) are older than the retention period"):
         add_folder(gallery, encoder, cut, detected)

@@ -3,18 +3,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from cityguard_ray.data.imaging.pixels import drop_unreadable
+from cityguard_ray.gallery.store.tables.rows import Record
 from PIL import Image
 
 from cityguard_ray.adaptation.reading import site_tracks
 from cityguard_ray.data.load import load_data
-from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.data.video.files import VideoFile
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.links import link, require_template
-from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.ingest.add_recordings import add_recordings
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings, recording
 from cityguard_ray.ingest.tracked import load_tracks, track
 from cityguard_ray.ingest.tracking import tracker
@@ -66,7 +66,7 @@ def test_a_broken_track_is_joined_by_appearance_and_filled_in(tmp_path, colours)
     assert colours.crops < 20
 
 
-def test_a_swapped_track_is_split_and_strangers_stay_apart(tmp_path, colours):
+def test_a_swapped_track_is_split_and_impostors_stay_apart(tmp_path, colours):
     walks = {RED: walk(1, 40, 30, 2), GREEN: walk(41, 80, 116, 2), BLUE: walk(1, 15, 225, 0)}
     video = write_walks(tmp_path / "a.avi", walks, 80)
     assert spans(video) == [(2, 80), (2, 15)]

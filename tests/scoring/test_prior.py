@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from cityguard_ray.privacy.impostors import ImpostorScores
 
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.gallery.search.memory import Filter, ShardMemory
 from cityguard_ray.privacy.mechanisms import PrivUnit
-from cityguard_ray.privacy.strangers import StrangerScores
 from cityguard_ray.scoring.verdict import Rate, decide, with_prior
 from cityguard_ray.scoring.weights import TransitWeights
 from tests.builders import unit_vectors
@@ -19,9 +19,9 @@ RIGHT, WRONG = (np.log(60), 0.3), (np.log(900), 0.2)
 
 
 @pytest.fixture(scope="module")
-def strangers():
+def impostors():
     cosines = unit_vectors(500, DIM, seed=1) @ unit_vectors(500, DIM, seed=2).T
-    return StrangerScores.fit(np.histogram(cosines, 400, (-1, 1))[0], [NOISE])
+    return ImpostorScores.fit(np.histogram(cosines, 400, (-1, 1))[0], [NOISE])
 
 
 @dataclass
@@ -35,9 +35,9 @@ class Outcome:
 class Street:
     """Everybody is asked for at camera a, and has one record for each (camera, gap) of the walk."""
 
-    def __init__(self, strangers, walk):
+    def __init__(self, impostors, walk):
         rng, looks = np.random.default_rng(0), unit_vectors(PEOPLE, DIM, seed=3)
-        self.strangers, self.memory = strangers, ShardMemory(DIM)
+        self.impostors, self.memory = impostors, ShardMemory(DIM)
         self.starts = rng.uniform(0, 7200, PEOPLE)
         self.queries, *seen = (
             unit(looks + 0.15 * rng.normal(size=looks.shape)).astype(np.float32)
@@ -62,9 +62,9 @@ class Street:
             if prior:
                 cameras = self.cameras[hits.records]
                 weights = prior.of(cameras, self.times[hits.records], hits.searched)
-                scores = with_prior(self.strangers, scores, weights, cameras == "a", searched)
-            threshold = self.strangers.threshold(rate.for_each(searched))
-            passed = hits.records[decide(self.strangers, scores, threshold, searched).matches]
+                scores = with_prior(self.impostors, scores, weights, cameras == "a", searched)
+            threshold = self.impostors.threshold(rate.for_each(searched))
+            passed = hits.records[decide(self.impostors, scores, threshold, searched).matches]
             first = len(scores) and hits.records[scores.argmax()] == person
             outcomes.append((first, person in passed, len(passed) > 0, len(passed), searched))
         first, found, alarms, passes, searched = np.mean(outcomes, axis=0)
@@ -72,8 +72,8 @@ class Street:
 
 
 @pytest.fixture(scope="module")
-def street(strangers):
-    return Street(strangers, [("b", 60)])
+def street(impostors):
+    return Street(impostors, [("b", 60)])
 
 
 def test_the_time_helps_both_the_ranking_and_the_verdict(street):
@@ -94,8 +94,8 @@ def test_the_stated_rates_hold_with_the_time(street, gap, window):
 
 
 @pytest.mark.parametrize("gap", [120, 3000])
-def test_a_return_to_the_same_camera_is_not_demoted(strangers, gap):
-    street = Street(strangers, [("a", gap), ("b", 60), ("c", 60)])
+def test_a_return_to_the_same_camera_is_not_demoted(impostors, gap):
+    street = Street(impostors, [("a", gap), ("b", 60), ("c", 60)])
     plain, timed = street.search(), street.search(RIGHT)
     assert timed.found >= plain.found
     assert timed.first > 0.95 * plain.first > 0.2
@@ -111,12 +111,12 @@ def test_weights_average_one_and_leave_the_unknown_alone():
 
 
 @pytest.mark.parametrize("rate", [PER_SEARCH, Rate(1e-5, True), Rate(1e-3, per_search=False)])
-def test_confidence_agrees_with_the_verdict_and_falls_as_the_gallery_grows(strangers, rate):
+def test_confidence_agrees_with_the_verdict_and_falls_as_the_gallery_grows(impostors, rate):
     at_one_score = []
     for records in (1, 1000, 10**8):
-        threshold = strangers.threshold(rate.for_each(records))
+        threshold = impostors.threshold(rate.for_each(records))
         scores = np.sort(np.r_[np.linspace(-1, 1.1, 500), threshold, np.nextafter(threshold, -1)])
-        verdict = decide(strangers, scores, threshold, records)
+        verdict = decide(impostors, scores, threshold, records)
         assert (verdict.matches == (scores >= threshold)).all()
         assert (verdict.matches == (verdict.confidences >= 0.5)).all()
         assert (np.diff(verdict.confidences) >= 0).all()

@@ -71,10 +71,10 @@ def test_false_alarms_hold_by_day_and_at_night(tables, grey_share):
         assert 0.02 < alarms < 0.075
 
 
-@pytest.mark.parametrize("strangers", [60, 2000])
-def test_one_persons_many_tracks_do_not_hide_each_other(tables, strangers):
+@pytest.mark.parametrize("impostors", [60, 2000])
+def test_one_persons_many_tracks_do_not_hide_each_other(tables, impostors):
     rng, matched, by_cosine = np.random.default_rng(4), 0, 0
-    crowd = seen(rng, looks(rng, strangers))
+    crowd = seen(rng, looks(rng, impostors))
     for person in looks(rng, 12):
         tracks, query = seen(rng, np.tile(person, (25, 1))), seen(rng, person[None])
         (found,) = searches(tables, query, np.r_[tracks, crowd])

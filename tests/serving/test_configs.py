@@ -5,7 +5,7 @@ import torch
 import yaml
 
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.serving import deployments, server
 from tests.builders import sqlite_only
 from tests.processes import eventually

@@ -13,7 +13,9 @@ import pytest
 from cityguard_ray.errors import CityGuardError, InputError, TooLargeError
 from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from cityguard_ray.serving import addresses, fanout, service
+from cityguard_ray.serving import addresses
+from cityguard_ray.serving.replicas import fanout
+from cityguard_ray.serving import service
 from cityguard_ray.serving.client import Client
 from cityguard_ray.serving.executor import Executor
 from cityguard_ray.serving.http import gate

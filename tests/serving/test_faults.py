@@ -19,7 +19,7 @@ import pytest
 
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.upkeep import changes
-from cityguard_ray.ingest.provision import create_gallery
+from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.runtime import cluster, leftovers
 from cityguard_ray.serving.server import running
 from tests.builders import all_bytes, stored

@@ -1,4 +1,4 @@
-"""What the service must not tell: counts to strangers, and one person's request to another."""
+"""What the service must not tell: counts to impostors, and one person's request to another."""
 
 import json
 

@@ -57,11 +57,11 @@ def test_an_upgrade_while_serving_keeps_every_record_key_and_charge(
     )
     assert found["old"]["similarity"] == pytest.approx(before["similarity"])
     new, old = (
-        model.tables.strangers for model in api.service.pipeline.models.ready(gallery.config.models)
+        model.tables.impostors for model in api.service.pipeline.models.ready(gallery.config.models)
     )
     for name, score in alone_before.items():
         match = found[name]
-        assert new.rarity(match["score"]) == pytest.approx(old.rarity(score), abs=0.01)
+        assert new.log_odds_of(match["score"]) == pytest.approx(old.log_odds_of(score), abs=0.01)
         assert match["match"] == (match["score"] >= reply["threshold"])
     alone = api.http.post("/v1/search", data={"purpose": "test", "track": "new"}).json()
     assert (alone["searched"], len(alone["warnings"])) == (1, 1)
@@ -70,7 +70,7 @@ def test_an_upgrade_while_serving_keeps_every_record_key_and_charge(
 
     records.erase(gallery, before=1.78e9)
     records.erase(gallery, track="old")
-    changes.tidy(gallery)
+    changes.clean_up(gallery)
     assert len(api.post("search", purpose="test").json()["models"]) == 1
     assert keys.list_keys(gallery)[0]["queries_today"] == 4
     cli("gallery", "verify", gallery.path)

@@ -27,7 +27,7 @@ def test_the_open_set_loss_compares_each_match_with_every_search_s_impostors():
     assert open_set_loss(0.07 * logits) == pytest.approx(sum(terms) / 4)
 
 
-def test_a_trained_head_finds_strangers_better_under_noise_than_its_start():
+def test_a_trained_head_finds_impostors_better_under_noise_than_its_start():
     def people(seed):
         """Half of the strongest directions say who somebody is, and half only vary."""
         rng = np.random.default_rng(seed)

@@ -7,12 +7,13 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from cityguard_ray.training.step.loader import Loader
 
-from cityguard_ray.data import decoders, pixels
+from cityguard_ray.data.imaging import decoders
+from cityguard_ray.data.imaging import pixels
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.training.loader import Loader
 from tests.builders import tiny_config, write_images
 
 
@@ -54,7 +55,7 @@ def test_a_file_that_went_missing_is_named(tmp_path):
 
 def test_decoders_end_with_a_parent_that_is_killed():
     script = (
-        "from cityguard_ray.data.decoders import in_processes\n"
+        "from cityguard_ray.data.imaging.decoders import in_processes\n"
         "(decoder := in_processes(1))([('absent.jpg', None)], (2, 1))\n"
         "print(flush=True); input()"
     )

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from cityguard_ray.privacy.impostors import ImpostorScores
 
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.errors import InputError
@@ -10,7 +11,6 @@ from cityguard_ray.model.card import ModelCard, Origin
 from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.privacy.accounting import gaussian_epsilon
-from cityguard_ray.privacy.strangers import StrangerScores
 from cityguard_ray.training import private_whitening
 from cityguard_ray.training.calibration.private import NoisedSums, whiten_privately
 from cityguard_ray.training.config import load_config
@@ -44,7 +44,7 @@ def test_it_finds_what_varies_within_a_person_and_a_usable_threshold(public):
     before, after = (vectors[::2] @ vectors[1::2].T for vectors in (unit(others), fitted))
     rank1 = [(scores.argmax(axis=1) == np.arange(400)).mean() for scores in (before, after)]
     assert rank1[0] + 0.3 < rank1[1]
-    threshold = StrangerScores.fit(model.card.scores[64].different).threshold(0.02)
+    threshold = ImpostorScores.fit(model.card.scores[64].different).threshold(0.02)
     assert 0.004 < (after[~np.eye(400, dtype=bool)] > threshold).mean() < 0.08
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from cityguard_ray.data.images import FORMATS, SUFFIXES
+from cityguard_ray.data.imaging.images import FORMATS, SUFFIXES
 from cityguard_ray.data.video.frames import is_video_file
 
 

@@ -9,7 +9,8 @@ from cityguard_ray.data.readers.boxes import NO_TRACK, Boxes, read_boxes
 from cityguard_ray.data.readers.folders import file_named, subfolders, videos_in
 from cityguard_ray.data.readers.reading import Reading
 from cityguard_ray.data.video.folders import FrameFolder
-from cityguard_ray.data.video.frames import Video, VideoError, open_video
+from cityguard_ray.data.video.frames import Video, VideoError
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.errors import InputError, with_flags
 from cityguard_ray.files import read_text
 

@@ -65,7 +65,7 @@ def film_track(
 
 
 def drawn_crops(count: int, size: tuple[int, int]) -> np.ndarray:
-    """Always the same strangers, as uint8 (count, height, width, 3)."""
+    """Always the same impostors, as uint8 (count, height, width, 3)."""
     rng, crops = np.random.default_rng(0), []
     for _ in range(count):
         scene = make_scene(rng.random(2), rng.normal(0, 0.3, (3, 2)), rng)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cityguard_ray.data.images import ImageError, Size, cut
+from cityguard_ray.data.imaging.images import ImageError, Size, cut
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.video.frames import Video, open_video
+from cityguard_ray.data.video.frames import Video
+from cityguard_ray.data.video.opening import open_video
 
 Crop = tuple[int, np.ndarray | ImageError]  # A row, with its pixels or why it has none.
 

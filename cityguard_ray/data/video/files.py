@@ -12,7 +12,7 @@ from typing import NamedTuple
 import av
 from av.container import InputContainer
 
-from cityguard_ray.data.images import MAX_PIXELS
+from cityguard_ray.data.imaging.images import MAX_PIXELS
 from cityguard_ray.data.video.frames import Frame, VideoError
 from cityguard_ray.data.video.packets import INDEXED, format_of, packets_of, survey
 from cityguard_ray.data.video.pictures import Display

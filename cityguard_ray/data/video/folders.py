@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cityguard_ray.data.images import SUFFIXES, ImageError, open_frame
+from cityguard_ray.data.imaging.images import SUFFIXES, ImageError, open_frame
 from cityguard_ray.data.video.frames import MAX_FRAMES, Frame, VideoError
 from cityguard_ray.files import read_text
 

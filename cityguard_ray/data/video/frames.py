@@ -10,8 +10,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from cityguard_ray.data.images import SUFFIXES as IMAGE_SUFFIXES
-from cityguard_ray.data.images import ImageError
+from cityguard_ray.data.imaging.images import SUFFIXES as IMAGE_SUFFIXES, ImageError
 
 SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".flv", ".dav"}
@@ -68,16 +67,3 @@ def is_video_file(path: str | PurePath) -> bool:
             with open(path, "rb") as file:
                 return file.read(4) in _SIGNATURES
     return False
-
-
-def open_video(path: str | Path, rate: float | None = None, room: float = inf) -> Video:
-    """Open a video file or a folder of frames.
-
-    `rate` replaces the recording's own clock, which a folder of frames may lack. `room` is the
-    seconds until the camera's next recording starts.
-    """
-    from cityguard_ray.data.video.files import VideoFile  # FFmpeg loads only for those with video.
-    from cityguard_ray.data.video.folders import FrameFolder
-
-    path = Path(path)
-    return FrameFolder(path, rate) if path.is_dir() else VideoFile(path, rate, room)

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import av
 
-from cityguard_ray.data.images import MAX_PIXELS
+from cityguard_ray.data.imaging.images import MAX_PIXELS
 from cityguard_ray.data.video.frames import Frame, VideoError
 from cityguard_ray.data.video.packets import packets_of, stated_rate
 from cityguard_ray.data.video.pictures import Display

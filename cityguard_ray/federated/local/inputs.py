@@ -10,9 +10,9 @@ import torch
 
 from cityguard_ray.adaptation.reading import site_rows
 from cityguard_ray.adaptation.tracks import thinned
+from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.manifest import Manifest
-from cityguard_ray.data.pixels import drop_unreadable
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.evaluation.assessment import load_test_data

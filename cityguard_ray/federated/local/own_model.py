@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from cityguard_ray.adaptation.fit import finished_model
-from cityguard_ray.adaptation.matching import match_site
-from cityguard_ray.adaptation.selection import Selection, Site, select_after_training
+from cityguard_ray.adaptation.pairs.matching import match_site
+from cityguard_ray.adaptation.steps.selection import Selection, Site, select_after_training
 from cityguard_ray.evaluation.intervals import IdentityTotals, compare
 from cityguard_ray.evaluation.metrics import cosine_rows, score_queries
 from cityguard_ray.evaluation.retrieval import leave_one_out

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from cityguard_ray.adaptation.config import AdaptConfig, SelfTrainingConfig
-from cityguard_ray.adaptation.matching import match_site
-from cityguard_ray.adaptation.memory_loss import MemoryLoss
+from cityguard_ray.adaptation.pairs.matching import match_site
 from cityguard_ray.adaptation.reading import site_tracks
-from cityguard_ray.adaptation.self_training import split_people, with_people
+from cityguard_ray.adaptation.steps.memory_loss import MemoryLoss
+from cityguard_ray.adaptation.steps.self_training import split_people, with_people
 from cityguard_ray.adaptation.tracks import Tracks, embed_tracks, numbered
 from cityguard_ray.data.manifest import Manifest
 from cityguard_ray.data.sampler import SamplerConfig
@@ -20,7 +20,7 @@ from cityguard_ray.federated.local.inputs import ProblemError, SiteInputs
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.training.loop import Loop
-from cityguard_ray.training.objective import Extension
+from cityguard_ray.training.step.objective import Extension
 
 
 def adapt_settings(config: FederationConfig) -> AdaptConfig:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.transport.messages import Broadcast, Tensors
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.training.objective import Batch, Extension
+from cityguard_ray.training.step.objective import Batch, Extension
 
 
 class FedPav(Extension):

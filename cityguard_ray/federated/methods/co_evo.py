@@ -11,7 +11,7 @@ from cityguard_ray.federated.methods.averaging import FedPav
 from cityguard_ray.federated.methods.styles import restyle
 from cityguard_ray.federated.transport.messages import Broadcast, Tensors
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.training.objective import Batch
+from cityguard_ray.training.step.objective import Batch
 
 
 class CoEvo(FedPav):

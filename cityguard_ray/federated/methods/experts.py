@@ -14,7 +14,7 @@ from cityguard_ray.federated.methods.averaging import FedPav
 from cityguard_ray.federated.methods.entropy import entropy, rising
 from cityguard_ray.federated.transport.messages import Tensors
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.training.objective import Batch, Learner
+from cityguard_ray.training.step.objective import Batch, Learner
 
 _STYLE_SPREAD = 0.1
 

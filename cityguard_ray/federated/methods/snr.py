@@ -11,7 +11,7 @@ from cityguard_ray.federated.methods.averaging import FedPav
 from cityguard_ray.federated.methods.entropy import entropy, rising
 from cityguard_ray.federated.transport.messages import Tensors
 from cityguard_ray.model.network import ReidNetwork
-from cityguard_ray.training.objective import Batch, Learner
+from cityguard_ray.training.step.objective import Batch, Learner
 
 
 class Snr(FedPav):

@@ -97,7 +97,7 @@ class Broadcast(Packet):
     projection: Tensor | None = None  # From the model's features to the anchors' space.
     bank: Tensor | None = None
     control: Tensors = {}  # SCAFFOLD's mean gradient over all sites.
-    heads: Tensors = {}  # Release heads, by dimension.
+    heads: Tensors = {}  # Projection heads, by dimension.
     first: Tensors = {}  # The first weights again, from which a site trains alone.
 
 

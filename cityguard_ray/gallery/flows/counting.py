@@ -23,10 +23,11 @@ from cityguard_ray.gallery.documents import Flow
 from cityguard_ray.gallery.flows.crossings import Route, Sightings, chance_crossings, crossings
 from cityguard_ray.gallery.flows.query import FlowQuery
 from cityguard_ray.gallery.flows.routes import Streets
-from cityguard_ray.gallery.folder import DAY, Gallery
+from cityguard_ray.gallery.folder import DAY, StoredGallery
 from cityguard_ray.gallery.governance.flow_budget import Window
 from cityguard_ray.gallery.periods import within
-from cityguard_ray.gallery.store import rows, schema
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.tables import rows
 from cityguard_ray.privacy.counts import error_bar, noisy_counts
 
 FALSE_MATCH_RATE = 0.01
@@ -38,7 +39,7 @@ _ROWS_AT_ONCE = 20_000
 class Tally:
     """Counts the routes of one question, in any period."""
 
-    def __init__(self, gallery: Gallery, query: FlowQuery) -> None:
+    def __init__(self, gallery: StoredGallery, query: FlowQuery) -> None:
         self.streets = Streets.of(gallery)
         self.routes = self.streets.routes(query)
         self._gallery, self._epsilon, self._longest = gallery, query.epsilon, query.max_seconds
@@ -67,7 +68,7 @@ class Tally:
         return np.clip(found, LEAST_FOUND, 1), np.clip(unpaired, 0, 1)
 
     def exact(self, window: Window) -> np.ndarray:
-        """Return each route's matches, and a draw of those that strangers give. Not private."""
+        """Return each route's matches, and a draw of those that impostors give. Not private."""
         seen, counts = self._sightings(window), np.zeros((len(self.routes), 2), int)
         rng = np.random.default_rng(secrets.randbits(128))
         for model, threshold in self._thresholds:
@@ -123,9 +124,9 @@ def _recall(model: GalleryModel, threshold: float) -> float:
 
 
 def _chance_rate(model: GalleryModel, threshold: float) -> float:
-    """Return how often two strangers' records pass, or without scores two random directions."""
+    """Return how often two impostors' records pass, or without scores two random directions."""
     if model.record_scores:
-        return float(expit(-model.record_scores.strangers().rarity(threshold)))
+        return float(expit(-model.record_scores.impostors().log_odds_of(threshold)))
     return float(betainc((model.dim - 1) / 2, (model.dim - 1) / 2, (1 - threshold) / 2))
 
 

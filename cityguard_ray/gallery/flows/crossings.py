@@ -46,7 +46,7 @@ def crossings(leaving: Sightings, arriving: Sightings, route: Route, threshold: 
 def chance_crossings(
     leaving: Sightings, arriving: Sightings, route: Route, rate: float, rng: np.random.Generator
 ) -> int:
-    """What strangers would make at these times, if each pair of them passed with this chance."""
+    """What impostors would make at these times, if each pair of them passed with this chance."""
     edges = (
         first + np.flatnonzero(rng.random(last - first) < rate)
         for first, last in _in_reach(leaving, arriving, route)

@@ -19,7 +19,7 @@ from cityguard_ray.gallery.flows import released
 from cityguard_ray.gallery.flows.counting import LEAST_FOUND, Tally
 from cityguard_ray.gallery.flows.query import FlowQuery, periods_of
 from cityguard_ray.gallery.flows.released import Released
-from cityguard_ray.gallery.folder import DAY, Gallery
+from cityguard_ray.gallery.folder import DAY, StoredGallery
 from cityguard_ray.gallery.governance import audit, flow_budget
 from cityguard_ray.gallery.governance.flow_budget import Window
 from cityguard_ray.gallery.governance.keys import Key, actor_of
@@ -29,7 +29,7 @@ MAX_COUNTS = 500_000
 
 
 def private_flows(
-    gallery: Gallery,
+    gallery: StoredGallery,
     query: FlowQuery,
     key: Key | None = None,
     purpose: str = "",
@@ -50,7 +50,7 @@ def private_flows(
 
 
 def flow_series(
-    gallery: Gallery,
+    gallery: StoredGallery,
     query: FlowQuery,
     every: str,
     zone: str = "UTC",
@@ -82,7 +82,7 @@ def flow_series(
 
 
 def released_flows(
-    gallery: Gallery,
+    gallery: StoredGallery,
     window: Window,
     key: Key | None = None,
     purpose: str = "",
@@ -101,7 +101,7 @@ def released_flows(
 class _Request:
     def __init__(
         self,
-        gallery: Gallery,
+        gallery: StoredGallery,
         query: FlowQuery,
         key: Key | None,
         purpose: str,
@@ -254,7 +254,7 @@ def _require_purpose(purpose: str) -> None:
         checked_text(purpose, "purpose", MAX_PURPOSE)
 
 
-def _expired(gallery: Gallery) -> InputError:
+def _expired(gallery: StoredGallery) -> InputError:
     return InputError(
         f"The gallery keeps nothing from before {format_time(gallery.retention_cutoff)}, and this "
         "question was not asked in time. Nothing was charged. Ask for a later period, or list the "

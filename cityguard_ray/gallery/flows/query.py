@@ -24,7 +24,7 @@ class FlowQuery:
         until: The end, which is left out.
         epsilon: What the counts cost each track in that time.
         pairs: The cameras, from and to. By default they come from the map and the transit prior.
-        threshold: The least cosine of a crossing. By default 1% of strangers pass it.
+        threshold: The least cosine of a crossing. By default 1% of impostors pass it.
         max_seconds: The longest crossing. By default it is a slow walk.
         recount: Whether to count and pay again where this question has been answered.
     """

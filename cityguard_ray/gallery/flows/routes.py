@@ -15,7 +15,7 @@ from cityguard_ray.data.cameras import CameraMap
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.flows.crossings import Route
 from cityguard_ray.gallery.flows.query import FlowQuery
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.names import nearest_name
 from cityguard_ray.model.transit import Pair, TransitPrior
 
@@ -35,7 +35,7 @@ class Streets:
     learned_on: CameraMap | None = None
 
     @classmethod
-    def of(cls, gallery: Gallery) -> Self:
+    def of(cls, gallery: StoredGallery) -> Self:
         card = gallery.home.card(gallery.config.models[0].folder)
         return cls(
             gallery.config.camera_map,

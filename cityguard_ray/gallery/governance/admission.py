@@ -10,7 +10,7 @@ from itertools import islice
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.gallery.config import GalleryModel
 from cityguard_ray.gallery.documents import Receipt
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit, keys, releases
 
 Releases = Mapping[tuple[int, int], releases.Release]  # By the query's place and the model.
@@ -35,7 +35,7 @@ class Admission:
     kept: Mapping[tuple[int, int], bytes]  # The replies of those that were made before.
 
 
-def admit(gallery: Gallery, group: Sequence[Request]) -> list[Admission | CityGuardError]:
+def admit(gallery: StoredGallery, group: Sequence[Request]) -> list[Admission | CityGuardError]:
     """Each is refused alone. The others are counted and durably logged when this returns."""
     store, refusals = gallery.store, dict[int, CityGuardError]()
     names = list({request.key.name for request in group if request.key})
@@ -43,10 +43,10 @@ def admit(gallery: Gallery, group: Sequence[Request]) -> list[Admission | CityGu
         quotas, sequence = keys.Quotas(rows), rows[0].sequence
         models = [gallery.config.models[: None if each.every_model else 1] for each in group]
         wanted = [_releases(gallery, *pair) for pair in zip(group, models, strict=True)]
-        standing = releases.Standing(gallery, db, [each for own in wanted for each in own.values()])
+        balances = releases.Balances(gallery, db, [each for own in wanted for each in own.values()])
         for number, request in enumerate(group):
             try:
-                standing.require_funds(list(wanted[number].values()))
+                balances.require_funds(list(wanted[number].values()))
                 if request.key:
                     quotas.count(request.key, len(request.entries))
             except CityGuardError as error:
@@ -57,7 +57,7 @@ def admit(gallery: Gallery, group: Sequence[Request]) -> list[Admission | CityGu
             receipts = iter(audit.append(store, db, entries))
 
     def admission(number: int) -> Admission:
-        own, kept = wanted[number], standing.kept
+        own, kept = wanted[number], balances.kept
         replies = {place: kept[each.digest] for place, each in own.items() if each.digest in kept}
         logged = list(islice(receipts, len(group[number].entries)))
         return Admission(logged, sequence, models[number], own, replies)
@@ -65,14 +65,14 @@ def admit(gallery: Gallery, group: Sequence[Request]) -> list[Admission | CityGu
     return [refusals.get(number) or admission(number) for number in range(len(group))]
 
 
-def note(gallery: Gallery, *group: audit.Entry) -> list[Receipt]:
+def note(gallery: StoredGallery, *group: audit.Entry) -> list[Receipt]:
     """Log what changes nothing else."""
     store = gallery.store
     with store.logging() as (db, _), store.database.committing_at_once(db):
         return audit.append(store, db, group)
 
 
-def _releases(gallery: Gallery, request: Request, models: Sequence[GalleryModel]) -> Releases:
+def _releases(gallery: StoredGallery, request: Request, models: Sequence[GalleryModel]) -> Releases:
     return {
         (place, model.number): releases.vector_release(gallery, request.key, model, content)
         for place, content in request.noised.items()

@@ -17,8 +17,8 @@ from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.documents import Receipt
 from cityguard_ray.gallery.names import checked_text, nearest_name, spreadsheet_text
 from cityguard_ray.gallery.store.schema import audit, audit_end, audit_start
+from cityguard_ray.gallery.store.secrets.vault import DamageError, Vault
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
-from cityguard_ray.gallery.store.vault import DamageError, Vault
 
 MAX_PAGE = 1000
 # The actors that are not keys.

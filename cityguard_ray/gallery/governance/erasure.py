@@ -11,14 +11,14 @@ from sqlalchemy import ColumnElement
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError, TooLargeError, some_of
 from cityguard_ray.gallery.documents import Erasure, StoredTrack
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
 from cityguard_ray.gallery.periods import within
-from cityguard_ray.gallery.store import removal, rows
-from cityguard_ray.gallery.store.rows import Record
 from cityguard_ray.gallery.store.schema import records
 from cityguard_ray.gallery.store.sql import Store, chunks
+from cityguard_ray.gallery.store.tables import removal, rows
+from cityguard_ray.gallery.store.tables.rows import Record
 from cityguard_ray.gallery.upkeep import models
 
 MAX_NAMED = 1000
@@ -112,7 +112,7 @@ def summary(result: Erasure) -> str:
 
 
 def erase(
-    gallery: Gallery,
+    gallery: StoredGallery,
     selection: Selection,
     purpose: str = "",
     actor: str = audit.OPERATOR,
@@ -156,7 +156,7 @@ def erase(
     return result
 
 
-def preview(gallery: Gallery, selection: Selection, purpose: str, actor: str) -> Erasure:
+def preview(gallery: StoredGallery, selection: Selection, purpose: str, actor: str) -> Erasure:
     """A dry run for the holder of a key. It shows records, so it is logged."""
     result = erase(gallery, selection, purpose, actor, dry_run=True)
     detail = {"records": result["matched"]} | mentioned(gallery.store, result["records"])

@@ -28,7 +28,7 @@ from sqlalchemy import Connection, select
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.gallery.documents import FlowBalance
-from cityguard_ray.gallery.folder import DAY, Gallery
+from cityguard_ray.gallery.folder import DAY, StoredGallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.keys import Key
 from cityguard_ray.gallery.store import clock, schema
@@ -58,12 +58,12 @@ def horizon(db: Connection) -> float:
     return max(time.time(), clock.read(db).trusted) + DAY + 1
 
 
-def spent(gallery: Gallery, db: Connection, window: Window) -> float:
+def spent(gallery: StoredGallery, db: Connection, window: Window) -> float:
     """Return the most ε that counts have spent on any moment of a window."""
     return min(_peak(_of_gallery(db), [window]).spent, gallery.policy.flow_budget)
 
 
-def balance_of(gallery: Gallery, key: Key, window: Window) -> FlowBalance:
+def balance_of(gallery: StoredGallery, key: Key, window: Window) -> FlowBalance:
     """Return what the gallery and a key have left for a window."""
     with gallery.store.read() as db:
         used, own = spent(gallery, db, window), _spent_by_key(db, key, [window])
@@ -88,7 +88,11 @@ def _spent_by_key(db: Connection, key: Key, windows: Sequence[Window]) -> Spend:
 
 
 def require_funds(
-    gallery: Gallery, db: Connection, key: Key | None, windows: Sequence[Window], epsilon: float
+    gallery: StoredGallery,
+    db: Connection,
+    key: Key | None,
+    windows: Sequence[Window],
+    epsilon: float,
 ) -> None:
     """Raise a `BudgetError` unless each of these windows, which do not overlap, can pay ε."""
     policy, cost, balance = gallery.policy, Spend(pure=epsilon), _peak(_of_gallery(db), windows)
@@ -102,7 +106,11 @@ def require_funds(
 
 
 def charge(
-    gallery: Gallery, db: Connection, key: Key | None, windows: Sequence[Window], epsilon: float
+    gallery: StoredGallery,
+    db: Connection,
+    key: Key | None,
+    windows: Sequence[Window],
+    epsilon: float,
 ) -> None:
     """Charge ε to each of these windows, in the transaction that stores their counts."""
     require_funds(gallery, db, key, windows, epsilon)
@@ -114,7 +122,7 @@ def charge(
         ledger.charge(db, [key.account], Spend(pure=max(0.0, rise)), gallery.policy.delta)
 
 
-def carry_over(gallery: Gallery) -> None:
+def carry_over(gallery: StoredGallery) -> None:
     """Charge what an older format spent to all the time that its counts could have read."""
     with gallery.store.read() as db:
         if not _not_carried(db):

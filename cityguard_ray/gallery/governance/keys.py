@@ -11,12 +11,13 @@ from sqlalchemy import Connection, Row, bindparam, select
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError, NotFoundError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit, ledger
 from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.store import journal, key_rows
+from cityguard_ray.gallery.store.journals import journal
 from cityguard_ray.gallery.store.schema import keys
 from cityguard_ray.gallery.store.sql import POSITION
+from cityguard_ray.gallery.store.tables import key_rows
 from cityguard_ray.privacy.checks import require_epsilon
 
 Role = Literal["search", "ingest", "aggregate", "audit", "officer", "monitor", "admin"]
@@ -78,7 +79,7 @@ def actor_of(key: Key | None, actor: str | None = None) -> str:
 
 
 def create_key(
-    gallery: Gallery,
+    gallery: StoredGallery,
     name: str,
     role: Role,
     budget: float | None = None,
@@ -111,7 +112,7 @@ def create_key(
     return token
 
 
-def revoke_key(gallery: Gallery, *names: str) -> None:
+def revoke_key(gallery: StoredGallery, *names: str) -> None:
     """All of them, or none if one is unknown."""
     with gallery.store.write() as db:
         gallery.store.lock_audit(db)  # Searches update a key's row under this lock.
@@ -124,7 +125,7 @@ def revoke_key(gallery: Gallery, *names: str) -> None:
                 audit.log(gallery.store, db, audit.OPERATOR, "revoke-key", name=name)
 
 
-def list_keys(gallery: Gallery) -> list[dict[str, Any]]:
+def list_keys(gallery: StoredGallery) -> list[dict[str, Any]]:
     with gallery.store.read() as db:
         rows = db.execute(select(keys).order_by(keys.c.created)).all()
     return [
@@ -134,7 +135,7 @@ def list_keys(gallery: Gallery) -> list[dict[str, Any]]:
     ]
 
 
-def authenticate(gallery: Gallery, token: str) -> Key:
+def authenticate(gallery: StoredGallery, token: str) -> Key:
     with gallery.store.read() as db:
         row = db.execute(_BY_HASH, {"hash": _hash(token)}).first()
     if (
@@ -146,7 +147,7 @@ def authenticate(gallery: Gallery, token: str) -> Key:
     return _key(row)
 
 
-def budget_of(gallery: Gallery, key: Key) -> dict[str, Any]:
+def budget_of(gallery: StoredGallery, key: Key) -> dict[str, Any]:
     with gallery.store.read() as db:
         (balance,) = ledger.balances(db, [key.account.name]).values()
         own = db.execute(select(keys).where(keys.c.name == key.name)).one()

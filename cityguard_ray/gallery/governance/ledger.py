@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from sqlalchemy import Connection, bindparam, select
 
 from cityguard_ray.errors import BudgetError
-from cityguard_ray.gallery.store import journal
+from cityguard_ray.gallery.store.journals import journal
 from cityguard_ray.gallery.store.schema import ledger, retention
 from cityguard_ray.gallery.store.sql import chunks
 from cityguard_ray.privacy.accounting import Spend

@@ -12,12 +12,12 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import DAY, Gallery
+from cityguard_ray.gallery.folder import DAY, StoredGallery
 from cityguard_ray.gallery.governance import ledger
 from cityguard_ray.gallery.governance.keys import Key, actor_of
 from cityguard_ray.gallery.store.schema import replies
 from cityguard_ray.gallery.store.sql import chunks
-from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.gallery.store.tables.vectors import VECTOR_TYPE
 from cityguard_ray.privacy.accounting import Spend
 from cityguard_ray.privacy.mechanisms import Mechanism
 
@@ -26,14 +26,14 @@ REPLY_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class Release:
-    gallery: Gallery
+    gallery: StoredGallery
     digest: str
     accounts: Sequence[ledger.Account]
     cost: Spend
 
     def settle(self, db: Connection, draw: Callable[[], bytes]) -> bytes:
         """Call within a write transaction, and show the result only once that has committed."""
-        if (reply := Standing(self.gallery, db, [self]).kept.get(self.digest)) is None:
+        if (reply := Balances(self.gallery, db, [self]).kept.get(self.digest)) is None:
             ledger.charge(db, self.accounts, self.cost, self.gallery.policy.delta)
             reply, vault = draw(), self.gallery.store.vault
             row = {"digest": self.digest, "created": time.time(), "generation": vault.generation}
@@ -42,10 +42,10 @@ class Release:
         return reply
 
 
-class Standing:
+class Balances:
     """The kept replies and the balances that bear on any number of releases."""
 
-    def __init__(self, gallery: Gallery, db: Connection, releases: Sequence[Release]) -> None:
+    def __init__(self, gallery: StoredGallery, db: Connection, releases: Sequence[Release]) -> None:
         self._delta = gallery.policy.delta
         self.kept = {
             row.digest: gallery.store.unseal(row.generation, row.payload, row.digest.encode())
@@ -62,16 +62,18 @@ class Standing:
             ledger.require_funds(self._spent, owing[0].accounts, cost, self._delta)
 
 
-def vector_account(gallery: Gallery) -> ledger.Account:
+def vector_account(gallery: StoredGallery) -> ledger.Account:
     remedy = "The budget is fixed for the gallery's life."
     return ledger.Account("vectors", gallery.policy.gallery_budget, "The gallery", remedy)
 
 
-def vector_mechanism(gallery: Gallery, model: GalleryModel) -> Mechanism:
+def vector_mechanism(gallery: StoredGallery, model: GalleryModel) -> Mechanism:
     return gallery.policy.query_mechanism(model.dim) or gallery.policy.record_mechanism(model.dim)
 
 
-def vector_release(gallery: Gallery, key: Key | None, model: GalleryModel, content: str) -> Release:
+def vector_release(
+    gallery: StoredGallery, key: Key | None, model: GalleryModel, content: str
+) -> Release:
     """The same images make one release for each model that they are encoded by."""
     parts = actor_of(key), content, *([model.number] if model.number else [])
     digest = "vector:" + gallery.store.keyed_hash("vector", *parts)
@@ -83,7 +85,7 @@ def noised_bytes(mechanism: Mechanism, clean: np.ndarray) -> bytes:
     return mechanism.release(clean[None])[0].astype(VECTOR_TYPE).tobytes()
 
 
-def forget_old_replies(gallery: Gallery, now: float) -> None:
+def forget_old_replies(gallery: StoredGallery, now: float) -> None:
     kept = min(REPLY_SECONDS, (gallery.policy.retention_days or 1) * DAY)
     expired = replies.c.created < now - kept
     with gallery.store.read() as db:

@@ -7,39 +7,39 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.errors import InputError, NotFoundError, some_of
 from cityguard_ray.gallery import links
 from cityguard_ray.gallery.documents import Access, Disclosure, HeldTrack
-from cityguard_ray.gallery.folder import DAY, Gallery
+from cityguard_ray.gallery.folder import DAY, StoredGallery
 from cityguard_ray.gallery.governance import admission, audit, erasure
 from cityguard_ray.gallery.governance.track_accounts import TrackAccounts
 from cityguard_ray.gallery.info import site_info
 from cityguard_ray.gallery.names import MAX_PURPOSE, checked_text
-from cityguard_ray.gallery.store import rows
-from cityguard_ray.gallery.store.rows import Record
+from cityguard_ray.gallery.store.tables import rows
+from cityguard_ray.gallery.store.tables.rows import Record
 from cityguard_ray.privacy.accounting import Spend
 
 _SHOWING = ("results", "preview-erasure", "disclose")
 
 
-def spending(gallery: Gallery, found: Sequence[Record]) -> list[Spend]:
+def spending(gallery: StoredGallery, found: Sequence[Record]) -> list[Spend]:
     """What each track has spent, also on earlier records of it that were erased."""
     with gallery.store.read() as db:
         accounts = TrackAccounts(gallery.store, db, found)
     return [accounts.spent(number) for number in range(len(found))]
 
 
-def spending_by_id(gallery: Gallery, ids: Sequence[str]) -> dict[str, Spend]:
+def spending_by_id(gallery: StoredGallery, ids: Sequence[str]) -> dict[str, Spend]:
     """Of those that are still stored."""
     with gallery.store.read() as db:
         found = rows.numbered(gallery.store, db, list(map(rows.sequence_of, ids)))
     return dict(zip((record.id for record in found), spending(gallery, found), strict=True))
 
 
-def epsilon_of(gallery: Gallery, spent: Iterable[Spend]) -> float | None:
+def epsilon_of(gallery: StoredGallery, spent: Iterable[Spend]) -> float | None:
     """Of these together, at the gallery's δ. None if the gallery adds no noise."""
     policy = gallery.policy
     return None if policy.epsilon is None else sum(spent, Spend()).epsilon(policy.delta)
 
 
-def disclose(gallery: Gallery, ids: Sequence[str], purpose: str, actor: str) -> Disclosure:
+def disclose(gallery: StoredGallery, ids: Sequence[str], purpose: str, actor: str) -> Disclosure:
     """Gather and log all that is held on these records, and nothing about anybody else."""
     store, wanted = gallery.store, set(ids)
     checked_text(purpose, "purpose", MAX_PURPOSE)
@@ -76,7 +76,7 @@ def disclose(gallery: Gallery, ids: Sequence[str], purpose: str, actor: str) -> 
     )
 
 
-def _omissions(gallery: Gallery, accesses: Sequence[Access]) -> Iterator[str]:
+def _omissions(gallery: StoredGallery, accesses: Sequence[Access]) -> Iterator[str]:
     if gallery.policy.log_results:
         yield (
             "Ordinary searches are listed only for the time in which the gallery logged their "
@@ -91,7 +91,7 @@ def _omissions(gallery: Gallery, accesses: Sequence[Access]) -> Iterator[str]:
         yield "The purposes of other requests and searches are left out, as they may name others."
 
 
-def _held(gallery: Gallery, record: Record, spent: Spend) -> HeldTrack:
+def _held(gallery: StoredGallery, record: Record, spent: Spend) -> HeldTrack:
     days = gallery.policy.retention_days
     return HeldTrack(
         **erasure.described(record),

@@ -15,8 +15,8 @@ from sqlalchemy import Connection
 
 from cityguard_ray.data.manifest import PASSAGE_SECONDS
 from cityguard_ray.gallery.governance import ledger
-from cityguard_ray.gallery.store import rows
 from cityguard_ray.gallery.store.sql import DIGEST_LENGTH, Store
+from cityguard_ray.gallery.store.tables import rows
 from cityguard_ray.privacy.accounting import Spend
 
 _MOVED = ":moved"

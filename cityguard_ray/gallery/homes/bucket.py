@@ -13,7 +13,7 @@ from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.files import atomic, versioned
 from cityguard_ray.gallery.homes.folder import MODEL_FOLDER, SETTINGS, Folder
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from cityguard_ray.gallery.store.object_journal import ObjectJournal
+from cityguard_ray.gallery.store.journals.object_journal import ObjectJournal
 from cityguard_ray.runtime import leftovers
 from cityguard_ray.runtime.objects import Objects, in_parallel
 

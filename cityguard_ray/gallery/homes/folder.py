@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cityguard_ray.files import atomic, read_json, read_versioned, require_free, write_json
-from cityguard_ray.gallery.store.journal import Journal
+from cityguard_ray.gallery.store.journals.journal import Journal
 from cityguard_ray.runtime import leftovers
 
 SETTINGS = "gallery.json"

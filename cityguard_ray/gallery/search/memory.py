@@ -10,7 +10,7 @@ import numpy as np
 from cityguard_ray.gallery.search.part import Part, Selection
 from cityguard_ray.gallery.search.snapshots import Arrays, Facts
 from cityguard_ray.gallery.store.clock import DAY
-from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.gallery.store.tables.vectors import VECTOR_TYPE
 from cityguard_ray.scoring.cohort import Cohort, sample
 from cityguard_ray.scoring.hits import Hits
 from cityguard_ray.scoring.weights import REACH, Tally, TransitWeights

@@ -9,7 +9,7 @@ import numpy as np
 from cityguard_ray.gallery.periods import within
 from cityguard_ray.gallery.search.index import Index, Kind, selecting
 from cityguard_ray.gallery.search.snapshots import Arrays
-from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.gallery.store.tables.vectors import VECTOR_TYPE
 from cityguard_ray.scoring.cohort import sample
 
 COLUMNS = {

@@ -9,13 +9,13 @@ import numpy as np
 from sqlalchemy import func, select
 
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.search import index, snapshots
 from cityguard_ray.gallery.search.memory import Filter, ShardMemory
 from cityguard_ray.gallery.search.part import Part
-from cityguard_ray.gallery.store import rows, vectors
 from cityguard_ray.gallery.store.schema import erasures, records
 from cityguard_ray.gallery.store.sql import sequence
+from cityguard_ray.gallery.store.tables import rows, vectors
 from cityguard_ray.scoring.cohort import Cohort
 from cityguard_ray.scoring.hits import Hits
 from cityguard_ray.scoring.weights import TransitWeights
@@ -35,7 +35,7 @@ class Partition:
     """
 
     def __init__(
-        self, gallery: Gallery, model: GalleryModel, number: int, count: int, gpu: bool
+        self, gallery: StoredGallery, model: GalleryModel, number: int, count: int, gpu: bool
     ) -> None:
         self.gallery, self.gpu = gallery, gpu
         # Adding 0 keeps the planner from reading a model's whole index for a few new records.

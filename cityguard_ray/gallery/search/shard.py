@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.search import index, snapshots
 from cityguard_ray.gallery.search.memory import Filter, ShardMemory
 from cityguard_ray.gallery.search.partition import Partition
@@ -41,7 +41,7 @@ class Answer:
 class Shard:
     """Holds the records whose sequence number is `number` modulo `count`, apart for each model."""
 
-    def __init__(self, gallery: Gallery, number: int, count: int, gpu: bool = False) -> None:
+    def __init__(self, gallery: StoredGallery, number: int, count: int, gpu: bool = False) -> None:
         self.gallery, self.number, self.count, self.gpu = gallery, number, count, gpu
         self._partitions: dict[int, Partition] = {}
         self._lock = threading.Lock()

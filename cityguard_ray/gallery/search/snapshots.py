@@ -16,8 +16,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from cityguard_ray.gallery.homes import Home
+from cityguard_ray.gallery.store.secrets.vault import Vault
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import Vault
 
 _SIGNED_VERSION, _SEALED_VERSION = 1, 2
 _PIECE = 1 << 26  # The cipher takes at most 2 GB at once.

@@ -16,10 +16,12 @@ from sqlalchemy import Connection, Row, select, text
 from cityguard_ray.gallery.config import GalleryConfig
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.governance.track_accounts import TrackAccounts
-from cityguard_ray.gallery.store import cameras, journal, key_rows, recordings, rows, schema
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.journals import journal
+from cityguard_ray.gallery.store.secrets.vault import DamageError, Vault, decrypt, derive
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import DamageError, Vault, decrypt, derive
-from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.gallery.store.tables import cameras, key_rows, recordings, rows
+from cityguard_ray.gallery.store.tables.vectors import VECTOR_TYPE
 
 _COULD_CHANGE = ("shards", "index", "video_url")
 _KEPT_OF_CHECKPOINTS = (

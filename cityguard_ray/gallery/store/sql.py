@@ -9,15 +9,16 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Row, Select, exc, func, inspect, select, true
 
 from cityguard_ray.errors import ConflictError, InputError
-from cityguard_ray.gallery.store import journal, schema
+from cityguard_ray.gallery.store import schema
 from cityguard_ray.gallery.store.databases import (
     BUSY_SECONDS,
     Lock,
     StoreUnavailableError,
     database_at,
 )
-from cityguard_ray.gallery.store.secret import Keyring
-from cityguard_ray.gallery.store.vault import Header, Vault
+from cityguard_ray.gallery.store.journals import journal
+from cityguard_ray.gallery.store.secrets.secret import Keyring
+from cityguard_ray.gallery.store.secrets.vault import Header, Vault
 
 T = TypeVar("T")
 DIGEST_LENGTH = 32

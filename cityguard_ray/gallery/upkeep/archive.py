@@ -19,9 +19,11 @@ from sqlalchemy import select
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.files import atomic, require_free
 from cityguard_ray.gallery.governance import audit
-from cityguard_ray.gallery.store import rows, schema, vault
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.secrets import vault
+from cityguard_ray.gallery.store.secrets.vault import DamageError
 from cityguard_ray.gallery.store.sql import Store, chunks
-from cityguard_ray.gallery.store.vault import DamageError
+from cityguard_ray.gallery.store.tables import rows
 
 FORMAT_VERSION = 1
 Entries = Iterable[dict[str, Any]]

@@ -12,21 +12,22 @@ from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.files import atomic, require_free, write_json
 from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import Gallery, store_of
+from cityguard_ray.gallery.folder import StoredGallery, store_of
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.homes import Folder, Home
-from cityguard_ray.gallery.store import schema, secret
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.secrets import secret
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.gallery.upkeep.changes import clean_up
 
 FORMAT_VERSION = 3
 _ROWS_AT_ONCE = 5000
 
 
-def back_up(gallery: Gallery, out: Path) -> dict[str, Any]:
+def back_up(gallery: StoredGallery, out: Path) -> dict[str, Any]:
     """Copy one moment of the store, as SQLite, while the gallery is in use."""
     require_free(out)
-    tidy(gallery)
+    clean_up(gallery)
     made, warnings = format_time(time.time()), []
     admission.note(gallery, audit.Entry(audit.OPERATOR, "backup"))
     try:
@@ -67,7 +68,7 @@ def copy_models(source: Home, target: Folder, models: Iterable[GalleryModel]) ->
             target.copy_model(folder, model.folder)
 
 
-def _journal_of(gallery: Gallery) -> dict[str, str | None]:
+def _journal_of(gallery: StoredGallery) -> dict[str, str | None]:
     journal = gallery.store.journal
     if not isinstance(gallery.home, Folder):
         return {"journal_link": None, "journal": journal.name}

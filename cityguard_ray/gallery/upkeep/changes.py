@@ -7,13 +7,13 @@ from typing import Any
 from cityguard_ray.errors import ConflictError
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.documents import Erasure
-from cityguard_ray.gallery.folder import DAY, Gallery
+from cityguard_ray.gallery.folder import DAY, StoredGallery
 from cityguard_ray.gallery.governance import audit, erasure, releases
 from cityguard_ray.gallery.upkeep import models, retention, summary
 
 
 def configure(
-    gallery: Gallery,
+    gallery: StoredGallery,
     changes: dict[str, Any],
     *,
     yes: bool = False,
@@ -52,7 +52,7 @@ def configure(
     return loss
 
 
-def tidy(gallery: Gallery) -> int:
+def clean_up(gallery: StoredGallery) -> int:
     """Destroy what has expired, and return how many records did. A service does this on a timer."""
     if gallery.store.read_only:
         return 0

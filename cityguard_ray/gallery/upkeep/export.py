@@ -12,15 +12,16 @@ from cityguard_ray.data.embeddings import FORMAT_VERSION
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.files import atomic
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.names import checked_text
-from cityguard_ray.gallery.store import databases, rows, schema
+from cityguard_ray.gallery.store import databases, schema
+from cityguard_ray.gallery.store.tables import rows
 
 _MAX_IDENTIFIER = 63
 
 
-def to_parquet(gallery: Gallery, path: Path) -> int:
+def to_parquet(gallery: StoredGallery, path: Path) -> int:
     """With several models, `model` says which rows can be compared, and their sizes may differ."""
     models, count = gallery.config.models, 0
     columns = {"track": pa.string(), "camera": pa.string(), "time": pa.float64()}
@@ -41,7 +42,7 @@ def to_parquet(gallery: Gallery, path: Path) -> int:
     return count
 
 
-def to_pgvector(gallery: Gallery, url: str, table: str) -> int:
+def to_pgvector(gallery: StoredGallery, url: str, table: str) -> int:
     """A new table, filled in one transaction."""
     address, models, count = databases.store_url(url), gallery.config.models, 0
     kind = f"vector({dim})" if (dim := _common_dim(models)) else "vector"
@@ -86,7 +87,7 @@ def _common_dim(models: Sequence[GalleryModel]) -> int | None:
 
 
 def _audited_pages(
-    gallery: Gallery, models: Sequence[GalleryModel], to: str
+    gallery: StoredGallery, models: Sequence[GalleryModel], to: str
 ) -> Iterator[tuple[GalleryModel, list[rows.Record]]]:
     admission.note(gallery, audit.Entry(audit.OPERATOR, "export", detail={"to": to}))
     cutoff = gallery.retention_cutoff

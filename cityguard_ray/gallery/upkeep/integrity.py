@@ -11,13 +11,15 @@ from sqlalchemy import Connection, select
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.gallery import settings_file
 from cityguard_ray.gallery.config import GalleryModel
-from cityguard_ray.gallery.folder import Gallery, open_store
+from cityguard_ray.gallery.folder import StoredGallery, open_store
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.homes import Home, home_at
-from cityguard_ray.gallery.store import cameras, key_rows, recovery, rows, schema
-from cityguard_ray.gallery.store.journal import CopiedFolderError
-from cityguard_ray.gallery.store.vault import DamageError
-from cityguard_ray.gallery.store.vectors import VECTOR_TYPE
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.journals import recovery
+from cityguard_ray.gallery.store.journals.journal import CopiedFolderError
+from cityguard_ray.gallery.store.secrets.vault import DamageError
+from cityguard_ray.gallery.store.tables import cameras, key_rows, rows
+from cityguard_ray.gallery.store.tables.vectors import VECTOR_TYPE
 from cityguard_ray.gallery.upkeep import archive, summary
 from cityguard_ray.gallery.upkeep.summary import RESTORE
 from cityguard_ray.model.fingerprint import intact_card
@@ -26,7 +28,7 @@ _ROWS_AT_ONCE = 5000
 
 
 def verify(
-    gallery: Gallery, known_head: str | None = None, archives: Sequence[Path] = ()
+    gallery: StoredGallery, known_head: str | None = None, archives: Sequence[Path] = ()
 ) -> audit.Verification:
     """Raise at the first damage. Opening the gallery has checked its secret and settings.
 
@@ -58,7 +60,7 @@ def verify(
     return result
 
 
-def require_models(gallery: Gallery) -> None:
+def require_models(gallery: StoredGallery) -> None:
     for model in gallery.config.models:
         if not is_intact(gallery.home, model):
             folder = gallery.home.place_of(model.folder)
@@ -110,7 +112,7 @@ def recover(path: Path | str, recovery_key: str) -> str:
         return store.keyring.place_of(store.vault)
 
 
-def _check_records(gallery: Gallery, db: Connection) -> None:
+def _check_records(gallery: StoredGallery, db: Connection) -> None:
     store, table, counted = gallery.store, schema.records, Counter[str]()
     dims = {model.number: model.dim for model in gallery.config.models}
     readable = table.c.track_digest, table.c.hour, table.c.aged_from_adding

@@ -5,12 +5,12 @@ from pathlib import Path
 from sqlalchemy import Connection, select
 
 from cityguard_ray.gallery.config import GalleryConfig, GalleryModel
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.store.schema import records
 
 
-def upgrade(gallery: Gallery, model: GalleryModel, source: Path, actor: str) -> None:
+def upgrade(gallery: StoredGallery, model: GalleryModel, source: Path, actor: str) -> None:
     """Make it the model for new records. One that the gallery still has is taken up again."""
 
     def changed(config: GalleryConfig, _: Connection) -> GalleryConfig | None:
@@ -28,7 +28,7 @@ def upgrade(gallery: Gallery, model: GalleryModel, source: Path, actor: str) -> 
     drop_unused(gallery)
 
 
-def drop_unused(gallery: Gallery) -> None:
+def drop_unused(gallery: StoredGallery) -> None:
     """Forget each earlier model whose last record is gone, and delete its files."""
     for model in gallery.config.earlier_models:
         _drop_if_unused(gallery, model)
@@ -41,7 +41,7 @@ def drop_unused(gallery: Gallery) -> None:
             gallery.home.discard_snapshots()
 
 
-def _drop_if_unused(gallery: Gallery, model: GalleryModel) -> None:
+def _drop_if_unused(gallery: StoredGallery, model: GalleryModel) -> None:
     used = select(records.c.sequence).where(records.c.model == model.number).limit(1)
 
     def without(config: GalleryConfig, db: Connection) -> GalleryConfig | None:
@@ -56,5 +56,5 @@ def _drop_if_unused(gallery: Gallery, model: GalleryModel) -> None:
     gallery.change(without, audit.Entry(audit.RETENTION, "drop-model", detail=detail))
 
 
-def _strays(gallery: Gallery) -> set[str]:
+def _strays(gallery: StoredGallery) -> set[str]:
     return set(gallery.home.models()) - {model.folder for model in gallery.config.models}

@@ -23,12 +23,14 @@ from cityguard_ray.gallery.folder import (
 from cityguard_ray.gallery.governance import audit, flow_budget, ledger
 from cityguard_ray.gallery.governance.releases import vector_account
 from cityguard_ray.gallery.homes import Folder, Home, home_at
-from cityguard_ray.gallery.store import journal, key_rows, recovery, schema, secret
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.journals import journal, recovery
+from cityguard_ray.gallery.store.secrets import secret
+from cityguard_ray.gallery.store.secrets.vault import DamageError
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import DamageError
-from cityguard_ray.gallery.upkeep import backup as backups
-from cityguard_ray.gallery.upkeep import integrity, sealing
-from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.gallery.store.tables import key_rows
+from cityguard_ray.gallery.upkeep import backup as backups, integrity, sealing
+from cityguard_ray.gallery.upkeep.changes import clean_up
 from cityguard_ray.runtime.objects import Objects, is_uri
 
 _LOST = (
@@ -45,7 +47,7 @@ _OLD_RETENTION = (
 
 
 def restore(
-    backup: Path,
+    backup: Path | str,
     path: Path | str,
     journal_file: Path | str | None,
     store_url: str | None = None,
@@ -54,9 +56,22 @@ def restore(
 ) -> dict[str, Any]:
     """Make a new gallery, and repeat in it what the old one's journal has since the backup.
 
-    Without a journal, nobody knows what was spent or erased. Then all keys are revoked, the
-    gallery's own budgets count as spent, and it carries a warning for good.
+    Args:
+        backup: What `Gallery.back_up` wrote.
+        path: A new folder or URI.
+        journal_file: The old gallery's journal. With None, erased tracks come back, all keys are
+            revoked, the gallery's budgets count as spent, and it carries a warning for good.
+        store_url: An empty database, in place of SQLite in the folder.
+        recovery_key: Is needed where this machine lacks the secret.
+        retention_days: A longer period than the last one known.
+
+    Returns:
+        How many `records` were restored, what the journal changed, and any `warnings`.
+
+    Raises:
+        InputError: The backup, the journal or the key does not fit, or `path` is taken.
     """
+    backup = Path(backup).expanduser()
     document = read_versioned(backup / "backup.json", "backup", backups.FORMAT_VERSION)
     store_url = store_url and absolute_store_url(store_url)
     home = free_home(path, store_url)
@@ -101,7 +116,7 @@ def restore(
         gallery.store.scrub()
         if gallery.store.vault.resealing:
             sealing.seal(gallery)
-        tidy(gallery)
+        clean_up(gallery)
         if secret.stays_in_folder(gallery.store.vault):
             warnings.append(f"The secret is in the gallery's folder. {secret.MOVE_IT}")
         counts = {"records": records.count_unexpired(gallery), "warnings": warnings}

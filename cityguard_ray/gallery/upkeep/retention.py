@@ -11,16 +11,18 @@ from sqlalchemy import Column, ColumnElement, func, select
 
 from cityguard_ray.data.parsing.times import format_time
 from cityguard_ray.gallery import camera_status
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit, erasure
-from cityguard_ray.gallery.store import clock, journal, rows, schema
+from cityguard_ray.gallery.store import clock, schema
 from cityguard_ray.gallery.store.clock import DAY, Clock
+from cityguard_ray.gallery.store.journals import journal
 from cityguard_ray.gallery.store.sql import Store, sequence
+from cityguard_ray.gallery.store.tables import rows
 
 _BATCH = 5000
 
 
-def read_clock(gallery: Gallery) -> Clock:
+def read_clock(gallery: StoredGallery) -> Clock:
     """Take a reading of the machine's clock, and return what the gallery makes of it."""
     store, now = gallery.store, time.time()
     with store.read() as db:
@@ -32,7 +34,7 @@ def read_clock(gallery: Gallery) -> Clock:
         return clock.advance(db, now)
 
 
-def confirm_clock(gallery: Gallery, actor: str = audit.OPERATOR) -> None:
+def confirm_clock(gallery: StoredGallery, actor: str = audit.OPERATOR) -> None:
     """Take the operator's word that the machine's clock is right."""
     with gallery.store.write() as db:
         was = format_time(clock.read(db).trusted)
@@ -40,12 +42,12 @@ def confirm_clock(gallery: Gallery, actor: str = audit.OPERATOR) -> None:
         audit.log(gallery.store, db, actor, "clock", was=was)
 
 
-def certain_time(gallery: Gallery) -> float:
+def certain_time(gallery: StoredGallery) -> float:
     """Return a time that has passed both by the machine's clock and by the gallery's history."""
     return min(read_clock(gallery).trusted, time.time())
 
 
-def enforce(gallery: Gallery) -> int:
+def enforce(gallery: StoredGallery) -> int:
     """Destroy the records that have certainly expired, and return how many."""
     now, days = certain_time(gallery), gallery.policy.retention_days
     if days is None:

@@ -15,13 +15,15 @@ from sqlalchemy import Column, Connection, Table, bindparam, select
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery import settings_file
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit
 from cityguard_ray.gallery.homes import Folder
-from cityguard_ray.gallery.store import recovery_key, rows, schema, secret, vectors
+from cityguard_ray.gallery.store import schema
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
+from cityguard_ray.gallery.store.secrets import recovery_key, secret
+from cityguard_ray.gallery.store.secrets.vault import Vault
 from cityguard_ray.gallery.store.sql import Store
-from cityguard_ray.gallery.store.vault import Vault
+from cityguard_ray.gallery.store.tables import rows, vectors
 from cityguard_ray.progress import OnProgress, Progress, silent
 
 _BATCH = 800
@@ -29,7 +31,7 @@ Reseal = Callable[[Store, Connection, Sequence[Any]], None]
 
 
 def seal(
-    gallery: Gallery,
+    gallery: StoredGallery,
     rotate: bool = False,
     actor: str = audit.OPERATOR,
     on_progress: OnProgress = silent,
@@ -50,7 +52,7 @@ def seal(
 
 
 def move_secret(
-    gallery: Gallery, actor: str = audit.OPERATOR, on_progress: OnProgress = silent
+    gallery: StoredGallery, actor: str = audit.OPERATOR, on_progress: OnProgress = silent
 ) -> str:
     """Seal anew under a secret that is kept outside the folder, and return a new recovery key.
 
@@ -73,14 +75,14 @@ def move_secret(
     return key
 
 
-def _take_secret(gallery: Gallery, db: Connection, vault: Vault) -> None:
+def _take_secret(gallery: StoredGallery, db: Connection, vault: Vault) -> None:
     """Keep the old secrets too: they open older backups, and the store until this commits."""
     store, keyring = gallery.store, gallery.store.keyring
     keyring.keep(vault, keyring.line_of(store.vault.secret), like=next(iter(keyring.folders), None))
     store.save(db, vault)
 
 
-def _reseal(gallery: Gallery, actor: str, on_progress: OnProgress) -> None:
+def _reseal(gallery: StoredGallery, actor: str, on_progress: OnProgress) -> None:
     store = gallery.store
     store.refresh()
     generation = store.vault.generation

@@ -11,9 +11,11 @@ from typing import Any
 from sqlalchemy import Column, Connection, Select, select
 
 from cityguard_ray.gallery.governance import ledger
-from cityguard_ray.gallery.store import journal, rows, schema
+from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.journals import journal
+from cityguard_ray.gallery.store.secrets.vault import DamageError
 from cityguard_ray.gallery.store.sql import Store, sequence
-from cityguard_ray.gallery.store.vault import DamageError
+from cityguard_ray.gallery.store.tables import rows
 
 RESTORE = "Restore the gallery from a backup."
 SMALL_BYTES = 100_000

@@ -24,6 +24,7 @@ from cityguard_ray.ingest.recordings.recording import (
     camera_name,
 )
 from cityguard_ray.ingest.tracking.masks import is_picture
+from cityguard_ray.runtime.storage import Location, Place, locate
 
 _PICTURES_A_VIDEO = 10  # With more, a folder holds crops and not a recorder's snapshots.
 
@@ -33,6 +34,7 @@ class Recordings(list[Recording]):
 
     def __init__(self, found: Iterable[Recording] = (), skipped: Iterable[Skipped] = ()) -> None:
         self.skipped = list(skipped)
+        self.locations: list[Location] = []  # What they were read from, for other nodes to fetch.
         for own in by_camera(found).values():
             self += (a.before(b.start) for a, b in pairwise(own))
             self.append(own[-1])
@@ -60,7 +62,7 @@ class Recordings(list[Recording]):
         return found
 
 
-def find_recordings(data: str | Path, options: VideoOptions | None = None) -> Recordings:
+def find_recordings(data: Place, options: VideoOptions | None = None) -> Recordings:
     """List recordings, with the camera and start of each.
 
     Args:
@@ -73,8 +75,14 @@ def find_recordings(data: str | Path, options: VideoOptions | None = None) -> Re
     Raises:
         InputError: A camera, a start or an option is missing or ambiguous.
     """
-    path, given = Path(data).expanduser().absolute(), options or VideoOptions()
-    options = given.checked()
+    location, given = locate(data, data=True), options or VideoOptions()
+    found = _find(location, given)
+    found.locations = [each for each in (location, given.boxes) if isinstance(each, Location)]
+    return found
+
+
+def _find(data: Location, given: VideoOptions) -> Recordings:
+    path, options = data.fetch().absolute(), given.checked()
     if is_video_file(path) or (options.start is not None and path.is_dir()):
         return Recordings([_recording(path, path.name, options)])
     if path.is_dir() and (found := _in_folder(path, options)):
@@ -96,7 +104,7 @@ def find_recordings(data: str | Path, options: VideoOptions | None = None) -> Re
 
 
 def recordings_to_track(
-    data: str | Path, options: VideoOptions | None, preview: str | Path | None, overwrite: bool
+    data: Place, options: VideoOptions | None, preview: Place | None, overwrite: bool
 ) -> Recordings:
     """Check the arguments of `track`, which takes no time, and return its recordings."""
     if not (recordings := find_recordings(data, options)):

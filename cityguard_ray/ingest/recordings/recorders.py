@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cityguard_ray.data.images import SUFFIXES as IMAGE_SUFFIXES
+from cityguard_ray.data.imaging.images import SUFFIXES as IMAGE_SUFFIXES
 from cityguard_ray.data.parsing.times import DATE
 from cityguard_ray.data.readers.folders import is_clutter
 from cityguard_ray.data.video.frames import SUFFIXES, VideoError, is_video_file

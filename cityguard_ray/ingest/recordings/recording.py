@@ -12,12 +12,14 @@ import numpy as np
 
 from cityguard_ray.data.parsing.times import parse_zone
 from cityguard_ray.data.readers.boxes import Boxes, BoxOptions, read_boxes
-from cityguard_ray.data.video.frames import Video, VideoError, open_video
+from cityguard_ray.data.video.frames import Video, VideoError
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.data.video.paths import compiled
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.names import MAX_NAME, checked_text
 from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.masks import is_picture, masked_area
+from cityguard_ray.runtime.storage import Place
 
 _OPEN_VIDEO_BYTES, _MAX_OPEN_BYTES = 4 << 20, 256 << 20
 _MAX_CAMERA = MAX_NAME - 16  # Its tracks' names are longer.
@@ -41,7 +43,7 @@ class VideoOptions:
 
     camera: str | None = None
     start: str | float | None = None
-    boxes: str | Path | None = None
+    boxes: Place | None = None
     masks: tuple[str, ...] = ()
     fps: float | None = None
     tracking: TrackingConfig = field(default_factory=TrackingConfig)
@@ -52,7 +54,7 @@ class VideoOptions:
     def checked(self) -> Self:
         """Refuse what is wrong, and make paths absolute, as Ray's workers run in another folder."""
 
-        def absolute(path: str | Path) -> str:
+        def absolute(path: Place) -> str:
             return str(Path(path).expanduser().absolute())
 
         if self.fps is not None and not 0 < self.fps <= 1000:
@@ -82,12 +84,6 @@ class Recording:
     options: VideoOptions
     timed_by: str = ""  # Where its start came from, in words.
     room: float = inf  # The seconds until the camera's next file starts.
-
-    @property
-    def files(self) -> list[Path]:
-        """All that reading it takes."""
-        others = (self.options.boxes, *filter(is_picture, self.options.masks))
-        return [self.path, *(Path(path) for path in others if path)]
 
     def before(self, start: float) -> Self:
         """Return it with the room that a next file of this start leaves."""

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cityguard_ray.data.parsing.times import instants, parse_moment, parse_zone
-from cityguard_ray.data.video.frames import VideoError, open_video
+from cityguard_ray.data.video.frames import VideoError
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.data.video.paths import FRIGATE, Place
 from cityguard_ray.errors import InputError
 

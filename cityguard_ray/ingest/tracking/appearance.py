@@ -10,7 +10,7 @@ from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.tracklets import Tracklet
 
 _SAMPLES_A_SIDE = 2
-# Until people have had company, strangers are this much further apart than one person's samples,
+# Until people have had company, impostors are this much further apart than one person's samples,
 # or this far at least. The guess counts as a few pairs.
 _PRIOR_RATIO, _PRIOR_DISTANCE, _PRIOR_PAIRS = 3.0, 0.3, 3
 _SPEED = 1.5  # Body heights a second: a brisk walk, with room to spare.
@@ -25,7 +25,7 @@ _TOUCHING, _WELL_INSIDE = 0.05, 0.5  # Body heights from the frame's left or rig
 
 @dataclass
 class Likeness:
-    """A cosine on a scale that fits any model and camera: 1 for one person, 0 for strangers.
+    """A cosine on a scale that fits any model and camera: 1 for one person, 0 for impostors.
 
     The recording gives both ends. Successive samples of a tracklet mostly show one person, and
     tracklets that are seen at once show two.
@@ -33,20 +33,20 @@ class Likeness:
 
     same: float = 0.0
     same_pairs: int = 0
-    strangers: float = 0.0
-    stranger_pairs: int = 0
+    impostors: float = 0.0
+    impostor_pairs: int = 0
 
     def observe(self, feature: np.ndarray, own: list[np.ndarray], others: list[np.ndarray]) -> None:
         self.same += sum(1 - float(feature @ earlier) for earlier in own)
         self.same_pairs += len(own)
-        self.strangers += sum(1 - float(feature @ other) for other in others)
-        self.stranger_pairs += len(others)
+        self.impostors += sum(1 - float(feature @ other) for other in others)
+        self.impostor_pairs += len(others)
 
     def __call__(self, cosine: np.ndarray) -> np.ndarray:
         same = self.same / max(self.same_pairs, 1)
         prior = _PRIOR_PAIRS * max(_PRIOR_RATIO * same, _PRIOR_DISTANCE)
-        strangers = (self.strangers + prior) / (self.stranger_pairs + _PRIOR_PAIRS)
-        return 1 - (1 - cosine - same) / max(strangers - same, same / 2)
+        impostors = (self.impostors + prior) / (self.impostor_pairs + _PRIOR_PAIRS)
+        return 1 - (1 - cosine - same) / max(impostors - same, same / 2)
 
 
 class Scene:

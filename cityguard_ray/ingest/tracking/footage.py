@@ -7,7 +7,7 @@ from math import inf
 
 import numpy as np
 
-from cityguard_ray.data.images import ImageError
+from cityguard_ray.data.imaging.images import ImageError
 from cityguard_ray.data.readers.boxes import NO_TRACK, Boxes
 from cityguard_ray.data.video.frames import Frame
 from cityguard_ray.errors import InputError

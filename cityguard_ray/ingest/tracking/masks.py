@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cityguard_ray.data.images import SUFFIXES, ImageError, open_frame
+from cityguard_ray.data.imaging.images import SUFFIXES, ImageError, open_frame
 from cityguard_ray.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""Growing tracklets, and embedding few of their boxes, since that is nearly all of the work."""
+"""Active tracklets, and embedding few of their boxes, since that is nearly all of the work."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from cityguard_ray.data.embeddings import unit
-from cityguard_ray.data.images import cut
+from cityguard_ray.data.imaging.images import cut
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.tracking.appearance import Likeness
 from cityguard_ray.ingest.tracking.tracklets import BOX, Tracklet
@@ -18,7 +18,7 @@ _SOONEST = 0.15  # Of the usual time between samples.
 
 
 @dataclass(eq=False)
-class Growing:
+class ActiveTracklet:
     """A tracklet that may go on. Its features arrive later than its samples."""
 
     boxes: list[np.void] = field(default_factory=list)
@@ -44,9 +44,9 @@ class Sampler:
     ) -> None:
         self.encoder, self.camera, self.interval, self.step = encoder, camera, interval, step
         self.likeness, self.skip_still = Likeness(), skip_still
-        self._queue: list[tuple[Growing, np.ndarray, list[Growing]]] = []
+        self._queue: list[tuple[ActiveTracklet, np.ndarray, list[ActiveTracklet]]] = []
 
-    def see(self, present: list[Growing], image: Callable[[], Image.Image]) -> None:
+    def see(self, present: list[ActiveTracklet], image: Callable[[], Image.Image]) -> None:
         """Each of these tracklets has just gained a box, in this frame."""
         for growing in present:
             box, growing.image = growing.boxes[-1], image
@@ -56,7 +56,7 @@ class Sampler:
                 share = _SOONEST
             self._sample(growing, share, [other for other in present if other is not growing])
 
-    def see_end(self, growing: Growing) -> None:
+    def see_end(self, growing: ActiveTracklet) -> None:
         self._sample(growing, _SOONEST, [])
         growing.image = None
 
@@ -71,7 +71,7 @@ class Sampler:
             growing.features.append(feature)
         self._queue.clear()
 
-    def _sample(self, growing: Growing, share: float, company: list[Growing]) -> None:
+    def _sample(self, growing: ActiveTracklet, share: float, company: list[ActiveTracklet]) -> None:
         box = growing.boxes[-1]
         if growing.samples:
             since = box["seconds"] - growing.samples[-1]["seconds"]

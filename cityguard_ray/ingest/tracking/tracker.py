@@ -7,7 +7,7 @@ from PIL import Image
 
 from cityguard_ray.ingest.tracking import appearance
 from cityguard_ray.ingest.tracking.config import TrackingConfig
-from cityguard_ray.ingest.tracking.sampling import Growing, Sampler
+from cityguard_ray.ingest.tracking.sampling import ActiveTracklet, Sampler
 from cityguard_ray.ingest.tracking.tracklets import Tracklet
 
 MAX_TRACK_SECONDS = 1800  # Then a new track starts, so that a statue cannot hold up the rest.
@@ -29,8 +29,8 @@ class Tracker:
         self.scene = appearance.Scene(frame_size)
         self.sampler, self.last_frames = sampler, last_frames
         self.mends = sampler is not None and (config.mend_given or last_frames is None)
-        self._open: dict[int, Growing] = {}
-        self._ended: list[Growing] = []
+        self._open: dict[int, ActiveTracklet] = {}
+        self._ended: list[ActiveTracklet] = []
         self._joinable: list[Tracklet] = []
         self._finished: list[Tracklet] = []
         self._groups: list[list[Tracklet]] = []  # As the last join saw those that may change.
@@ -40,7 +40,7 @@ class Tracker:
     def see(self, boxes: np.ndarray, numbers: np.ndarray, image: Callable[[], Image.Image]) -> None:
         """The boxes of one frame, with the number of each one's tracklet."""
         self.scene.observe(boxes["xywh"])
-        present = [self._open.setdefault(number, Growing()) for number in numbers.tolist()]
+        present = [self._open.setdefault(number, ActiveTracklet()) for number in numbers.tolist()]
         for growing, box in zip(present, boxes, strict=True):
             growing.boxes.append(box)
         if self.sampler:
@@ -80,7 +80,7 @@ class Tracker:
             return [*self._finished, *map(Tracklet.joined, self._groups)]
         return [*self._finished, *self._pieces(list(self._open.values()))]
 
-    def _pieces(self, growing: list[Growing]) -> list[Tracklet]:
+    def _pieces(self, growing: list[ActiveTracklet]) -> list[Tracklet]:
         tracklets = [each.tracklet() for each in growing]
         if not (self.sampler and self.mends):
             return tracklets

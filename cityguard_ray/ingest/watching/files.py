@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from cityguard_ray.errors import CityGuardError, InputError
 from cityguard_ray.gallery.records import ModelChangedError
-from cityguard_ray.gallery.store.recordings import Checkpoint
+from cityguard_ray.gallery.store.tables.recordings import Checkpoint
 from cityguard_ray.ingest import checkpoints
 from cityguard_ray.ingest.feed import Feed
 from cityguard_ray.ingest.recordings.recorders import RecorderFolder

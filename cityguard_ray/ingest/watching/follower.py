@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from cityguard_ray.errors import CityGuardError, with_flags
 from cityguard_ray.gallery import camera_status
 from cityguard_ray.gallery.camera_status import Pace
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.commits import Ingested
 from cityguard_ray.ingest.feed import Feed
@@ -28,7 +28,7 @@ _PACES = {
 class Site:
     """What the followers of one process share. `news` takes their results and their warnings."""
 
-    gallery: Gallery
+    gallery: StoredGallery
     encoder: Callable[[], Encoder]
     actor: str
     stop: threading.Event = field(default_factory=threading.Event)

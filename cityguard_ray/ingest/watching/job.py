@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from cityguard_ray.errors import CityGuardError, some_of
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance.keys import actor_of
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from cityguard_ray.gallery.store.sharing import require_shared
-from cityguard_ray.gallery.upkeep.changes import tidy
+from cityguard_ray.gallery.upkeep.changes import clean_up
 from cityguard_ray.ingest.commits import Ingested, worker_pool
 from cityguard_ray.ingest.recordings.recording import VideoOptions
 from cityguard_ray.ingest.watching.sources import cameras_of, read_sources
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import cluster
 
-_POLL_SECONDS, _TIDY_SECONDS, _SILENT_SECONDS, _STOP_SECONDS = 1.0, 60.0, 120.0, 30.0
+_POLL_SECONDS, _CLEAN_UP_SECONDS, _SILENT_SECONDS, _STOP_SECONDS = 1.0, 60.0, 120.0, 30.0
 
 
 def watch(
-    gallery: Gallery,
+    gallery: StoredGallery,
     sources: str | Path,
     options: VideoOptions | None = None,
     *,
@@ -92,10 +92,11 @@ class _Crew:
 
     def __init__(self, actors: list[Any], on_progress: OnProgress) -> None:
         self.actors, self.on_progress, self.total = actors, on_progress, Ingested()
+        self._lost: set[int] = set()
         self._asked: dict[Any, tuple[int, float]] = {}
 
-    def work(self, gallery: Gallery, stop: threading.Event) -> None:
-        tidied, told = 0.0, 0
+    def work(self, gallery: StoredGallery, stop: threading.Event) -> None:
+        cleaned, told = 0.0, 0
         while not stop.is_set():
             busy, now = {number for number, _ in self._asked.values()}, time.monotonic()
             for number in set(range(len(self.actors))) - busy:
@@ -106,12 +107,12 @@ class _Crew:
                 if now - asked > _SILENT_SECONDS:
                     self._asked[call] = number, now
                     self._warn(f"Worker {number + 1} is silent. The cluster may have no free CPU.")
-            if now - tidied > _TIDY_SECONDS:
+            if now - cleaned > _CLEAN_UP_SECONDS:
                 with suppress(StoreUnavailableError):  # The cameras report it.
-                    tidy(gallery)
+                    clean_up(gallery)
                 if self.total.added > told:
                     self.on_progress(Progress(f"Added {self.total.added:,} tracks so far."))
-                tidied, told = now, self.total.added
+                cleaned, told = now, self.total.added
 
     def stop(self) -> None:
         import ray
@@ -134,8 +135,11 @@ class _Crew:
                     raise error.cause from None
                 self._warn(str(error.cause))
             except ray.exceptions.RayError:
-                self._warn(f"Worker {number + 1} was lost, and is starting again.")
+                if number not in self._lost:
+                    self._warn(f"Worker {number + 1} was lost, and is starting again.")
+                self._lost.add(number)
             else:
+                self._lost.discard(number)
                 self.total += Ingested(news.added, news.duplicates)
                 for warning in news.warnings:
                     self._warn(warning)

@@ -6,7 +6,7 @@ from contextlib import closing
 from cityguard_ray.data.video.frames import VideoError
 from cityguard_ray.data.video.streams import Stream
 from cityguard_ray.gallery.camera_status import Pace
-from cityguard_ray.gallery.store.recordings import Checkpoint
+from cityguard_ray.gallery.store.tables.recordings import Checkpoint
 from cityguard_ray.ingest import checkpoints
 from cityguard_ray.ingest.checkpoints import Task
 from cityguard_ray.ingest.feed import PATIENCE, Feed

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.commits import Ingested
 from cityguard_ray.ingest.provision import open_encoder
@@ -84,7 +84,7 @@ class Watcher:
     @cached_property
     def _site(self) -> Site:
         import_trackers()  # It takes seconds, in which a stream would fall behind.
-        return Site(Gallery.open(self._path), self._current_encoder, self._actor)
+        return Site(StoredGallery.open(self._path), self._current_encoder, self._actor)
 
     def _current_encoder(self) -> Encoder:
         gallery = self._site.gallery

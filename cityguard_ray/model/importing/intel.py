@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.imaging.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.backbones.names import renamed

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cityguard_ray.data.augment import to_images
+from cityguard_ray.data.imaging.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.model.backbones.config import IMAGENET_MEAN, IMAGENET_STD

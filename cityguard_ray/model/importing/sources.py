@@ -28,7 +28,7 @@ def convert(source: Path | str, how: ImportOptions) -> Model:
         flags = "" if public.file.checksum else f" as {public.architecture}"
         remedy = f"Fetch it on another machine, and import that file{flags}."
         return _listed(public, public.file.fetch(remedy), how)
-    file = storage.fetch(source).expanduser()
+    file = storage.fetch(source)
     require_path_or_name(file, "file")
     require_weights_file(file)
     if public := next((each for each in READY_MODELS.values() if each.file.is_copy(file)), None):
@@ -46,7 +46,7 @@ def open_model(source: Model | Path | str) -> Model:
     """Take a model as it is, a model folder or its run, or else a listed name."""
     if isinstance(source, Model):
         return source
-    require_path_or_name(path := storage.fetch(source).expanduser(), "model folder")
+    require_path_or_name(path := storage.fetch(source), "model folder")
     return load_model(path) if path.exists() else convert(source, ImportOptions())
 
 

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, StrictBytes, ValidationError
 from starlette.datastructures import UploadFile
 
-from cityguard_ray.data.images import Box
+from cityguard_ray.data.imaging.images import Box
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.library.requests import (
@@ -103,7 +103,7 @@ class _Searching(Upload):
         float | None, about("The chance that somebody absent gets any match. By default 0.05")
     ] = None
     false_match_rate: Annotated[
-        float | None, about("Instead, the share of comparisons with strangers that match")
+        float | None, about("Instead, the share of comparisons with impostors that match")
     ] = None
 
     def searches(self, sightings: Sequence[Sighting]) -> list[Search]:

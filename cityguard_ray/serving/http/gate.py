@@ -11,7 +11,7 @@ from starlette.formparsers import MultiPartParser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cityguard_ray.errors import CityGuardError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance.keys import Key, authenticate
 from cityguard_ray.library.models import NotReadyError
 from cityguard_ray.serving.http.problems import HUNG_UP, problem_for
@@ -28,7 +28,9 @@ _ADMITTED, _KEY_SECONDS = ("/v1/search", "/v1/search/batch"), 10.0
 class Gate:
     """A key may hold as many requests as there is room left for, so no few keys can take it all."""
 
-    def __init__(self, app: ASGIApp, gallery: Gallery, recorder: Recorder, refusals: Refusals):
+    def __init__(
+        self, app: ASGIApp, gallery: StoredGallery, recorder: Recorder, refusals: Refusals
+    ):
         self.app, self.gallery, self.recorder, self.refusals = app, gallery, recorder, refusals
         self._in_flight, self._keys = Counter[str](), dict[bytes, tuple[Key, float]]()
         # Starlette would spool an upload over 1 MB to disk, and pixels must stay in memory.

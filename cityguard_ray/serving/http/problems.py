@@ -16,7 +16,7 @@ from cityguard_ray.errors import (
 )
 from cityguard_ray.gallery.governance.keys import QuotaError, RoleError, UnknownKeyError
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from cityguard_ray.gallery.store.vault import DamageError
+from cityguard_ray.gallery.store.secrets.vault import DamageError
 from cityguard_ray.library.models import NotReadyError
 
 MEDIA_TYPE = "application/problem+json"

@@ -5,7 +5,7 @@ import asyncio
 from starlette.types import Scope
 
 from cityguard_ray.errors import BudgetError, CityGuardError
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.governance.keys import RoleError, UnknownKeyError
 
@@ -21,7 +21,7 @@ def route_of(scope: Scope) -> str:
 class Refusals:
     """The first of a kind is logged at once. More are counted, and logged after doubling pauses."""
 
-    def __init__(self, gallery: Gallery) -> None:
+    def __init__(self, gallery: StoredGallery) -> None:
         self._gallery, self._unlogged = gallery, dict[_Kind, int]()
         self._counters: set[asyncio.Task[None]] = set()
 

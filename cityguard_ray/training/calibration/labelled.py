@@ -45,7 +45,7 @@ def calibrate(
     on_progress: OnProgress = silent,
     trained: bool = True,
 ) -> Model:
-    """Fit centring, release heads and transit times on `train`, and score on `held_out`.
+    """Fit centring, projection heads and transit times on `train`, and score on `held_out`.
 
     If the network was not `trained` on them, the people of `train` can be scored as well.
     """

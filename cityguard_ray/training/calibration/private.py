@@ -1,7 +1,7 @@
 """Private fitting of a public model: a few noised sums, to which each identity adds one term.
 
 The network stays as it is. The sums give its centre, the directions in which one person's images
-differ, its release heads and its score distributions. Each sum is one Gaussian release, so they
+differ, its projection heads and its score distributions. Each sum is one Gaussian release, so they
 compose exactly, also where one is computed from an earlier one.
 """
 
@@ -21,12 +21,12 @@ from cityguard_ray.training.calibration.linear import decomposed, principal_head
 from cityguard_ray.training.calibration.result import SCORE_BINS, Calibration
 
 # Of the whole budget, as μ².
-SHARES = {"centre": 0.1, "within": 0.45, "between": 0.3, "strangers": 0.12, "matches": 0.03}
+SHARES = {"centre": 0.1, "within": 0.45, "between": 0.3, "impostors": 0.12, "matches": 0.03}
 _RELEASE_DIMS = (32, 64, 128)
 _HALVED_VARIANCE = 0.003  # The variance is halved in a direction with this share of all variation.
 _COUNT_WEIGHT = 0.5
 _GROUP = 4  # The mean number of identities that are compared with each other.
-_MAX_SPREAD = 0.4  # Of the strangers' scores in one group.
+_MAX_SPREAD = 0.4  # Of the impostors' scores in one group.
 _FRAMES = 8  # Of one identity, for the scores.
 
 Person = tuple[np.ndarray, np.ndarray]  # The earlier and the later half of its cameras' images.
@@ -101,7 +101,7 @@ def _whitening(sums: NoisedSums, differences: np.ndarray, count: float) -> np.nd
 def _histograms(
     sums: NoisedSums, by_dim: Sequence[Sequence[Person]], count: float
 ) -> list[ScoreHistogram]:
-    """Normal after Fisher's transform: strangers about 0, and matches about their mean.
+    """Normal after Fisher's transform: impostors about 0, and matches about their mean.
 
     Each identity draws its group alone, so adding one changes the term of one group.
     """
@@ -112,7 +112,7 @@ def _histograms(
         sum(_spread([people[n] for n in rows.tolist()]) for rows in members) for people in by_dim
     ]
     totals = np.array([*spreads, _MAX_SPREAD * len(members)])
-    totals = sums.release("strangers", totals, _MAX_SPREAD * len(totals) ** 0.5)
+    totals = sums.release("impostors", totals, _MAX_SPREAD * len(totals) ** 0.5)
     spreads = (_MAX_SPREAD * totals[:-1] / max(totals[-1], _MAX_SPREAD)).clip(0.02, _MAX_SPREAD)
     matches = np.array([sum((a @ b.T).mean() for a, b in people) for people in by_dim])
     matches = sums.release("matches", matches, len(matches) ** 0.5) / count
@@ -123,7 +123,7 @@ def _histograms(
 
 
 def _spread(people: Sequence[Person]) -> float:
-    """The root mean square of the transformed scores between strangers."""
+    """The root mean square of the transformed scores between impostors."""
     scores = [(a @ b.T).ravel() for a, own in people for _, b in people if b is not own]
     transformed = np.arctanh(np.concatenate(scores).clip(-0.99, 0.99))
     return min(float(np.sqrt(np.mean(transformed**2))), _MAX_SPREAD)

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cityguard_ray.data import pixels
+from cityguard_ray.data.imaging import pixels
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.video import files, packets, pictures
-from cityguard_ray.data.video.frames import VideoError, is_video_file, open_video
+from cityguard_ray.data.video.frames import VideoError, is_video_file
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.errors import InputError
 from tests.builders import manifest_of, write_images
 from tests.videos import number_of, numbered_frame, write_dav, write_video

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cityguard_ray.data.parsing.times import parse_time
-from cityguard_ray.data.video.frames import open_video
+from cityguard_ray.data.video.opening import open_video
 from cityguard_ray.errors import InputError
 from tests import videos
 from tests.videos import number_of, restamped, write_video

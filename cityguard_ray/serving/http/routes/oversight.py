@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from cityguard_ray.data.parsing.times import format_time
-from cityguard_ray.gallery.folder import Gallery
+from cityguard_ray.gallery.folder import StoredGallery
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.info import camera_info, site_info
 from cityguard_ray.library.replies import BudgetReply
@@ -63,7 +63,7 @@ async def audit_page(
     period = optional_moment(since, "since"), optional_moment(until, "until")
     where = audit.Where(actor or (), action or (), *period, track or (), record or ())
 
-    def read(gallery: Gallery) -> list[dict[str, Any]]:
+    def read(gallery: StoredGallery) -> list[dict[str, Any]]:
         return audit.page(gallery.store, after, limit, where, before)
 
     # No index knows what an entry mentions, so that filter opens them all.

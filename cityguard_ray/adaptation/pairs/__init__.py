@@ -1,0 +1,1 @@
+"""Finding the tracks that show one person, without labels."""

@@ -1,0 +1,1 @@
+"""The steps that fit a model to a site, and the check that decides on each."""

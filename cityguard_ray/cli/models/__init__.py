@@ -1,0 +1,1 @@
+"""The commands that read data, and make or judge models."""

@@ -1,0 +1,1 @@
+"""The journal, which outlives a rollback of the database."""

@@ -1,0 +1,1 @@
+"""The secret, the keys that it seals with, and the key that gives it back."""

@@ -1,0 +1,1 @@
+"""Placing replicas and shards on nodes, and reaching those that are healthy."""

@@ -1,0 +1,1 @@
+"""A training run: its Ray Train job, its folder and its logs."""
