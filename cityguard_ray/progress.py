@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` steps of a stage. Without a total, `stage` is a line to show once."""
+    """A stage has `done` of its `total` steps. Without a total, it is a line to show."""
 
     stage: str
     done: int = 0

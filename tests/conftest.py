@@ -9,19 +9,19 @@ os.environ.pop("RAY_ADDRESS", None)
 
 import pytest
 import torch
-from cityguard_ray.training.runs.run_folder import RunFolder
 from hypothesis import settings
 
 from cityguard_ray.cli.main import run
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.inference.encoder import Encoder
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.runtime import cluster
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.runs.run_folder import RunFolder
 from tests.builders import tiny_config
 from tests.cache import cached
 from tests.servers import Postgres

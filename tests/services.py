@@ -12,11 +12,10 @@ import uvicorn
 from fastapi.testclient import TestClient
 
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.ingest.add import add_data
-from cityguard_ray.library.gallery import create_gallery
+from cityguard_ray.library.gallery import Gallery, create_gallery
 from cityguard_ray.serving.http.api import create_app
 from cityguard_ray.serving.service import Service
 from tests.processes import eventually

@@ -16,8 +16,7 @@ from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.ingest.add import add_data
-from cityguard_ray.library.gallery import create_gallery
-from cityguard_ray.library.gallery import Gallery
+from cityguard_ray.library.gallery import Gallery, create_gallery
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.runtime import cluster, leftovers
 from cityguard_ray.serving.client import Client

@@ -32,6 +32,8 @@ class SelfTrainingConfig(Settings):
 
 
 class AdaptConfig(Settings):
+    """These settings control `adapt`. `load_adapt_config` reads them from a recipe."""
+
     epochs: int | None = Field(
         None, ge=0, description="Of self-training; 0 is the linear fit. Default: by the site"
     )

@@ -31,10 +31,19 @@ SUMMARY = Path("report", "adaptation.json")
 
 @dataclass(frozen=True)
 class AdaptResult:
+    """The result names the adapted model, and says how it was fitted.
+
+    Attributes:
+        model: The model folder.
+        seconds: How long it took.
+        summary: The tracks, the pairs and the decision on each step.
+        samples: Sampled pairs with their chances, for `--show-pairs`. They are never stored.
+    """
+
     model: Path
     seconds: float
     summary: Summary
-    samples: tuple[Manifest, np.ndarray] | None = None  # From `sample_pairs`; never stored.
+    samples: tuple[Manifest, np.ndarray] | None = None
 
 
 def adapt(
@@ -49,9 +58,26 @@ def adapt(
     address: str | None = None,
     on_progress: OnProgress = silent,
 ) -> AdaptResult:
-    """Fit a model to a site's tracks without labels, and write the model folder `out`.
+    """Fit a model to a site's tracks without labels.
 
-    Self-training keeps its checkpoints beside it, in `out.run`, until the model is written.
+    Self-training keeps its checkpoints in `out.run` until the model is written.
+
+    Args:
+        data: Anything that `load_data` takes, or what `load_tracks` returns.
+        model: A model, its folder or a listed name.
+        out: The new model folder, or its URI.
+        config: The settings, from `load_adapt_config`.
+        cameras: A camera map, if it is not beside the data.
+        split: "train", "query", "gallery" or "all". By default, train if the data has it.
+        resume: Whether to continue the work in `out`.
+        address: A Ray cluster to join.
+        on_progress: Is told how far the work is.
+
+    Returns:
+        The model folder, and a summary of each step.
+
+    Raises:
+        InputError: The data or the model cannot be used, or `out` is taken.
     """
     started, config = time.monotonic(), config or AdaptConfig()
     out, run = output_folders(out, resume)

@@ -23,7 +23,7 @@ _ORIGIN = "Origin"  # A file's columns are read in lower case, so none has this 
 
 @dataclass(frozen=True)
 class Linked:
-    """`manifest` has every row again, with a `person` from 1 wherever a track could be read."""
+    """The manifest has every row again, with a `person` from 1 for each readable track."""
 
     manifest: Manifest
     tracks: int

@@ -18,7 +18,7 @@ _LIMITS = {"lat": 90.0, "lon": 180.0, "x": 4e7, "y": 4e7, "z": 1e4, "heading": 3
 
 
 class Camera(Settings):
-    """Metres east, north and up. The heading is in degrees clockwise from north."""
+    """A camera lies x, y and z metres east, north and up, and faces degrees from north."""
 
     x: float
     y: float
@@ -27,6 +27,8 @@ class Camera(Settings):
 
 
 class CameraMap(Settings):
+    """A camera map gives each camera's position, by its name."""
+
     cameras: dict[str, Camera]
 
     def require(self, names: Iterable[str], source: Path | str) -> None:

@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class Embeddings:
-    """Clean unit vectors, float32 (rows, dim), and the fingerprint of their model if known."""
+    """Embeddings are a manifest's clean unit vectors, as float32 of shape (rows, dim)."""
 
     manifest: Manifest
     vectors: np.ndarray

@@ -32,13 +32,15 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Skipped:
+    """A file was left out for this reason."""
+
     path: str
     reason: str
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """One row per crop. `path` is relative to `root`, and any other cell may be null.
+    """A manifest has a row for each crop. `path` is relative to `root`, and the rest may be null.
 
     `frame` is a column of text like any other, since with images it may name a group. `frames`
     reads it for the rows of a recording.

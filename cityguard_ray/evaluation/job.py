@@ -24,7 +24,7 @@ from cityguard_ray.runtime.storage import Place
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """Fractions from 0 to 1, with their 95% intervals by metric."""
+    """Scores are fractions from 0 to 1, and each has a 95% interval."""
 
     rank1: float
     rank5: float
@@ -36,6 +36,8 @@ class Scores:
 
 @dataclass(frozen=True, kw_only=True)
 class RetrievalScores(Scores):
+    """Retrieval scores come with the sizes of the protocol that gave them."""
+
     queries: int  # Those that were scored.
     queries_without_match: int
     gallery: int
@@ -52,7 +54,7 @@ class RetrievalScores(Scores):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationResult(RetrievalScores):
-    """The fields of `cityguard evaluate --json`. Those with a default need a model or a flag."""
+    """The result has the fields of `cityguard evaluate --json`. Unmeasured ones are None."""
 
     rerank: bool
     transit: bool  # Whether the scores include the transit prior.

@@ -22,7 +22,7 @@ Similarity = Callable[[Embeddings, Embeddings], Iterator[np.ndarray]]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`scores` is the protocol's first mode; `modes` has each, where it has several."""
+    """An evaluation has the `scores` of its protocol's first mode, and any other `modes`."""
 
     scores: QueryScores
     modes: dict[str, QueryScores]

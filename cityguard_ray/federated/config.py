@@ -69,7 +69,7 @@ class OwnModelConfig(Settings):
 
 
 class FederationConfig(TrainConfig):
-    """What is inherited sets up each client's loop."""
+    """These settings control `federate`. Those of `TrainConfig` set up each site's loop."""
 
     method: MethodName = "co-evo"
     protocol: Literal["I", "II", "III"] | None = None

@@ -48,7 +48,15 @@ class Outcome:
 
 @dataclass(frozen=True)
 class FederationResult:
-    """Scores are means over the runs and their data sets. Of several runs, none is `model`."""
+    """The result names the shared model, and gives its scores.
+
+    Attributes:
+        model: The model folder, or None if a protocol made several.
+        rank1: The mean over the runs and their data sets.
+        mAP: The same mean.
+        seconds: How long it took.
+        runs: Each federation, with its sites' own models.
+    """
 
     model: Path | None
     rank1: float | None

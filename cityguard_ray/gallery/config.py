@@ -20,20 +20,35 @@ _mechanism = cache(make_mechanism)
 
 
 class Policy(Settings):
-    """The operator's choices."""
+    """A policy holds the operator's choices for a gallery.
+
+    Attributes:
+        mechanism: The noise: "privunit", "gaussian" or "none".
+        epsilon: The ε of each track's vector.
+        delta: The δ of the Gaussian mechanism.
+        query_epsilon: With one, each query is noised and charged too.
+        track_budget: The ε that one track may spend. By default, that of one release.
+        flow_budget: The ε for the flow counts of any one moment.
+        gallery_budget: The ε for all noised queries and embeddings together.
+        retention_days: Records that are older are erased.
+        shards: Into how many parts a large gallery is split.
+        index: How shards search. "auto" goes by their size.
+        video_url: A template that links matches to your video.
+        log_results: Whether the audit log notes which records each search returned.
+    """
 
     mechanism: MechanismName = "privunit"
     epsilon: float | None = None
     delta: float = DEFAULT_DELTA
     query_epsilon: float | None = None
-    track_budget: float | None = None  # By default `epsilon`, which is one release.
+    track_budget: float | None = None
     flow_budget: float = 10.0
-    gallery_budget: float | None = None  # For all noised queries and embeddings together.
+    gallery_budget: float | None = None
     retention_days: float | None = Field(None, gt=0)
     shards: int = Field(2, ge=1, le=256)
     index: IndexSetting = "auto"
     video_url: str | None = Field(None, max_length=2000)
-    log_results: bool = False  # Whether the audit log notes which records each search returned.
+    log_results: bool = False
 
     @property
     def track_limit(self) -> float | None:
@@ -90,7 +105,7 @@ class GalleryModel(Settings):
 
 
 class GalleryConfig(Settings):
-    """`fingerprint`, `dim`, `model_number` and the scores are of the model for new records."""
+    """These settings hold a gallery's policy and its models, the newest at the top."""
 
     policy: Policy
     fingerprint: str

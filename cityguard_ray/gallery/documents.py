@@ -12,7 +12,7 @@ Link = Annotated[str | None, about("Into the operator's video system, if that is
 
 
 class Receipt(TypedDict):
-    """Names an entry of the audit log. `gallery verify --head HASH` shows that it is there."""
+    """A receipt names an audit entry, which `gallery verify --head HASH` can find."""
 
     id: Annotated[int, about("The entry's number")]
     time: Annotated[str, about("When it was logged")]
@@ -20,6 +20,8 @@ class Receipt(TypedDict):
 
 
 class StoredTrack(TypedDict):
+    """A stored track is named by its id, track, camera and time."""
+
     id: Annotated[str, about("Of the record. Unlike a track's name, it is never used again")]
     track: Annotated[str, about("The name that it was added under")]
     camera: Annotated[str | None, about("Where it was seen")]
@@ -27,6 +29,8 @@ class StoredTrack(TypedDict):
 
 
 class Erasure(TypedDict):
+    """An erasure says what matched and what was erased, with a receipt."""
+
     erased: Annotated[int, about("How many records are gone. It is 0 in a dry run")]
     matched: Annotated[int, about("How many met the conditions")]
     dry_run: Annotated[bool, about("Whether this is only a preview")]
@@ -40,6 +44,8 @@ class Erasure(TypedDict):
 
 
 class HeldTrack(StoredTrack):
+    """A held track is a record with all that the gallery stores about it."""
+
     expires: Annotated[str | None, about("When the retention period ends for it")]
     model: Annotated[str, about("The fingerprint of the model that made its vector")]
     epsilon: Annotated[float | None, about("All that this track has spent")]
@@ -50,6 +56,8 @@ class HeldTrack(StoredTrack):
 
 
 class Access(TypedDict):
+    """One audit entry says who was shown which records, and why."""
+
     entry: Annotated[int, about("Its number in the audit log, where the officer finds its purpose")]
     time: Annotated[str, about("When the records were shown")]
     actor: Annotated[str, about("To whom")]
@@ -59,6 +67,8 @@ class Access(TypedDict):
 
 
 class Disclosure(TypedDict):
+    """A disclosure gives all that is held on some records, and who has seen them."""
+
     records: Annotated[list[HeldTrack], about("All that is held on each")]
     epsilon_total: Annotated[float | None, about("What they have spent together")]
     accesses: Annotated[list[Access], about("Searches are among them only if results are logged")]
@@ -129,6 +139,8 @@ LeftOut = Annotated[list[list[str]], about("The 200 nearest pairs that the defau
 
 
 class FlowReply(FlowTable):
+    """The reply gives one period's flows, and the ε that they cost."""
+
     left_out: LeftOut
 
 

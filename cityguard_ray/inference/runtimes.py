@@ -41,6 +41,8 @@ class Check(Settings):
 
 
 class Exported(Settings):
+    """An export records each runtime's speed, and its agreement with PyTorch."""
+
     fingerprint: str
     checked_images: int
     checks: tuple[Check, ...]

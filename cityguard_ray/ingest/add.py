@@ -92,10 +92,26 @@ def add_data(
     actor: str | None = None,
     on_progress: OnProgress = silent,
 ) -> Ingested:
-    """Commits in batches, so running it again after an interruption adds only what is missing.
+    """Encode, noise and store a manifest's tracks.
 
-    Unless `skip_refused`, one track that is over budget or in conflict stops it before any work.
-    Large inputs, and any with `workers` or an `address`, stream through Ray Data.
+    It commits in batches, so running it again after an interruption adds only what is missing.
+
+    Args:
+        gallery: An open gallery.
+        encoder: The gallery's `encoder`.
+        manifest: The crops, from `load_data`.
+        skip_refused: Whether to go on without tracks that are over budget or in conflict.
+        workers: How many workers of Ray Data to use. A large input gets some by itself.
+        address: A Ray cluster to join.
+        actor: Who to name in the audit log.
+        on_progress: Is told how far the work is.
+
+    Returns:
+        How many tracks were added, and how many were there already.
+
+    Raises:
+        InputError: The model is not the gallery's, or a track conflicts with a stored one.
+        BudgetError: A track has spent its ε. Nothing is stored then.
     """
     if encoder:  # Ray's workers open their own.
         require_own_model(gallery, encoder.model)
@@ -139,7 +155,23 @@ def add_embeddings(
     actor: str | None = None,
     on_progress: OnProgress = silent,
 ) -> Ingested:
-    """As `add_data`, for clean vectors of the gallery's model. A track is the mean of its rows."""
+    """Noise and store clean vectors. A track is the mean of its rows.
+
+    Args:
+        gallery: An open gallery.
+        model: The gallery's model.
+        embeddings: Vectors of that model, as `Encoder.embed` returns them.
+        skip_refused: Whether to go on without tracks that are over budget or in conflict.
+        actor: Who to name in the audit log.
+        on_progress: Is told how far the work is.
+
+    Returns:
+        How many tracks were added, and how many were there already.
+
+    Raises:
+        InputError: The model is not the gallery's, or a track conflicts with a stored one.
+        BudgetError: A track has spent its ε. Nothing is stored then.
+    """
     require_own_model(gallery, model)
     actor = actor_of(None, actor)
     own_folder = gallery.home.place_of(gallery.config.models[0].folder)

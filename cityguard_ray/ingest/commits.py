@@ -30,12 +30,23 @@ from cityguard_ray.runtime.storage import Location
 
 @dataclass
 class Ingested:
+    """The result counts what became of the tracks that were given.
+
+    Attributes:
+        added: How many were stored.
+        duplicates: How many were stored before.
+        refused: Why each refused one was refused.
+        skipped: The files that could not be read.
+        warnings: What the user should know.
+        gone: How many tracks of recordings were read before, and are no longer stored.
+    """
+
     added: int = 0
     duplicates: int = 0
     refused: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    gone: int = 0  # Tracks of recordings that were read before, and are not stored.
+    gone: int = 0
 
     def __iadd__(self, other: Self) -> Self:
         self.added += other.added

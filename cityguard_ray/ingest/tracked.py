@@ -28,6 +28,8 @@ from cityguard_ray.runtime.storage import Location, Place, locate
 
 @dataclass(frozen=True)
 class Tracked:
+    """The result holds every box of every track, and counts the tracks and the frames."""
+
     manifest: Manifest
     tracks: int
     frames: int  # Those that were read.

@@ -38,7 +38,7 @@ Names = str | Iterable[str]
 
 
 class Gallery(StoredGallery):
-    """Runs the service's own code, under the same ledger and audit log, also beside a service.
+    """A gallery runs the service's own code in this process, under the same ledger and log.
 
     Whoever can open the folder is the operator, so there is no key and no quota. An `actor` is
     the name to log instead. Several images are frames of one track, and a box is x, y, w and h in
@@ -198,7 +198,7 @@ class Gallery(StoredGallery):
         return backup.back_up(self, Path(out).expanduser())
 
     def count(self) -> int:
-        """The exact number of records, which is not private."""
+        """Return the exact number of records, which is not private."""
         changes.clean_up(self)
         return count_unexpired(self)
 
@@ -274,6 +274,7 @@ class Gallery(StoredGallery):
         return open_encoder(self)
 
     def close(self) -> None:
+        """Close the store, and drop the vectors that searches have read."""
         vars(self).pop("_shard", None)
         self.store.close()
 

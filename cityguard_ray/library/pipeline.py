@@ -202,7 +202,12 @@ class Pipeline:
         nearest: list[Nearest],
         rankings: list[list[Ranking]],
     ) -> list[list[SearchReply]]:
-        gallery, query_warnings, replies, results = self.gallery, QueryWarnings(self.gallery), [], []
+        gallery, query_warnings, replies, results = (
+            self.gallery,
+            QueryWarnings(self.gallery),
+            [],
+            [],
+        )
         most = max(search.k for request in group for search in request.searches)
         found = self._stored([ranking for own in rankings for ranking in own], most)
         for number, request in enumerate(group):

@@ -11,6 +11,8 @@ ShortlistStatus = Literal["complete", "cut", "too_long"]
 
 
 class Match(StoredTrack):
+    """A match is a stored track with its score and the verdict on it."""
+
     score: Annotated[float, about("The similarity, normalised by its cohorts, with the prior")]
     similarity: Annotated[float, about("Cosine of the query and the stored vector")]
     confidence: Annotated[
@@ -41,36 +43,50 @@ class _Searched(TypedDict):
 
 
 class SearchReply(_Searched):
+    """The reply ranks the matches, and says how many of them a person should check."""
+
     matches: Annotated[list[Match], about("The nearest records, best first, matching or not")]
 
 
 class Candidate(Match):
+    """A candidate is a match for a data subject, with the ε spent on its track."""
+
     epsilon: Annotated[float | None, about("All that this track has spent")]
 
 
 class SubjectReply(_Searched):
+    """The reply lists the candidates for a data subject, and the ε spent on them."""
+
     matches: Annotated[list[Candidate], about("The nearest records, best first, to be checked")]
     epsilon_total: Annotated[float | None, about("Of those on the shortlist")]
 
 
 class RecordReply(TypedDict):
+    """The reply says what a track cost, and whether it was stored before."""
+
     track: Annotated[str, about("Its name, as given")]
     epsilon: Annotated[float | None, about("At which its vector is noised")]
     duplicate: Annotated[bool, about("It was stored already, so nothing was changed or charged")]
 
 
 class EraseReply(TypedDict):
+    """The reply counts the erased records, and gives a receipt."""
+
     erased: Annotated[int, about("How many records are gone")]
     receipt: NotRequired[Annotated[Receipt, about("Its audit entry, if a purpose was given")]]
 
 
 class EmbedReply(TypedDict):
+    """The reply gives a noised embedding, and the ε that it cost."""
+
     embedding: Annotated[list[float], about("A noised unit vector")]
     epsilon: Annotated[float, about("What it cost when it was first released")]
     model: Annotated[str, about("The fingerprint of the model that made it")]
 
 
 class BudgetReply(TypedDict):
+    """The reply gives a key's ε, spent and left, and its quota of queries."""
+
     budget: Annotated[float, about("The ε that this key may spend in all")]
     spent: Annotated[float, about("What it has spent")]
     remaining: Annotated[float, about("What is left")]

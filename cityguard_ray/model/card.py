@@ -46,6 +46,8 @@ class TrainingPrivacy(Settings):
 
 
 class ModelCard(Settings):
+    """A card says where a model comes from, whose data it has seen and how it scores."""
+
     model: ModelConfig
     cameras: tuple[str, ...] = ()
     camera_map: CameraMap | None = None

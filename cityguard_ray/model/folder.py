@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Model:
-    """A network, its card, and its projection heads: (dim, d) matrices, by d."""
+    """A model is a network with its card, and its (dim, d) projection heads by d."""
 
     network: ReidNetwork
     card: ModelCard

@@ -51,7 +51,20 @@ def gaussian_epsilon(mu: float, delta: float) -> float:
 
 
 def calibrate_sigma(epsilon: float, delta: float, sensitivity: float, releases: int = 1) -> float:
-    """The least σ for which `releases` Gaussian releases are together (ε, δ)-private."""
+    """Find the least Gaussian noise that makes some releases (ε, δ)-private together.
+
+    Args:
+        epsilon: The ε of all releases together.
+        delta: Their δ.
+        sensitivity: The L2 sensitivity of each. Unit vectors have 2.
+        releases: How many share the budget.
+
+    Returns:
+        The standard deviation σ.
+
+    Raises:
+        InputError: A value is out of range.
+    """
     require_epsilon(epsilon)
     require_delta(delta)
     require_positive(sensitivity, "sensitivity")

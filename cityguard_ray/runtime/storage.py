@@ -28,7 +28,7 @@ COPIES = Path(tempfile.gettempdir(), f"cityguard-copies-{secrets.token_hex(8)}")
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder, which opens as its local `path` and prints as the user named it."""
+    """A location opens as its local `path`, and prints as the path or URI that it is."""
 
     path: Path
     bucket: str | None = None  # The URI without its path.

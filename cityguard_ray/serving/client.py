@@ -24,7 +24,7 @@ _PER_IMAGE = ("camera", "time", "x", "y", "w", "h")
 
 
 class Client:
-    """Calls the service. Optional fields are passed by their names in the HTTP API.
+    """A client calls the service. Optional fields are passed by their names in the HTTP API.
 
     An image is a path, bytes, a PIL image or an array. Several are frames of one track. A request
     that fails for a passing cause is sent again, to the next address, unless it is an erasure or a
@@ -119,6 +119,7 @@ class Client:
         return self._upload("/v1/embed", images, fields)
 
     def budget(self) -> BudgetReply:
+        """Return this key's ε and quota, and what is left of them."""
         return self._call("GET", "/v1/budget")
 
     def flows(

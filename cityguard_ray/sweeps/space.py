@@ -77,7 +77,7 @@ Values = list[Any] | Range
 
 @dataclass(frozen=True)
 class Space:
-    """`blocks` is what `vary` holds: one mapping of settings to values, or several grids."""
+    """A space says which settings a sweep varies, as one mapping or as several grids."""
 
     options: SearchConfig
     blocks: list[dict[str, Values]]

@@ -26,6 +26,8 @@ RECIPES = recipe_folder("training")
 
 
 class TrainConfig(Settings):
+    """These settings control `train`. `load_config` reads them from a recipe."""
+
     start: str | None = Field(
         None, description="A listed model to train on from, in place of `model`"
     )

@@ -21,8 +21,8 @@ from cityguard_ray.model.cpu.winograd import Winograd
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.model.precision import compute_dtype
 from cityguard_ray.progress import OnProgress, Progress, silent
-from cityguard_ray.training.step import distributed
 from cityguard_ray.training.config import TrainConfig
+from cityguard_ray.training.step import distributed
 from cityguard_ray.training.step.hardening import attacked
 from cityguard_ray.training.step.loader import Loader
 from cityguard_ray.training.step.objective import Batch, Extension, Learner, Loss
@@ -34,7 +34,7 @@ _STEPS_BETWEEN_READS = 50  # Reading a loss makes the host wait until the device
 
 
 class DivergedError(CityGuardError):
-    pass
+    """The loss became NaN or infinite."""
 
 
 class Loop:

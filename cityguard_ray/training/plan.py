@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.load import Data, combine, load_data
 from cityguard_ray.data.manifest import JUNK, Manifest
-from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.sampler import IdentitySampler
 from cityguard_ray.data.splits import hold_out
 from cityguard_ray.data.summary import whole_frame_warning
@@ -33,8 +33,8 @@ from cityguard_ray.training import user_code
 from cityguard_ray.training.calibration.labelled import calibrate
 from cityguard_ray.training.config import TrainConfig
 from cityguard_ray.training.loop import Loop, freeze
-from cityguard_ray.training.step.objective import Loss
 from cityguard_ray.training.private import check_private, require_public
+from cityguard_ray.training.step.objective import Loss
 
 logger = logging.getLogger(__name__)
 

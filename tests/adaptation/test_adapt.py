@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from cityguard_ray.adaptation.steps.memory_loss import MemoryLoss
-from cityguard_ray.adaptation.steps.self_training import self_train
-from cityguard_ray.training.step.objective import Batch
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 from cityguard_ray.adaptation.config import load_adapt_config
 from cityguard_ray.adaptation.fit import fit_site
 from cityguard_ray.adaptation.job import adapt
+from cityguard_ray.adaptation.steps.memory_loss import MemoryLoss
+from cityguard_ray.adaptation.steps.self_training import self_train
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.data.writing import write_manifest
 from cityguard_ray.evaluation.retrieval import evaluate, scored_rows
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.training.step.objective import Batch
 
 LINEAR = load_adapt_config("demo")
 CPU = torch.device("cpu")

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+
+from cityguard_ray.adaptation.pairs.matching import match_site
 from cityguard_ray.adaptation.steps.calibration import camera_bias, fit_heads, score_histograms
 from cityguard_ray.adaptation.steps.linear import Transform, fit_centres
-from cityguard_ray.adaptation.pairs.matching import match_site
 from cityguard_ray.adaptation.steps.selection import Selection, Site, select_linear
-from cityguard_ray.privacy.impostors import ImpostorScores
-
 from cityguard_ray.data.embeddings import unit
+from cityguard_ray.privacy.impostors import ImpostorScores
 from cityguard_ray.privacy.mechanisms import PrivUnit
 from tests.adaptation.simulation import simulated_site
 

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cityguard_ray.adaptation.steps.linear import Transform, fit_centres
+
+from cityguard_ray.adaptation.pairs import pairing
 from cityguard_ray.adaptation.pairs.matching import group_crops, match_site
 from cityguard_ray.adaptation.pairs.pairing import Pairs, match_probabilities
 from cityguard_ray.adaptation.pairs.people import number_people
-
-from cityguard_ray.adaptation.pairs import pairing
+from cityguard_ray.adaptation.steps.linear import Transform, fit_centres
 from cityguard_ray.adaptation.tracks import Tracks, numbered, without_labels
 from tests.adaptation.simulation import CROSSING, simulated_site
 from tests.builders import manifest_of

@@ -8,12 +8,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from cityguard_ray.data.parsing.times import parse_time
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.ingest.add import add_data
 from cityguard_ray.ingest.add_recordings import add_recordings
-from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
+from cityguard_ray.library.gallery import Gallery, create_gallery
 from cityguard_ray.model.folder import load_model
 from tests.console.driver import DESKTOP, Console
 from tests.console.sites import FILMED_ON, Site

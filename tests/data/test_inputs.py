@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from cityguard_ray.data.imaging.images import open_frame
-from cityguard_ray.data.imaging.inputs import each_image, encoded, open_image
 from PIL import Image
 
+from cityguard_ray.data.imaging.images import open_frame
+from cityguard_ray.data.imaging.inputs import each_image, encoded, open_image
 from cityguard_ray.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (16, 8, 3), np.uint8)

@@ -3,12 +3,11 @@ import io
 import numpy as np
 import pytest
 import torch
-from cityguard_ray.data.imaging.augment import AugmentConfig, augment
-from cityguard_ray.data.imaging.images import ImageError, decode, open_frame
 from PIL import Image
 
-from cityguard_ray.data.imaging import decoders
-from cityguard_ray.data.imaging import pixels
+from cityguard_ray.data.imaging import decoders, pixels
+from cityguard_ray.data.imaging.augment import AugmentConfig, augment
+from cityguard_ray.data.imaging.images import ImageError, decode, open_frame
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.errors import TooLargeError

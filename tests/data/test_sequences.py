@@ -2,9 +2,9 @@
 
 import av
 import pytest
-from cityguard_ray.data.imaging.pixels import drop_unreadable
 from PIL import Image
 
+from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import InputError
 from tests.builders import REAL_DATA, needs_real_data, write_images

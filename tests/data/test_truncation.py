@@ -4,8 +4,9 @@ import zlib
 
 import numpy as np
 import pytest
-from cityguard_ray.data.imaging.images import ImageError, open_frame
 from PIL import Image, ImageFile
+
+from cityguard_ray.data.imaging.images import ImageError, open_frame
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (128, 64, 3), np.uint8)
 

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 import torch
-from cityguard_ray.training.step.objective import Batch
 from safetensors.torch import save_file
 
 from cityguard_ray.federated.config import load_federation_config
@@ -15,6 +14,7 @@ from cityguard_ray.federated.transport.links import InProcess
 from cityguard_ray.federated.transport.messages import Broadcast
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.step.objective import Batch
 
 SMALL = {
     "model.backbone.pretrained": False,

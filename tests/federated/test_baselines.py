@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from cityguard_ray.training.step.objective import Learner
 
 from cityguard_ray.adaptation.config import AdaptConfig
 from cityguard_ray.adaptation.job import adapt
@@ -22,6 +21,7 @@ from cityguard_ray.inference.export import export_model
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.model.layers.restitution import Restitution
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.step.objective import Learner
 from tests.federated.conftest import fingerprint, shared_of, site_states
 
 

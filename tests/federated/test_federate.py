@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 import torch
-from cityguard_ray.data.imaging.pixels import ImageCache
 
+from cityguard_ray.data.imaging.pixels import ImageCache
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.federated.local.inputs import SiteInputs

@@ -2,8 +2,6 @@ import math
 
 import pytest
 import torch
-from cityguard_ray.training.step.objective import Batch, Learner
-from cityguard_ray.training.step.optimizer import make_optimizer, set_rate
 
 from cityguard_ray.federated.config import RECIPES, load_federation_config
 from cityguard_ray.federated.methods import averaging as methods
@@ -13,6 +11,8 @@ from cityguard_ray.federated.methods.styles import styles_of
 from cityguard_ray.federated.server import Server
 from cityguard_ray.federated.transport.messages import Broadcast, Message
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.step.objective import Batch, Learner
+from cityguard_ray.training.step.optimizer import make_optimizer, set_rate
 from tests.federated.conftest import shared_of
 
 

@@ -8,12 +8,12 @@ import pytest
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.info import gallery_info
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
 from cityguard_ray.gallery.upkeep import sealing
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import all_bytes, spent, stored, tracks, unit_vectors
 from tests.gallery.conftest import on_both_stores
 from tests.servers import missing

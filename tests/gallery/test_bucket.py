@@ -4,17 +4,16 @@ import itertools
 import secrets
 
 import pytest
-from cityguard_ray.gallery.store.secrets.vault import DamageError
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import admission, audit, erasure
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.store.journals import object_journal
+from cityguard_ray.gallery.store.secrets.vault import DamageError
 from cityguard_ray.gallery.store.sql import RolledBackError
 from cityguard_ray.gallery.upkeep import changes, integrity, summary
-from cityguard_ray.library.gallery import Gallery as Library
+from cityguard_ray.library.gallery import Gallery, Gallery as Library
 from cityguard_ray.runtime.objects import Objects
 from tests import s3
 from tests.builders import spent, stored, tracks, unit_vectors

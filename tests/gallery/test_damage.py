@@ -9,9 +9,9 @@ import pytest
 
 from cityguard_ray.errors import BudgetError, InputError
 from cityguard_ray.gallery import records, settings_file
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.gallery.store import databases
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import all_bytes, tracks, unit_vectors
 from tests.gallery.conftest import on_both_stores
 

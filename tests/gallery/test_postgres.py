@@ -10,10 +10,10 @@ import pytest
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.store import databases
 from cityguard_ray.gallery.upkeep import integrity
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import tracks, unit_vectors
 from tests.processes import eventually
 from tests.servers import free_port, program

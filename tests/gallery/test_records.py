@@ -12,10 +12,10 @@ from cityguard_ray.cli.main import run
 from cityguard_ray.errors import BudgetError, ConflictError, InputError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import admission, audit, erasure, keys, releases
 from cityguard_ray.gallery.search.shard import Filter, Shard, merge
 from cityguard_ray.gallery.store import databases, schema
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import all_bytes, held, logged, spent, stored, tracks, unit_vectors
 from tests.gallery.conftest import on_both_stores
 

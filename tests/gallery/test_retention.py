@@ -5,12 +5,12 @@ from sqlalchemy import func, select
 
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.search.shard import Shard
-from cityguard_ray.gallery.store.journals import journal
 from cityguard_ray.gallery.store import schema
+from cityguard_ray.gallery.store.journals import journal
 from cityguard_ray.gallery.upkeep import integrity, summary
 from cityguard_ray.gallery.upkeep.changes import clean_up
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import held, unit_vectors
 from tests.gallery.conftest import on_both_stores
 

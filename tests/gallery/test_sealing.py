@@ -3,18 +3,18 @@ import os
 from itertools import count
 
 import pytest
-from cityguard_ray.gallery.store.secrets.vault import DamageError
 from sqlalchemy import event, select
 
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.flows import FlowQuery, private_flows
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import admission, audit
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.gallery.store import schema
 from cityguard_ray.gallery.store.secrets import secret
+from cityguard_ray.gallery.store.secrets.vault import DamageError
 from cityguard_ray.gallery.upkeep import integrity, sealing
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import all_bytes, held, logged, tracks, unit_vectors
 from tests.gallery.conftest import on_both_stores
 

@@ -6,9 +6,9 @@ import pytest
 
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.config import GalleryConfig, Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.store.secrets import secret
 from cityguard_ray.gallery.upkeep import sealing, summary
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import all_bytes, tracks, unit_vectors
 from tests.gallery.conftest import on_both_stores
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from cityguard_ray.data.imaging.augment import to_images
 
 from cityguard_ray.cli.main import run
+from cityguard_ray.data.imaging.augment import to_images
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.inference import export, runtimes
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.onnx_graph import write_float32
 from cityguard_ray.inference.rounding import round_rows
 from cityguard_ray.ingest.provision import open_encoder
+from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.model.backbones.onnx_backbone import import_onnxruntime
 from cityguard_ray.model.card import TrainingPrivacy
 from cityguard_ray.model.folder import load_model

@@ -3,9 +3,9 @@ import pytest
 
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions
 from cityguard_ray.ingest.tracking.config import TrackingConfig
+from cityguard_ray.library.gallery import create_gallery
 from tests.videos import block_detector, walk, write_cut
 
 RED, GREEN, BLUE = (220, 20, 20), (20, 220, 20), (20, 20, 220)

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from cityguard_ray.data.imaging.images import decode
 
+from cityguard_ray.data.imaging.images import decode
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import BudgetError
 from cityguard_ray.gallery import records

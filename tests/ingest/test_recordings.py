@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cityguard_ray.data.imaging.pixels import ImageCache
 
+from cityguard_ray.data.imaging.pixels import ImageCache
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.gallery import camera_status, records
@@ -15,10 +15,10 @@ from cityguard_ray.gallery.links import link
 from cityguard_ray.gallery.store.tables import recordings
 from cityguard_ray.gallery.upkeep.changes import clean_up
 from cityguard_ray.ingest import add_recordings as adding, checkpoints, feed
-from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings
 from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.footage import Footage
+from cityguard_ray.library.gallery import create_gallery
 from tests.builders import all_bytes, held, logged, spent, stored
 from tests.ingest.conftest import FILES, START
 from tests.videos import walk, write_walks

@@ -3,18 +3,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from cityguard_ray.data.imaging.pixels import drop_unreadable
-from cityguard_ray.gallery.store.tables.rows import Record
 from PIL import Image
 
 from cityguard_ray.adaptation.reading import site_tracks
+from cityguard_ray.data.imaging.pixels import drop_unreadable
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.video.files import VideoFile
 from cityguard_ray.errors import InputError
 from cityguard_ray.gallery.config import Policy
 from cityguard_ray.gallery.links import link, require_template
+from cityguard_ray.gallery.store.tables.rows import Record
 from cityguard_ray.ingest.add_recordings import add_recordings
-from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.ingest.recordings import VideoOptions, find_recordings, recording
 from cityguard_ray.ingest.tracked import load_tracks, track
 from cityguard_ray.ingest.tracking import tracker
@@ -22,6 +21,7 @@ from cityguard_ray.ingest.tracking.appearance import Scene
 from cityguard_ray.ingest.tracking.config import TrackingConfig
 from cityguard_ray.ingest.tracking.footage import Footage
 from cityguard_ray.ingest.tracking.tracklets import BOX, best_frames
+from cityguard_ray.library.gallery import create_gallery
 from tests.ingest.conftest import BLUE, GREEN, RED
 from tests.videos import walk, write_video, write_walks
 

@@ -11,7 +11,6 @@ import jsonschema
 import kubernetes_validate
 import pytest
 import yaml
-from cityguard_ray.serving.replicas.placement import PROXY_SECONDS, Arguments
 from ray import __version__ as ray_version
 from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
@@ -19,6 +18,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from cityguard_ray.runtime import capacity
+from cityguard_ray.serving.replicas.placement import PROXY_SECONDS, Arguments
 from tests.servers import program
 
 ROOT = Path(__file__).parents[2]

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import typer
 import yaml
-from cityguard_ray.cli.clusters.submit import parse, with_options
 
+from cityguard_ray.cli.clusters.submit import parse, with_options
 from cityguard_ray.cli.main import app
 from cityguard_ray.federated.config import load_federation_config
 from cityguard_ray.jobs.spec import read_job

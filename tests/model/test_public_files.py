@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from cityguard_ray.cli.models.long_jobs import start_of
 from huggingface_hub import constants
 
+from cityguard_ray.cli.models.long_jobs import start_of
 from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import write_json

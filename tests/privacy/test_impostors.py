@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from cityguard_ray.privacy.impostors import ImpostorScores
 from scipy.special import betainc, expit
 
 from cityguard_ray.data.embeddings import unit
+from cityguard_ray.privacy.impostors import ImpostorScores
 from cityguard_ray.privacy.mechanisms import Gaussian, NoNoise, PrivUnit
 from cityguard_ray.scoring.verdict import Rate
 from tests.builders import unit_vectors

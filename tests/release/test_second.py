@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from cityguard_ray.gallery import records
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import keys
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import all_bytes, held, spent, unit_vectors
 from tests.release import calls
 from tests.release.calls import command

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
-from cityguard_ray.training.runs.run_folder import RunFolder, describe
 
 from cityguard_ray import Encoder, federate, load_data, load_model
 from cityguard_ray.federated.run_folder import stored_config
@@ -21,6 +20,7 @@ from cityguard_ray.sweeps.trials import known_trials
 from cityguard_ray.sweeps.work import train_here
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.runs.run_folder import RunFolder, describe
 from tests.release import calls
 from tests.release.calls import command
 

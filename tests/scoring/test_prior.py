@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from cityguard_ray.privacy.impostors import ImpostorScores
 
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.gallery.search.memory import Filter, ShardMemory
+from cityguard_ray.privacy.impostors import ImpostorScores
 from cityguard_ray.privacy.mechanisms import PrivUnit
 from cityguard_ray.scoring.verdict import Rate, decide, with_prior
 from cityguard_ray.scoring.weights import TransitWeights

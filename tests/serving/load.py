@@ -11,10 +11,10 @@ import httpx
 from sqlalchemy import select
 
 from cityguard_ray.gallery import records
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import audit, keys
 from cityguard_ray.gallery.store import schema
 from cityguard_ray.gallery.upkeep import integrity
+from cityguard_ray.library.gallery import Gallery
 from tests.builders import held, spent, stored, tracks, unit_vectors
 from tests.processes import eventually
 

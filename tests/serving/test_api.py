@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 import pytest
-from cityguard_ray.data.imaging.images import ImageError
 from PIL import Image, ImageFile
 from prometheus_client.parser import text_string_to_metric_families
 
+from cityguard_ray.data.imaging.images import ImageError
 from cityguard_ray.errors import BudgetError, InputError
 from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.governance import keys
@@ -17,8 +17,8 @@ from cityguard_ray.gallery.search.memory import Filter
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.ingest.add import add_data
 from cityguard_ray.library.requests import Request, Search, Sighting, Stored
-from cityguard_ray.serving.replicas import fanout
 from cityguard_ray.serving.http import gate
+from cityguard_ray.serving.replicas import fanout
 from tests.builders import stored
 from tests.processes import eventually
 

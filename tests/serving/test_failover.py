@@ -13,13 +13,12 @@ import pytest
 from cityguard_ray.errors import CityGuardError, InputError, TooLargeError
 from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.store.databases import StoreUnavailableError
-from cityguard_ray.serving import addresses
-from cityguard_ray.serving.replicas import fanout
-from cityguard_ray.serving import service
+from cityguard_ray.serving import addresses, service
 from cityguard_ray.serving.client import Client
 from cityguard_ray.serving.executor import Executor
 from cityguard_ray.serving.http import gate
 from cityguard_ray.serving.metrics import Recorder
+from cityguard_ray.serving.replicas import fanout
 from tests.builders import sqlite_only
 from tests.processes import eventually
 from tests.servers import free_port

@@ -13,10 +13,10 @@ from sqlalchemy import event
 
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.library import requests
-from cityguard_ray.serving.replicas import health
 from cityguard_ray.serving.client import Client
 from cityguard_ray.serving.http import refusals
 from cityguard_ray.serving.http.api import create_app
+from cityguard_ray.serving.replicas import health
 from tests.builders import logged, sqlite_only
 from tests.processes import eventually
 

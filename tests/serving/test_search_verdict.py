@@ -7,12 +7,11 @@ from functools import partial
 import pytest
 
 from cityguard_ray.gallery.config import Policy
-from cityguard_ray.library.gallery import Gallery
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.gallery.search.shard import Shard
 from cityguard_ray.ingest.add import add_data
-from cityguard_ray.library.gallery import create_gallery
 from cityguard_ray.ingest.provision import open_encoder
+from cityguard_ray.library.gallery import Gallery, create_gallery
 from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.model.site import Adaptation
 from cityguard_ray.scoring.verdict import NO_THRESHOLD

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 import torch
 import yaml
-from cityguard_ray.training.runs.run_folder import RunFolder, describe
 from ray import tune
 
 from cityguard_ray.adaptation.config import load_adapt_config
@@ -22,6 +21,7 @@ from cityguard_ray.sweeps.trials import known_trials, trial_count, trials_at
 from cityguard_ray.sweeps.work import assess, train_here
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.runs.run_folder import RunFolder, describe
 from cityguard_ray.training.validation import validate
 from tests.builders import TINY, tiny_config
 from tests.processes import assert_all_end, assert_private, command

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.distributed as dist
-from cityguard_ray.training.runs.run_folder import RunFolder
 
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import ConflictError, InputError
@@ -16,6 +15,7 @@ from cityguard_ray.runtime import cluster
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.loop import DivergedError, Loop
 from cityguard_ray.training.plan import make_plan, plan_for
+from cityguard_ray.training.runs.run_folder import RunFolder
 from tests.builders import tiny_config, write_images
 
 CPU = torch.device("cpu")

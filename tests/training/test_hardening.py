@@ -1,9 +1,9 @@
 import pytest
 import torch
-from cityguard_ray.training.step.hardening import AttackConfig, attacked
-from cityguard_ray.training.step.objective import Batch, Learner
 
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.step.hardening import AttackConfig, attacked
+from cityguard_ray.training.step.objective import Batch, Learner
 from tests.builders import tiny_config
 
 

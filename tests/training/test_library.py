@@ -11,8 +11,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from cityguard_ray.training.runs.history import each_new_epoch
-from cityguard_ray.training.runs.run_folder import RunFolder
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 from torch import nn
@@ -24,6 +22,8 @@ from cityguard_ray.model.folder import load_model, save_model
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.runs.history import each_new_epoch
+from cityguard_ray.training.runs.run_folder import RunFolder
 from tests.builders import write_images
 
 CPU = torch.device("cpu")

@@ -7,13 +7,12 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from cityguard_ray.training.step.loader import Loader
 
-from cityguard_ray.data.imaging import decoders
-from cityguard_ray.data.imaging import pixels
+from cityguard_ray.data.imaging import decoders, pixels
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.network import ReidNetwork
+from cityguard_ray.training.step.loader import Loader
 from tests.builders import tiny_config, write_images
 
 

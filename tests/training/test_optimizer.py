@@ -2,16 +2,16 @@ import copy
 
 import pytest
 import torch
+from torch import nn
+
+from cityguard_ray.model.backbones.config import BackboneConfig
+from cityguard_ray.model.network import ModelConfig, ReidNetwork
 from cityguard_ray.training.step.optimizer import (
     OptimizerConfig,
     make_optimizer,
     merged_groups,
     set_rate,
 )
-from torch import nn
-
-from cityguard_ray.model.backbones.config import BackboneConfig
-from cityguard_ray.model.network import ModelConfig, ReidNetwork
 
 
 def test_channels_last_filters_take_the_steps_of_plain_adamw():

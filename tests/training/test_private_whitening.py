@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from cityguard_ray.privacy.impostors import ImpostorScores
 
 from cityguard_ray.data.embeddings import unit
 from cityguard_ray.errors import InputError
@@ -11,6 +10,7 @@ from cityguard_ray.model.card import ModelCard, Origin
 from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.privacy.accounting import gaussian_epsilon
+from cityguard_ray.privacy.impostors import ImpostorScores
 from cityguard_ray.training import private_whitening
 from cityguard_ray.training.calibration.private import NoisedSums, whiten_privately
 from cityguard_ray.training.config import load_config

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from cityguard_ray.training.runs.run_folder import RunFolder
 
 from cityguard_ray.errors import InputError
 from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.progress import silent
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.runs.run_folder import RunFolder
 from cityguard_ray.training.shadows import ShadowRecipe
 from tests.builders import tiny_config
 

@@ -7,15 +7,15 @@ from typing import get_args
 import pytest
 import torch
 import torch.distributed as dist
-from cityguard_ray.training.step.objective import Batch, Learner, LossConfig
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cityguard_ray.model.backbones.config import BackboneConfig, BackboneName
 from cityguard_ray.model.network import ModelConfig, ReidNetwork
 from cityguard_ray.runtime import cluster
-from cityguard_ray.training.step import objective
 from cityguard_ray.training.loop import Loop, replicated
 from cityguard_ray.training.plan import make_plan
+from cityguard_ray.training.step import objective
+from cityguard_ray.training.step.objective import Batch, Learner, LossConfig
 from tests.builders import tiny_config
 
 aten = torch.ops.aten

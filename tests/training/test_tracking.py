@@ -2,9 +2,9 @@ import subprocess
 import sys
 
 import pytest
+
 from cityguard_ray.training.runs.history import Epoch
 from cityguard_ray.training.runs.tracking import require_tracker, tracked_run
-
 from tests.builders import tiny_config
 
 EPOCHS = [Epoch(n, {"identity": 3.0 - n}, {"mAP": n / 4}, 0.1, 1.0) for n in (1, 2)]

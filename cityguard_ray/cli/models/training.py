@@ -88,6 +88,6 @@ def train(
             "The model has no match threshold, since no held-out person had a true match or "
             "training was by private SGD. `cityguard adapt` fits one without labels."
         )
-    summary = asdict(result) | {"model": model}
+    summary = asdict(result)
     output.note_skipped(summary["skipped"])
     output.finish(summary, as_json, f"Trained in {result.seconds:.0f} s. The model is {model}.")

@@ -35,7 +35,7 @@ _AS_IT_IS = {"no_parameters": True}
 
 
 class StoreUnavailableError(CityGuardError):
-    pass
+    """The database or the object store cannot be reached now."""
 
 
 class Sqlite:

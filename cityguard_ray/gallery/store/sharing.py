@@ -1,9 +1,9 @@
 """Whether every node of a cluster can use a gallery."""
 
 import secrets
-from typing import Any
 import socket
 from pathlib import Path
+from typing import Any
 
 from cityguard_ray.errors import InputError, some_of
 from cityguard_ray.gallery.folder import StoredGallery

@@ -14,7 +14,7 @@ from cityguard_ray.files import atomic, read_versioned
 from cityguard_ray.gallery import records, settings_file
 from cityguard_ray.gallery.config import GalleryConfig, Policy
 from cityguard_ray.gallery.folder import (
-    Gallery,
+    StoredGallery,
     absolute_store_url,
     free_home,
     open_store,
@@ -104,14 +104,14 @@ def restore(
             config = _with_models_in_reach(config, old, staged, old_home, warnings)
             _save(store, db, config, revision)
             if not journal_file:
-                _assume_the_worst(Gallery(staged, config, store), db, document["made"])
+                _assume_the_worst(StoredGallery(staged, config, store), db, document["made"])
             facts = {"backup_made": document["made"], "with_journal": bool(journal_file)}
             audit.log(store, db, audit.OPERATOR, "restore", **facts)
             keyring.keep(store.vault, keyring.line_of(store.vault.secret))
             settings_file.write(staged, store, store_url)
         if journal_file and isinstance(home, Folder) and isinstance(old_home, Folder):
             warnings += _keep_link(Path(journal_file), document, store.journal.path)
-    gallery = Gallery.open(path)
+    gallery = StoredGallery.open(path)
     with closing(gallery.store):
         gallery.store.scrub()
         if gallery.store.vault.resealing:
@@ -203,7 +203,7 @@ def _save(store: Store, db: Connection, config: GalleryConfig, after: int) -> No
     store.refresh(db)
 
 
-def _assume_the_worst(gallery: Gallery, db: Connection, since: str) -> None:
+def _assume_the_worst(gallery: StoredGallery, db: Connection, since: str) -> None:
     key_rows.revoke(db)
     flow_budget.charge_the_past(db, gallery.policy.flow_budget)
     if (vectors := vector_account(gallery)).budget:

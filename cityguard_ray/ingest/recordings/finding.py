@@ -30,7 +30,7 @@ _PICTURES_A_VIDEO = 10  # With more, a folder holds crops and not a recorder's s
 
 
 class Recordings(list[Recording]):
-    """Recordings in the order of each camera's time, and the files that were `skipped`."""
+    """The list is in the order of each camera's time, and names the `skipped` files."""
 
     def __init__(self, found: Iterable[Recording] = (), skipped: Iterable[Skipped] = ()) -> None:
         self.skipped = list(skipped)

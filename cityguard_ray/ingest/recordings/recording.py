@@ -27,7 +27,7 @@ _MAX_CAMERA = MAX_NAME - 16  # Its tracks' names are longer.
 
 @dataclass(frozen=True)
 class VideoOptions:
-    """What a recording does not say itself. A table's cells take the place of the first five.
+    """These options say what a recording does not. A table's cells replace the first five.
 
     Attributes:
         camera: The camera that made a video, or all the files of a folder.
@@ -75,7 +75,7 @@ class VideoOptions:
 
 @dataclass(frozen=True)
 class Recording:
-    """A video file or a folder of frames, with its camera and the time of its first frame."""
+    """A recording is a video or a folder of frames, with its camera and its start."""
 
     path: Path
     name: str  # For links: its path below its table or recorder's folder, or else its own name.
@@ -84,6 +84,12 @@ class Recording:
     options: VideoOptions
     timed_by: str = ""  # Where its start came from, in words.
     room: float = inf  # The seconds until the camera's next file starts.
+
+    @property
+    def files(self) -> list[Path]:
+        """List all that reading it takes."""
+        others = (self.options.boxes, *filter(is_picture, self.options.masks))
+        return [self.path, *(Path(path) for path in others if path)]
 
     def before(self, start: float) -> Self:
         """Return it with the room that a next file of this start leaves."""
@@ -119,7 +125,7 @@ class OpenRecording(Recording):
         options, video = self.options, self.video
         if options.boxes is None:
             return None
-        return read_boxes(options.boxes, options.box_options, video.size, video.length)
+        return read_boxes(Path(options.boxes), options.box_options, video.size, video.length)
 
     @property
     def end(self) -> float:

@@ -11,7 +11,7 @@ MAX_INTERVAL = 1.0  # In longer, a walker moves too far to be followed.
 
 
 class TrackingConfig(Settings):
-    """How people are found and followed. The manual's page on video explains each setting."""
+    """These settings control how people are found and followed."""
 
     detector: str = Field(DEFAULT_DETECTOR, min_length=1)
     confidence: float = Field(0.6, description="A box with less can only continue a track")

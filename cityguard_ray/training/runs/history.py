@@ -11,7 +11,7 @@ from cityguard_ray.files import atomic
 
 @dataclass(frozen=True)
 class Epoch:
-    """A finished epoch, whose checkpoint is written."""
+    """A callback is given each finished epoch, once its checkpoint is written."""
 
     number: int  # From 1.
     losses: dict[str, float]  # The mean of each weighted term.

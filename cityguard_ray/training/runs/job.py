@@ -31,6 +31,15 @@ _PLACEMENT_TRIES = 30  # Of a minute each: a cloud takes many to deliver a GPU n
 
 @dataclass(frozen=True)
 class TrainResult:
+    """The result names the trained model, and gives its history.
+
+    Attributes:
+        model: The model folder.
+        seconds: How long it took.
+        epochs: Each epoch's losses and held-out scores.
+        skipped: The files that could not be read.
+    """
+
     model: Path
     seconds: float
     epochs: list[dict[str, Any]]

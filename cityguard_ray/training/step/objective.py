@@ -51,7 +51,7 @@ class Groups(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """One worker's rows of a step. Labels, cameras and tracks are numbered from 0."""
+    """A batch holds one worker's rows of a step. Labels, cameras and tracks count from 0."""
 
     images: Tensor  # (B, 3, H, W) in [0, 1], augmented.
     labels: Tensor

@@ -23,7 +23,7 @@ _ENTRY = np.dtype(
 
 
 class BoxOptions(Settings):
-    """What a file of boxes may leave open. Each field has a flag of the same name."""
+    """These options say what a file of boxes leaves open. Each is also a flag."""
 
     box_format: Literal["mot", "supervision", "ultralytics", "kitti", "aicity"] | None = None
     person_class: list[str] | None = None  # Names or numbers.
