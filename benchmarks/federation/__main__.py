@@ -1,5 +1,6 @@
 """Whether federating pays. An interrupted run goes on where it stopped."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +13,7 @@ from cityguard_ray.model.cpu.allocator import keep_freed_memory
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.settings import parse_overrides
 
-TABLES = {
-    each.__name__: each for each in (tables.unseen, tables.members, tables.methods, tables.settings)
-}
+TABLES = ("settings", "members", "methods")
 
 
 def main(
@@ -22,6 +21,7 @@ def main(
     start: Annotated[Path, typer.Argument(help="The OSNet that every run starts from.")],
     data: Annotated[list[Path], typer.Argument(help="Four labelled data sets.")],
     table: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(TABLES)}.")] = None,
+    variant: Annotated[list[str] | None, typer.Option(help="Rows of `methods`.")] = None,
     overrides: Annotated[list[str] | None, typer.Option("--set", help="Needs a new OUT.")] = None,
     only_read: Annotated[bool, typer.Option(help="Print what is finished so far.")] = False,
 ) -> None:
@@ -31,8 +31,10 @@ def main(
     sites = [subsets.derived(each, out / "data", subsets.thinned) for each in data]
     runs = Runs(out, load_model(start), parse_overrides(overrides or []), only_read)
     with remembering(load_model(start).network.backbone.trunk, Memory(), Memory()):
+        methods = partial(tables.methods, variants=variant or list(tables.VARIANTS))
+        run = {"settings": tables.settings, "members": tables.members, "methods": methods}
         for name in table or TABLES:
-            TABLES[name](runs, sites)
+            run[name](runs, sites)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,10 @@ def thinned(whole: Manifest) -> Manifest:
     return whole.take([path in kept for path in whole.text("path")])
 
 
+def few_people(whole: Manifest) -> Manifest:
+    return capped(whole.split("train"), CapConfig(people=50))
+
+
 def unlabelled(whole: Manifest) -> Manifest:
     """A person's images in one camera are a track."""
     return without_labels(whole.split("train"))

@@ -1,5 +1,6 @@
 """The comparisons. Each computes what is missing, and then prints its table."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -10,125 +11,138 @@ import numpy as np
 from benchmarks.federation import subsets
 from benchmarks.federation.runs import Runs, scores
 from benchmarks.study import Summary, gain, print_table, with_interval
+from cityguard_ray.data.splits import hold_out
+from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.training.plan import training_rows
+from cityguard_ray.training.validation import validate
 
 NOT_RUN = "not run"
-_THREE_FROZEN = {"optimizer.freeze": ["conv1", "layer1", "layer2"]}
-SHORT: dict[str, Any] = _THREE_FROZEN | {"rounds": 3, "sampler.steps": 5, "blend": 1}
-SHORT_SIZE = 192, 96
 _METHODS = (
     *("fedpav", "co-evo", "anchors", "styles", "crossstyle", "fedreid", "snr", "dacs", "sscu"),
     *("fedprox", "scaffold", "moon", "mixstyle"),
 )
+_CLIP = {"anchors.towers": {"kind": "clip", "height": 128, "width": 64}}
 VARIANTS: dict[str, dict[str, Any]] = {name: {"method": name} for name in _METHODS} | {
-    "pooled": {"method": "pooled", "sampler.steps": 3 * SHORT["sampler.steps"]},
-    "local bank": {"styles.bank": "local"},
-    "random bank": {"styles.bank": "random"},
-    "private bank": {"styles.epsilon": 1},
-    "dynamic anchors": {"anchors.dynamic": True},
-    "wrong cameras": {"cameras.noise": 0.3},
-    "missing cameras": {"cameras.ignore": True},
+    "anchors, CLIP": {"method": "anchors"} | _CLIP,
+    "co-evo, CLIP": {"method": "co-evo"} | _CLIP,
+    "pooled": {"method": "pooled", "sampler.steps": 18},
+    "local bank": {"method": "co-evo", "styles.bank": "local"},
+    "random bank": {"method": "co-evo", "styles.bank": "random"},
+    "private bank": {"method": "co-evo", "styles.epsilon": 1},
+    "dynamic anchors": {"method": "co-evo", "anchors.dynamic": True},
+    "wrong cameras": {"method": "co-evo", "cameras.noise": 0.3},
+    "missing cameras": {"method": "co-evo", "cameras.ignore": True},
     "no labels": {"method": "fedpav"},
     "shuffled labels": {"method": "fedpav"},
     "shuffled labels, trimmed mean": {"method": "fedpav", "aggregation.trim": 1},
 }
 TRIED: dict[str, dict[str, Any]] = {
-    "no training": {"rounds": 1, "sampler.steps": 1, "optimizer": {"lr": 1e-9, "norm_lr": 1e-9}},
-    "FedPav": {},
-    "half the rates": {"optimizer": {"lr": 0.0005, "norm_lr": 0.002}},
-    "1.5 times the rates": {"optimizer": {"lr": 0.0015, "norm_lr": 0.006}},
-    "no contrastive loss": {"loss.contrastive_weight": 0},
-    "three times its weight": {"loss.contrastive_weight": 3},
-    "two stages frozen": {"optimizer.freeze": ["conv1", "layer1"]},
-    "styles": {"method": "styles"},
-    "anchors, weight 0.25": {"method": "anchors", "anchors.weight": 0.25},
-    "anchors, weight 1": {"method": "anchors", "anchors.weight": 1},
+    "the shared model, only calibrated": {"own.epochs": 0},
+    "8 epochs at the site": {"own.epochs": 8, "own.compare": True},
+    "8 epochs, with a pull": {"own.epochs": 8, "own.pull": 1.0},
+    "16 epochs at the site": {"own.epochs": 16},
 }
-_TUNING = _THREE_FROZEN | {"method": "fedpav", "rounds": 6, "validation": 0.3, "blend": 1}
-_OWN_MODELS = {"own.enabled": True, "calibration.images": 2000}
+_LABELS = {"all": None, "50 people": subsets.few_people, "none": subsets.unlabelled}
+# Each is one federation: which sites are scored in it, and which labels they have.
+_CASTS = (
+    dict.fromkeys(range(4), "all"),
+    {0: "50 people", 1: "none"},
+    {2: "50 people", 3: "none"},
+    {0: "none", 2: "none"},
+)
 _RESAMPLES = 2000
 
 
-def unseen(runs: Runs, sites: Sequence[Path]) -> None:
-    """Each site in turn is the target of all the others."""
+def methods(runs: Runs, sites: Sequence[Path], variants: Sequence[str]) -> None:
+    """Score each variant's shared model on the first site, which takes no part."""
+    target, *others = sites
 
-    def score(method: str, target: Path) -> Any:
-        name, others = f"unseen/{target.name}/{method}", [s for s in sites if s != target]
+    def score(variant: str) -> Any:
+        def compute() -> Summary:
+            run = runs.federate(name, _spoiled(runs, variant, others), VARIANTS[variant])
+            return scores(load_model(run.model), target)["plain"]
 
-        def compute() -> dict[str, Summary]:
-            run = runs.federate(name, others, {"method": method})
-            return scores(load_model(run.model), target, adapted=True)
+        return runs.result(name := f"methods/{target.name}/{variant}", compute)
 
-        return runs.result(name, compute)
-
-    found = {t.name: [_start(runs, t), score("fedpav", t), score("co-evo", t)] for t in sites}
-    for kind, title in (("plain", "target"), ("adapted", "target, after `adapt`")):
-        done = {name: [each[kind] for each in three] for name, three in found.items() if all(three)}
-        _print_gains([title, "start", "FedPav", "CO-EVO"], list(found), done)
+    start = _start(runs, target)
+    found = {"start": start and start["plain"]} | {v: score(v) for v in ("fedpav", *variants)}
+    rows = (
+        [name, with_interval(each, "mAP"), gain(each, found["fedpav"])] if each else [name, NOT_RUN]
+        for name, each in found.items()
+    )
+    print_table(["method", f"mAP on {target.name}", "gain over FedPav"], rows)
 
 
 def members(runs: Runs, sites: Sequence[Path]) -> None:
-    """All sites federate, and each scores its own models on its own test people."""
+    """Score each member's own models on its own test people."""
 
-    def score(site: Path, kind: str) -> Any:
-        def compute() -> Summary:
-            own = runs.federate("members", sites, _OWN_MODELS).own[site.name]
-            return scores(load_model(own / kind), site)["plain"]
+    def score(number: int, index: int) -> Any:
+        site, name = sites[index], f"members/{number}/{sites[index].name}"
 
-        return runs.result(f"members/{site.name}/{kind}", compute)
-
-    found = {s.name: [_start(runs, s), score(s, "alone"), score(s, "model")] for s in sites}
-    done = {name: [row[0]["adapted"], *row[1:]] for name, row in found.items() if all(row)}
-    _print_gains(["member", "adapted start", "alone", "federated"], list(found), done)
-
-
-def methods(runs: Runs, sites: Sequence[Path]) -> None:
-    """Short runs on smaller images, with the first and the third site as targets."""
-    runs, targets = runs.resized(*SHORT_SIZE), sites[::2][:2]
-
-    def score(variant: str, target: Path) -> Any:
-        name, others = f"methods/{target.name}/{variant}", [s for s in sites if s != target]
-
-        def compute() -> Summary:
-            if variant == "start":
-                return scores(runs.start, target)["plain"]
-            run = runs.federate(name, _spoiled(runs, variant, others), SHORT | VARIANTS[variant])
-            return scores(load_model(run.model), target)["plain"]
+        def compute() -> dict[str, Summary]:
+            cast = [_labelled(runs, s, _CASTS[number].get(i, "all")) for i, s in enumerate(sites)]
+            own = runs.own_models(
+                runs.federate(f"members/{number}", cast, {}), cast[index], name, {}
+            )
+            kept = json.loads((own / "report.json").read_text())["kept"]
+            found = {k: scores(load_model(own / k), site)["plain"] for k in ("alone", "federated")}
+            return found | {"kept": found[kept]}
 
         return runs.result(name, compute)
 
-    found = {name: [score(name, target) for target in targets] for name in ("start", *VARIANTS)}
-    rows = []
-    for name, own in found.items():
-        cells = [with_interval(each, "mAP") if each else NOT_RUN for each in own]
-        paired = name != "fedpav" and all(own) and all(found["fedpav"])
-        rows.append([name, *cells, _mean_gain(own, found["fedpav"]) if paired else ""])
-    print_table(["method", *(target.name for target in targets), "mean gain over FedPav"], rows)
+    for labels in _LABELS:
+        found = {
+            sites[index].name: score(number, index)
+            for number, cast in enumerate(_CASTS)
+            for index in cast
+            if cast[index] == labels
+        }
+        done = {name: list(row.values()) for name, row in found.items() if row}
+        _print_gains([f"labels: {labels}", "alone", "federated", "kept"], list(found), done)
 
 
 def settings(runs: Runs, sites: Sequence[Path]) -> None:
-    """What the recipe was chosen from: mAP on the held-out training people of the first three."""
-    sites = sites[:3]
+    """Score what the members' settings were chosen from, on their held-out training people."""
 
-    def row(name: str) -> list[str]:
+    def score(name: str, site: Path) -> Any:
         def compute() -> dict[str, float]:
-            run = runs.federate(f"settings/{name}", sites, _TUNING | TRIED[name])
-            return {site: each["mAP"] for site, each in run.scores.items()}
+            run, changes = runs.federate("members/0", sites, {}), {"own.compare": False}
+            own = runs.own_models(run, site, f"{name}/{site.name}", changes | TRIED[name])
+            people = hold_out(training_rows(site, None, 1), runs.config({}).validation)[1]
+            return {
+                kind: validate(Encoder(own / kind).embed(people))["mAP"]
+                for kind in ("federated", "alone")
+                if (own / kind).is_dir()
+            }
 
-        if (found := runs.result(f"settings/{name}", compute)) is None:
-            return [name, *[NOT_RUN] * (len(sites) + 1)]
-        return [name, *(f"{100 * each:.1f}" for each in (*found.values(), fmean(found.values())))]
+        return runs.result(f"settings/{name}/{site.name}", compute) or {}
 
-    print_table(["setting", *(site.name for site in sites), "mean"], map(row, TRIED))
+    def row(name: str, found: list[float]) -> list[str]:
+        return [name, *(f"{100 * each:.1f}" for each in (*found, fmean(found)))]
+
+    found = {name: [score(name, site) for site in sites] for name in TRIED}
+    rows = (
+        row("alone" if kind == "alone" else name, [each[kind] for each in results])
+        for name, results in found.items()
+        for kind in ("federated", "alone")
+        if all(kind in each for each in results)
+    )
+    print_table(["held-out mAP", *(site.name for site in sites), "mean"], rows)
+
+
+def _labelled(runs: Runs, site: Path, labels: str) -> Path:
+    change = _LABELS[labels]
+    return subsets.derived(site, runs.out / f"labels {labels}", change) if change else site
 
 
 def _start(runs: Runs, site: Path) -> Any:
-    return runs.result(f"unseen/{site.name}/start", lambda: scores(runs.start, site, adapted=True))
+    return runs.result(f"start/{site.name}", lambda: scores(runs.start, site, adapted=True))
 
 
 def _spoiled(runs: Runs, variant: str, sites: list[Path]) -> list[Path]:
     if variant == "no labels":
-        return [subsets.derived(s, runs.out / "unlabelled", subsets.unlabelled) for s in sites]
+        return [_labelled(runs, site, "none") for site in sites]
     if variant.startswith("shuffled"):
         spoiled = subsets.derived(sites[0], runs.out / "shuffled", subsets.with_shuffled_labels)
         return [spoiled, *sites[1:]]
@@ -138,18 +152,18 @@ def _spoiled(runs: Runs, variant: str, sites: list[Path]) -> list[Path]:
 def _print_gains(
     headers: list[str], names: list[str], done: Mapping[str, Sequence[Summary]]
 ) -> None:
-    """Each model's mAP, and the last one's gain over each of the others."""
-    over = [f"{headers[-1]} over {other}" for other in headers[1:-1]]
+    """Print each model's mAP, and the others' gains over the first."""
+    over = [f"{other} over {headers[1]}" for other in headers[2:]]
     rows = []
     for name in names:
         cells = [NOT_RUN] * len(headers[1:] + over)
         if row := done.get(name):
-            cells = [with_interval(s, "mAP") for s in row] + [gain(row[-1], s) for s in row[:-1]]
+            cells = [with_interval(s, "mAP") for s in row] + [gain(s, row[0]) for s in row[1:]]
         rows.append([name, *cells])
     if len(done) == len(names):
         columns = list(zip(*done.values(), strict=True))
         means = [f"{100 * fmean(each['mAP'] for each in column):.1f}" for column in columns]
-        rows.append(["mean", *means, *(_mean_gain(columns[-1], other) for other in columns[:-1])])
+        rows.append(["mean", *means, *(_mean_gain(other, columns[0]) for other in columns[1:])])
     print_table(headers + over, rows)
 
 

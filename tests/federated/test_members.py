@@ -9,6 +9,7 @@ from benchmarks.federation.subsets import derived, unlabelled
 from cityguard_ray.data.load import load_data
 from cityguard_ray.errors import CityGuardError, ConflictError, InputError
 from cityguard_ray.federated import client, job
+from cityguard_ray.federated.local import own_model
 from cityguard_ray.federated.local.report import Comparison
 from cityguard_ray.federated.run_folder import FederationFolder
 from cityguard_ray.federated.start import Start
@@ -110,7 +111,7 @@ def test_sites_with_and_without_labels_mix_and_each_gets_its_own_model(
     assert [line[-2] for line in log[:2]] == ["1", "3"], "paired again every second round"
 
     for (site, folder), path in zip(own.items(), data, strict=True):
-        model, alone = load_model(folder), load_model(folder / "alone")
+        model, alone = load_model(folder / "federated"), load_model(folder / "alone")
         rows = load_data(path)
         assert list(model.card.cameras) == rows.distinct("camera") and model.card.scores
         assert Encoder(model).camera_names(rows) == rows.text("camera").tolist()
@@ -119,6 +120,8 @@ def test_sites_with_and_without_labels_mix_and_each_gets_its_own_model(
         found = report_of(folder)["comparison"]
         assert found["measure"] == {"city": "check", "north": "mAP"}[site]
         assert min(found["alone"], found["federated"]) > 0.3
+        better = alone if found["alone"] > found["federated"] else model
+        assert load_model(folder).fingerprint == better.fingerprint
         assert not torch.equal(*(each.network.projection[1].weight for each in (model, alone)))
     assert report_of(own["city"])["transit"] and load_model(own["city"]).card.transit
     assert "held-out people, mAP is" in (own["north"] / "report.md").read_text()
@@ -157,6 +160,16 @@ def test_a_site_that_fails_to_make_its_model_is_asked_again(run, sites, monkeypa
     result = run(changes, data=sites[:2], resume=True)
     assert asked == ["north", "south", "north"] and fingerprint(result) == shared
     assert [report_of(folder)["comparison"] for folder in result.runs[0].own.values()] == [None] * 2
+
+
+@pytest.mark.parametrize(("alone", "kept"), [(0.59, "federated"), (0.61, "alone")])
+def test_a_site_keeps_the_model_that_scores_higher(run, sites, monkeypatch, alone, kept):
+    found = Comparison(measure="mAP", count=9, federated=0.6, alone=alone, interval=(-0.1, 0.1))
+    monkeypatch.setattr(own_model, "_by_labels", lambda *_: found)
+    own = run(OWN | {"method": "fedpav", "rounds": 1}, data=sites[:1]).runs[0].own["north"]
+    prints = {name: load_model(own / name).fingerprint for name in ("model", "federated", "alone")}
+    assert prints["model"] == prints[kept] and prints["federated"] != prints["alone"]
+    assert report_of(own)["kept"] == kept and f"copy of `{kept}`" in (own / "report.md").read_text()
 
 
 @pytest.mark.parametrize(

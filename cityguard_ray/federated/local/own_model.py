@@ -12,7 +12,7 @@ from cityguard_ray.federated.local.inputs import SiteInputs
 from cityguard_ray.federated.local.pairs import SiteTracks, adapt_settings, embedded
 from cityguard_ray.federated.local.report import Comparison, write_report
 from cityguard_ray.federated.local.trainer import Trainer, encoder_of, held_out
-from cityguard_ray.federated.methods.averaging import FedPav
+from cityguard_ray.federated.methods.averaging import FedPav, FedProx
 from cityguard_ray.federated.transport.messages import Broadcast, Tensors
 from cityguard_ray.files import atomic
 from cityguard_ray.inference.encoder import Encoder
@@ -33,30 +33,43 @@ class _Fitted:
 def write_own_model(
     inputs: SiteInputs, shared: Broadcast, card: ModelCard, first_card: ModelCard
 ) -> None:
-    """Writes `model/`, `alone/` and the report into the site's folder. Nothing of them is sent."""
+    """Write the site's models and its report into its folder. Nothing of them is sent.
+
+    `model/` is the better of `federated/` and `alone/` on the site's held-out people.
+    """
     if inputs.folder.own.is_dir():
         return
     config = inputs.config
-    federated = _fit(inputs, shared.weights, config.own.epochs, card)
+    federated = _fit(inputs, shared.weights, config.own.epochs, card, config.own.pull)
     alone, comparison = None, None
     if shared.first:
         source = Source(name=inputs.site.name, layout=inputs.sets[0].layout, fold=config.fold)
         card = first_card.model_copy(update={"sources": (*first_card.sources, source)})
         alone = _fit(inputs, shared.first, config.rounds * config.epochs + config.own.epochs, card)
         comparison = (_by_labels if inputs.labelled else _by_pairs)(inputs, federated, alone)
+    kept = comparison.kept if comparison else "federated"
     with atomic(inputs.folder.own) as scratch:
-        save_model(federated.model, scratch / "model")
-        if alone:
-            save_model(alone.model, scratch / "alone")
-        write_report(scratch, inputs.site.name, federated.model.card, alone is not None, comparison)
+        models = {"federated": federated.model} | ({"alone": alone.model} if alone else {})
+        for name, model in (models | {"model": models[kept]}).items():
+            save_model(model, scratch / name)
+        write_report(scratch, inputs.site.name, models[kept].card, alone is not None, comparison)
 
 
-def _fit(inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard) -> _Fitted:
+def _fit(
+    inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard, pull: float = 0
+) -> _Fitted:
     config, train = inputs.config, inputs.data.train
     network = ReidNetwork(config.model)
     network.load_state_dict(weights)
     if epochs:
-        Trainer(inputs, FedPav(network, config), epochs).run(range(epochs))
+        method = (
+            FedProx(network, config.updated({"baselines.fedprox_mu": pull}))
+            if pull
+            else FedPav(network, config)
+        )
+        trainer = Trainer(inputs, method, epochs)
+        method.begin(Broadcast(weights=weights))
+        trainer.run(range(epochs))
         network.load_state_dict(blended(weights, network.cpu().state_dict(), config.blend))
     general = Model(network.cpu(), card)
     model = general.for_cameras(train.distinct("camera"), train.camera_map)

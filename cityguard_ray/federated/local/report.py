@@ -8,17 +8,17 @@ from cityguard_ray.model.card import ModelCard
 from cityguard_ray.model.site import NOTICE
 from cityguard_ray.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CLEAR_CHECK = 0.05  # The check has no interval, and a few pairs move it by this much.
 _VERDICTS = {
-    "federated": "Federating paid: `model` is better here than `alone`.",
-    "alone": "Federating did not pay: `alone` is better here than `model`, so use that.",
-    "unclear": "These people do not show which of the two is better.",
+    "federated": "Federating paid: `federated` is clearly better here than `alone`.",
+    "alone": "Federating did not pay: `alone` is clearly better here than `federated`.",
+    "unclear": "The difference is too small for these people to show that federating paid.",
 }
 
 
 class Comparison(Settings):
-    """On held-out people: mAP over `count` people, or the check of `adapt` over `count` pairs."""
+    """The two models are scored by mAP over `count` held-out people, or over `count` pairs."""
 
     measure: Literal["mAP", "check"]
     count: int
@@ -27,7 +27,13 @@ class Comparison(Settings):
     interval: tuple[float, float] | None = None  # 95%, of the difference.
 
     @property
+    def kept(self) -> str:
+        """Name the model that scores higher, however slightly."""
+        return "alone" if self.alone > self.federated else "federated"
+
+    @property
     def better(self) -> str:
+        """Name the model that is better beyond doubt, or say "unclear"."""
         gain = self.federated - self.alone
         low, high = self.interval or (gain - _CLEAR_CHECK, gain + _CLEAR_CHECK)
         return "federated" if low > 0 else "alone" if high < 0 else "unclear"
@@ -36,12 +42,12 @@ class Comparison(Settings):
         if self.interval is None:
             return (
                 f"On {self.count} held-out pairs of tracks, the mean of 1 / rank is "
-                f"{self.federated:.3f} for `model` and {self.alone:.3f} for `alone`. The models "
-                "found these pairs themselves, so this compares them and is not an accuracy."
+                f"{self.federated:.3f} for `federated` and {self.alone:.3f} for `alone`. The "
+                "models found these pairs themselves, so this compares them and is not an accuracy."
             )
         low, high = (100 * end for end in self.interval)
         return (
-            f"On {self.count} held-out people, mAP is {self.federated:.1%} for `model` and "
+            f"On {self.count} held-out people, mAP is {self.federated:.1%} for `federated` and "
             f"{self.alone:.1%} for `alone`. The 95% interval of the difference is {low:+.1f} to "
             f"{high:+.1f} points."
         )
@@ -50,11 +56,12 @@ class Comparison(Settings):
 def write_report(
     folder: Path, site: str, card: ModelCard, trained_alone: bool, comparison: Comparison | None
 ) -> None:
+    kept = comparison.kept if comparison else "federated"
     lines = [
         f"# The federated model at {site}",
-        f"`model` is the shared model, fitted to this site's {len(card.cameras)} camera(s). It has "
-        f"{'a' if card.scores else 'no'} threshold and {'a' if card.transit else 'no'} transit "
-        "prior.",
+        f"Use `model`, which is a copy of `{kept}`. It has {'a' if card.scores else 'no'} "
+        f"threshold and {'a' if card.transit else 'no'} transit prior.",
+        f"`federated` is the shared model, fitted to this site's {len(card.cameras)} camera(s).",
     ]
     if not trained_alone:
         lines.append("No model was trained alone, so there is nothing to compare it with.")
@@ -69,7 +76,7 @@ def write_report(
             lines.append("Too few held-out people were seen in two cameras to compare the two.")
     (folder / "report.md").write_text("\n\n".join([*lines, NOTICE]) + "\n", "utf-8")
     found = comparison and comparison.model_dump(mode="json") | {"better": comparison.better}
-    facts = {"threshold": bool(card.scores), "transit": card.transit is not None}
+    facts = {"kept": kept, "threshold": bool(card.scores), "transit": card.transit is not None}
     write_json(
         folder / "report.json",
         {"format_version": FORMAT_VERSION, "site": site, **facts, "comparison": found},
