@@ -1,1 +1,1 @@
-"""The commands behind the figures in docs/results.md. Run each as `python -m benchmarks.NAME`."""
+"""The commands behind the figures in README.md. Run each as `python -m benchmarks.NAME`."""

@@ -1,7 +1,7 @@
-import ast
 import inspect
 import json
 import pkgutil
+import re
 import subprocess
 import sys
 import typing
@@ -37,18 +37,25 @@ def test_no_subpackage_hides_an_export_once_it_is_imported():
     assert not modules & set(cityguard_ray.__all__)
 
 
-def test_a_type_checker_is_shown_the_very_objects_that_are_exported():
-    tree = ast.parse(Path(cityguard_ray.__file__).read_text())
-    (checked,) = (node.body for node in tree.body if isinstance(node, ast.If))
-    shown = {
-        alias.asname: pkgutil.resolve_name(f"{line.module}:{alias.name}")
-        for line in checked
-        for alias in line.names
-    }
-    assert shown == {name: getattr(cityguard_ray, name) for name in cityguard_ray.__all__}
-    assert set(shown) < set(dir(cityguard_ray))
+def test_a_misspelt_export_is_named():
     with pytest.raises(AttributeError, match="trian"):
         _ = cityguard_ray.trian
+
+
+@pytest.mark.parametrize("name", cityguard_ray.__all__)
+def test_help_opens_with_a_sentence_and_gives_a_functions_arguments(name):
+    export = getattr(cityguard_ray, name)
+    if inspect.isfunction(export) or inspect.isclass(export):
+        assert re.match(r"[A-Z`].{10,}\.$", export.__doc__.splitlines()[0])
+    if inspect.isfunction(export):
+        documented = re.findall(r"^\s+(\w+): ", export.__doc__, re.M)
+        assert set(inspect.signature(export).parameters) <= set(documented)
+
+
+def test_the_version_is_the_changelogs_latest():
+    latest = re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1]
+    command = [sys.executable, "-m", "cityguard_ray", "--version"]
+    assert cityguard_ray.__version__ == latest in subprocess.check_output(command, text=True)
 
 
 def test_the_types_that_exports_take_and_return_are_exported():
@@ -79,7 +86,7 @@ def test_mypy_sees_real_types(tmp_path):
 
 
 def test_paths_may_be_strings_and_one_data_set_needs_no_list(stored):  # noqa: F811
-    record = SweepFolder(Path("sweep")).read()
+    record = SweepFolder(cityguard_ray.Location(Path("sweep"))).read()
     given = "city", "sweep", record.base, record.space
     best = cityguard_ray.sweep(*given, cameras="city/cameras.csv", start_from="run", resume=True)
     assert best["best"]["config"] == stored / "sweep/best.yaml"

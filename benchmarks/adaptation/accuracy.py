@@ -36,15 +36,6 @@ from cityguard_ray.training.plan import make_plan
 
 _EPSILONS = (5, 10, 20, 30, 50, 100, 200, 500)
 _ONE_CAMERA = {"half": 0.5, "most": 0.8}
-_WITH_LABELS = {
-    "epochs": 6,
-    "optimizer.lr": 5e-4,
-    "optimizer.norm_lr": 2e-3,
-    "optimizer.freeze": ["conv1", "conv2", "pool2"],
-    "sampler.steps": 20,
-    "calibration.images": 1500,
-    "calibration.release_dims": [],
-}
 
 
 @dataclass(frozen=True)
@@ -74,7 +65,7 @@ class Experiment:
         if folder.exists():
             return folder
         if kind == "labelled":
-            config = load_config(overrides=_WITH_LABELS)
+            config = load_config("accurate")
             plan = make_plan([self.data], config, start_from=load_model(self.ready))
             save_model(fit(plan, default_device()).model, folder)
             return folder

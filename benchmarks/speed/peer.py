@@ -15,6 +15,7 @@ import numpy as np
 import timm
 import torch
 import torchreid
+from torchreid.reid.models.osnet import osnet_x0_5
 from torchreid.reid.models.resnet import BasicBlock, ResNet
 
 SPLITS = ("bounding_box_train", "query", "bounding_box_test")
@@ -36,14 +37,14 @@ class MarketStyle(torchreid.data.ImageDataset):
 torchreid.data.register_image_dataset("market-style", MarketStyle)
 
 
-def make_engine(data: str, loss: str, batch: int, workers: int) -> Any:
+def make_engine(data: str, loss: str, batch: int, workers: int, osnet: bool = False) -> Any:
     """The head of its better ResNet configuration, and the optimizer of its strongest one."""
     torchreid.utils.set_random_seed(0)
     manager = torchreid.data.ImageDataManager(
         root=data,
         sources="market-style",
-        height=128,
-        width=64,
+        height=256 if osnet else 128,
+        width=128 if osnet else 64,
         transforms=["random_flip", "random_crop"],
         batch_size_train=batch,
         batch_size_test=100,
@@ -51,15 +52,21 @@ def make_engine(data: str, loss: str, batch: int, workers: int) -> Any:
         workers=workers,
         use_gpu=False,
     )
-    head = [512] if loss == "softmax" else None
-    model = ResNet(manager.num_train_pids, loss, BasicBlock, [2, 2, 2, 2], fc_dims=head)
-    weights = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).state_dict()
-    missing, unused = model.load_state_dict(weights, strict=False)
-    assert not unused and all(name.startswith(("fc.", "classifier.")) for name in missing)
+    people = manager.num_train_pids
+    model = osnet_x0_5(people, pretrained=False, loss=loss) if osnet else _resnet18(people, loss)
     optimizer = torchreid.optim.build_optimizer(model, optim="amsgrad", lr=0.0015)
     engines = torchreid.engine
     engine = engines.ImageTripletEngine if loss == "triplet" else engines.ImageSoftmaxEngine
     return engine(manager, model, optimizer, use_gpu=False)
+
+
+def _resnet18(people: int, loss: str) -> Any:
+    head = [512] if loss == "softmax" else None
+    model = ResNet(people, loss, BasicBlock, [2, 2, 2, 2], fc_dims=head)
+    weights = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).state_dict()
+    missing, unused = model.load_state_dict(weights, strict=False)
+    assert not unused and all(name.startswith(("fc.", "classifier.")) for name in missing)
+    return model
 
 
 def train(engine: Any, steps: int) -> list[float]:
@@ -74,9 +81,9 @@ def train(engine: Any, steps: int) -> list[float]:
     return ends
 
 
-def pace(data: str, steps: int, loss: str, batch: int, workers: int) -> float:
+def pace(data: str, steps: int, batch: int, **options: Any) -> float:
     """Images per second, after two steps to warm up."""
-    ends = train(make_engine(data, loss, batch, workers), 2 + steps)
+    ends = train(make_engine(data, batch=batch, **options), 2 + steps)
     return batch * steps / (ends[-1] - ends[1])
 
 
@@ -100,16 +107,16 @@ def accuracy(data: str, images: int, loss: str, batch: int, workers: int) -> dic
     return max(scores, key=lambda score: score["mAP"])
 
 
-def embed(data: str, images: int, batch: int, workers: int) -> float:
+def embed(data: str, images: int, batch: int, workers: int, osnet: bool) -> float:
     """Seconds from the first gallery files to their vectors, through its own test loader."""
-    engine = make_engine(data, "triplet", batch, workers)
+    engine = make_engine(data, "triplet", batch, workers, osnet)
     engine.model.layer4 = torch.nn.Identity()
     engine.set_model_mode("eval")
     gallery = engine.test_loader["market-style"]["gallery"].dataset
     chosen = torch.utils.data.Subset(gallery, range(images))
     loader = torch.utils.data.DataLoader(chosen, batch, num_workers=workers)
     with torch.no_grad():
-        engine.extract_features(torch.zeros(batch, 3, 128, 64))
+        engine.extract_features(torch.stack([gallery[0]["img"]] * batch))
         start = time.perf_counter()
         torch.cat([engine.extract_features(rows["img"]) for rows in loader])
     return time.perf_counter() - start

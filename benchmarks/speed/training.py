@@ -32,6 +32,10 @@ LIKE_THE_PEER = {
     "augment.erase": 0,
     "winograd": True,
 }
+OSNET = {
+    "model": {"backbone": {"name": "osnet-x0.5", "pretrained": False}, "height": 256, "width": 128},
+    "sampler.steps": 4,
+}
 EVERY_PART = {
     "model": {"fusion": True, "camera_attention.enabled": True, "temporal.enabled": True},
     "loss": {"act.enabled": True, "transport.weight": 0.1, "auxiliary_weight": 0.2},
@@ -41,24 +45,27 @@ SHORT_SCHEDULE = {"epochs": 5, "calibration.images": 2000}
 
 
 def rates(study: Study, peer: Peer, data: Path, rounds: int) -> None:
-    def measure() -> dict[str, list[float]]:
+    def measure(osnet: bool) -> dict[str, list[float]]:
         keep_freed_memory()  # As in a worker.
-        baseline = load_config("baseline", overrides=LIKE_THE_PEER)
+        baseline = load_config("baseline", overrides=LIKE_THE_PEER).updated(OSNET if osnet else {})
+        steps = baseline.sampler.steps
         runs = {
-            "torchreid": lambda: peer("pace", data=data, steps=STEPS, **PEER_LIKE_US),
-            "CityGuard": _our_rate(data, baseline),
-            "a bare loop": _bare_rate(),
-            "CityGuard, every part on": _our_rate(data, baseline.updated(EVERY_PART)),
+            "torchreid": lambda: peer("pace", data=data, steps=steps, osnet=osnet, **PEER_LIKE_US),
+            "CityGuard, float32": _our_rate(data, baseline.updated({"precision": "float32"})),
         }
         if compute_dtype(CPU) != torch.float32:
-            runs["CityGuard, float32"] = _our_rate(data, baseline.updated({"precision": "float32"}))
+            runs["CityGuard, bfloat16"] = _our_rate(data, baseline)
+        if not osnet:
+            runs["a bare loop"] = _bare_rate()
+            runs["CityGuard, every part on"] = _our_rate(data, baseline.updated(EVERY_PART))
         return alternate(runs, rounds)
 
-    found = study.result("training rates", measure)
-    print_table(
-        ["training", "images/s", "CityGuard's rate over this"],
-        ([name, spread(rate, 1), ratio(found["CityGuard"], rate)] for name, rate in found.items()),
-    )
+    for name in ("ResNet-18", "OSNet"):
+        found = study.result(f"training {name}", partial(measure, name == "OSNet"))
+        print_table(
+            [f"training {name}", "images/s", "over torchreid"],
+            ([who, spread(rate), ratio(rate, found["torchreid"])] for who, rate in found.items()),
+        )
 
 
 def our_model(study: Study, data: Path) -> tuple[Path, float]:
@@ -99,7 +106,7 @@ def _our_rate(data: Path, config: TrainConfig) -> Callable[[], float]:
     """From JPEG files: so few steps leave the cache nearly cold."""
     plan, epochs = make_plan([data], config), count()
     loop = Loop(plan.network(), plan.train, config, CPU)
-    return _warmed_up(lambda: loop.run_epoch(next(epochs)))
+    return _warmed_up(lambda: loop.run_epoch(next(epochs)), config.sampler.steps)
 
 
 def _bare_rate() -> Callable[[], float]:
@@ -119,9 +126,9 @@ def _bare_rate() -> Callable[[], float]:
             (loss + triplet_loss(cosine_distances(features), labels, 0.3)).backward()
             optimizer.step()
 
-    return _warmed_up(steps)
+    return _warmed_up(steps, STEPS)
 
 
-def _warmed_up(steps: Callable[[], object]) -> Callable[[], float]:
-    steps()
-    return lambda: BATCH * STEPS / seconds_of(steps)
+def _warmed_up(run: Callable[[], object], steps: int) -> Callable[[], float]:
+    run()
+    return lambda: BATCH * steps / seconds_of(run)

@@ -31,7 +31,19 @@ class Linked:
 
 
 def link(data: Data, model: Model | Path | str, *, on_progress: OnProgress = silent) -> Linked:
-    """Join tracks by appearance and time. Nothing is noised: this has no privacy guarantee."""
+    """Give each person one number across cameras. Nothing is noised, so no guarantee holds.
+
+    Args:
+        data: Tracks from two or more cameras, as `load_data` takes them.
+        model: A model that was adapted to those cameras.
+        on_progress: Is told how far the embedding has come.
+
+    Returns:
+        The manifest with a `person` column. A track that is in doubt stays alone.
+
+    Raises:
+        InputError: A row has no camera, or there is only one.
+    """
     manifest = load_data(data)
     if len(manifest.distinct("camera")) < 2 or "" in manifest.text("camera"):
         raise InputError(

@@ -39,14 +39,21 @@ def load_data(
     levels: str | Sequence[str] | None = None,
     root: Path | str = ".",
 ) -> Manifest:
-    """Read a folder or a manifest, and the camera map. No image is decoded.
+    """Read a data set and its camera map, without decoding any image.
 
-    A manifest in memory is a list of dicts, a dict of lists, an Arrow table or a data frame. It
-    gets the checks and the seeded split of a file, and its paths are relative to `root`.
-    A `Manifest` is returned as it is, apart from taking `cameras`.
+    Args:
+        data: A folder, a manifest's file or a `Manifest`. It may also be a list of dicts, a dict
+            of lists, an Arrow table or a data frame, which gets a file's checks and seeded split.
+        cameras: A camera map, if it is not beside the data.
+        fold: Which split to take of a data set that publishes ten.
+        levels: What each level of folders is, such as "camera/identity".
+        root: The folder that the paths of a table in memory are relative to.
 
-    `fold` picks the train/test split of a data set that publishes ten of them. `levels` says
-    what each level of folders is, such as "camera/identity".
+    Returns:
+        A manifest with a row for each image or box.
+
+    Raises:
+        InputError: The layout is in doubt, or a row is invalid. The message names it.
     """
     return read_data(data, cameras, fold, levels=levels, root=root).manifest
 

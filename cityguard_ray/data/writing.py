@@ -26,7 +26,16 @@ def require_manifest_file(place: Place, overwrite: bool = False) -> None:
 
 
 def write_manifest(manifest: Manifest, path: Place, *, overwrite: bool = False) -> None:
-    """Write CSV or Parquet, by the suffix, with paths relative to the new file."""
+    """Save a manifest, with its paths relative to the new file.
+
+    Args:
+        manifest: The rows to save. Its camera map and protocol are not saved.
+        path: A file or URI that ends in `.csv` or `.parquet`.
+        overwrite: Whether to replace that file.
+
+    Raises:
+        InputError: The file exists, or lies in another store than the images.
+    """
     require_manifest_file(out := for_output(path), overwrite)
     source, root = _address((manifest.location or Location(manifest.root)).at(manifest.root))
     target, folder = _address(out.at(out.path.parent))

@@ -115,11 +115,29 @@ def evaluate_model(
 ) -> EvaluationResult:
     """Embed the data's queries and gallery, and score them under its protocol.
 
-    `tracks` pools each track's frames, `transit` uses the model's prior where there are times, and
-    `zero_shot` takes no camera for one that the model knows. `group_by` names columns to compare.
-    `conditions` names attacks and corruptions, each scored on up to `max_attacked` queries.
-    `open_set` also searches a simulated gallery for people who are present and who are absent. It
-    is noised by `mechanism` (PrivUnit) at `epsilon` (50), in the `dim` that a gallery would take.
+    Args:
+        data: A labelled folder, a manifest's file, or a manifest from `load_data`.
+        model: An encoder, a loaded model, or a model's folder.
+        tracks: Whether to pool each track's frames first.
+        rerank: Whether to apply k-reciprocal re-ranking.
+        transit: Whether to use the model's transit prior where the data has times.
+        zero_shot: Whether to treat every camera as one that the model does not know.
+        group_by: Columns whose groups are compared for disparities.
+        conditions: Attacks and corruptions of the queries, such as "pgd" or "occlusion".
+        max_attacked: How many queries each condition is scored on.
+        cameras: A camera map, if it is not beside the data.
+        levels: What each level of the data's folders is.
+        open_set: Whether to also search a noised gallery for present and absent people.
+        epsilon: That gallery's ε, by default 50.
+        mechanism: Its mechanism, by default "privunit".
+        dim: The size of its vectors, by default what a gallery would take.
+        on_progress: Is told how far the embedding has come.
+
+    Returns:
+        Rank-k, mAP and mINP as fractions, with their intervals.
+
+    Raises:
+        InputError: The data or the model cannot be used, or no query has a true match.
     """
     noise = assessment.Noise.checked(open_set, mechanism, epsilon, dim)
     if max_attacked < 1:
@@ -153,9 +171,22 @@ def evaluate_embeddings(
     epsilon: float | None = None,
     mechanism: MechanismName | None = None,
 ) -> EvaluationResult:
-    """Score embeddings, or a Parquet file of them, by cosine. A track is the mean of its rows.
+    """Score embeddings from any source by their cosines.
 
-    The arguments are those of `evaluate_model`. An `open_set` has no stated rates without a model.
+    Args:
+        embeddings: What `Encoder.embed` returns, or a Parquet file with an `embedding` column.
+        tracks: Whether to take the mean of each track's rows first.
+        rerank: Whether to apply k-reciprocal re-ranking.
+        group_by: Columns whose groups are compared for disparities.
+        open_set: Whether to also search a noised gallery. Without a model it has no stated rates.
+        epsilon: That gallery's ε, by default 50.
+        mechanism: Its mechanism, by default "privunit".
+
+    Returns:
+        Rank-k, mAP and mINP as fractions, with their intervals.
+
+    Raises:
+        InputError: The file cannot be read, or no query has a true match.
     """
     noise = assessment.Noise.checked(open_set, mechanism, epsilon, None)
     if not isinstance(embeddings, Embeddings):

@@ -119,6 +119,18 @@ def require_matches(scores: QueryScores) -> QueryScores:
 
 
 def evaluate(embeddings: Embeddings, similarity: Similarity = cosine) -> Evaluation:
+    """Rank the gallery for each query. This is the step that the other `evaluate_` functions share.
+
+    Args:
+        embeddings: Vectors whose manifest has identities and a `query` and a `gallery` split.
+        similarity: Scores the queries against the gallery. By default it is the cosine.
+
+    Returns:
+        Each query's scores. Its `summary()` has their means and intervals.
+
+    Raises:
+        InputError: No query has a true match.
+    """
     results, sizes = defaultdict(list), []
     for mode, query, gallery in trial_sets(embeddings):
         judge = Judge(query.manifest, gallery.manifest)

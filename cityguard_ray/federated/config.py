@@ -138,6 +138,18 @@ def load_federation_config(
     file: Path | str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> FederationConfig:
-    """A recipe, then a file, then overrides, as for `train`."""
+    """Make the settings of `federate` from a recipe, then a file, and then overrides.
+
+    Args:
+        recipe: The name of a recipe that ships with the package.
+        file: A YAML file of settings. It may name its own base with `recipe: NAME`.
+        overrides: Settings, nested or by their dotted names.
+
+    Returns:
+        The checked settings.
+
+    Raises:
+        InputError: The recipe or a setting is unknown, or a value is outside its limits.
+    """
     layers = recipe_layers(RECIPES, recipe, Path(file) if file else None)
     return FederationConfig.from_layers(*layers, overrides or {})

@@ -79,10 +79,27 @@ def federate(
     in_process: bool = False,
     on_progress: OnProgress = silent,
 ) -> FederationResult:
-    """Train one model over the sites in `data`, or one for each part of a protocol.
+    """Train one model over sites that keep their images, or one for each part of a protocol.
 
-    `start_from` is a model to go on from, whose architecture takes the place of `config.model`.
-    `in_process` runs the clients one after another without Ray, for experiments.
+    Args:
+        data: Each site's folder or manifest, with or without identities.
+        out: The federation's folder or URI.
+        config: The settings, from `load_federation_config`.
+        target: A labelled site that takes no part, to score the shared model on.
+        start_from: A model to go on from. Its architecture takes the place of `config.model`.
+        pins: For each site, the custom Ray resource of its node.
+        site_state: Where each client keeps its private state and its own models.
+        resume: Whether to continue the federation in `out`.
+        address: A Ray cluster to join, in place of a private one.
+        in_process: Whether to run the clients one after another without Ray, for experiments.
+        on_progress: Is told of each round, and of sites that were left out.
+
+    Returns:
+        For each federation, the shared model's folder, its scores, and each site's own folder.
+
+    Raises:
+        InputError: A site or a setting cannot be used, or `out` is taken.
+        CityGuardError: Fewer sites answered than the quorum.
     """
     started = time.monotonic()
     out = storage.for_output(out).absolute()

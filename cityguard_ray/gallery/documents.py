@@ -123,6 +123,7 @@ Flow = TypedDict(
         "found": Annotated[float, about("The share of true crossings that is expected to match")],
     },
 )
+Flow.__doc__ = "A flow is the noised count of people who went from one camera to another."
 
 
 class FlowTable(TypedDict):

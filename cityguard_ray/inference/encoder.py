@@ -32,14 +32,22 @@ logger = logging.getLogger(__name__)
 
 
 class Encoder:
-    """Embeds with a model, a model folder, or a name from `cityguard model list`.
+    """An encoder turns crops into unit vectors, without noise.
 
-    It works on its own copy, `encoder.model`, and never changes the model that it was given.
-    On a CPU it runs the fastest checked runtime of the model's folder, or else PyTorch.
-    `runtime` is auto, torch, float32 or int8, and defaults to CITYGUARD_RUNTIME. The last two run
-    on the CPU, even where there is a GPU. `precision` is the backbone's in PyTorch: float32,
-    bfloat16, float16, or auto for half precision on a GPU. There, it and `batch_size` default to
-    CITYGUARD_GPU_PRECISION and CITYGUARD_GPU_BATCH_SIZE, or else to float32 and 128.
+    It works on its own copy, `encoder.model`, and never changes the model that it was given. The
+    two share the backbone's weights where they can, so make a new encoder after more training.
+
+    Args:
+        model: A loaded model, a model folder, a run, or a name from `cityguard model list`.
+        device: Where it computes, by default a GPU if there is one.
+        runtime: "torch", "float32", "int8", or "auto" for the fastest checked one on a CPU. The
+            default is CITYGUARD_RUNTIME. The two ONNX runtimes use the CPU, even beside a GPU.
+        precision: "float32", "bfloat16", "float16" or "auto", for the backbone in PyTorch. On a
+            GPU the default is CITYGUARD_GPU_PRECISION, or else float32.
+        batch_size: On a GPU the default is CITYGUARD_GPU_BATCH_SIZE, or else 128.
+
+    Raises:
+        InputError: The model cannot be opened, or does not have this runtime.
     """
 
     def __init__(
@@ -59,20 +67,28 @@ class Encoder:
 
     @cached_property
     def onnx(self) -> OnnxRuntime | None:
-        """Opened at first use, so with the thread count of the process that does the work."""
+        """Open the runtime at first use, so that it takes the working process's threads."""
         return choose_runtime(self.model, self.execution.runtime)
 
     @property
     def runtime(self) -> str:
+        """Name the runtime that computes the embeddings."""
         if not self.model.trainable:
             return "onnx"
         return self.onnx.name if self.onnx else "torch"
 
     def encode(self, images: ImageInputs, cameras: str | Sequence[str] = "") -> np.ndarray:
-        """Crops to unit vectors without noise: (dim,) for one image, and (N, dim) for several.
+        """Turn crops of any size into unit vectors, without noise.
 
-        An image is a path, a file's bytes, a PIL image or a uint8 RGB array, of any size.
-        `cameras` names the camera of all of them, or of each.
+        Args:
+            images: One or several paths, files' bytes, PIL images or uint8 RGB arrays.
+            cameras: The camera of all of them, or of each. An adapted model removes its bias.
+
+        Returns:
+            An array of (dim,) for one image, and of (N, dim) for several.
+
+        Raises:
+            ImageError: An image cannot be read.
         """
         crops = (cut(open_image(image), self.size, None) for image in each_image(images))
         appearance = [torch.empty(0, self.network.dim, device=self.device)]
@@ -95,14 +111,14 @@ class Encoder:
     def features(
         self, pixels: np.ndarray, cameras: Sequence[str], camera_map: CameraMap | None = None
     ) -> np.ndarray:
-        """uint8 (B, H, W, 3) to raw features. An unknown camera is "" or any other name."""
+        """Turn uint8 (B, H, W, 3) into raw features. An unknown camera may have any name."""
         size = self.execution.batch_size
         starts = range(0, len(pixels), size)
         appearance = torch.cat([self._appearance(pixels[n : n + size]) for n in starts])
         return self._with_camera(appearance, cameras, camera_map)
 
     def bias(self, cameras: Sequence[str], camera_map: CameraMap | None = None) -> torch.Tensor:
-        """The network's `bias`, with the positions of `camera_map` if it extends the model's."""
+        """Return the attention's bias, by `camera_map` if it extends the model's own."""
         return self.network.bias(cameras, self._extending(camera_map)).to(self.device)
 
     @torch.inference_mode()
@@ -127,13 +143,14 @@ class Encoder:
 
     @torch.inference_mode()
     def finish(self, features: np.ndarray, cameras: Sequence[str]) -> np.ndarray:
+        """Centre, whiten and normalise raw features."""
         return (
             self.network.finish(torch.from_numpy(features).to(self.device), cameras).cpu().numpy()
         )
 
     @torch.inference_mode()
     def pool(self, features: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
-        """The raw features of one track's frames to one raw feature."""
+        """Pool the raw features of one track's frames into one."""
         kept = np.linspace(0, len(features) - 1, min(len(features), MAX_TRACK_FRAMES)).astype(int)
         seconds = np.full(len(features), np.nan) if times is None else times
         pooled = self.network.pool_tracks(
@@ -150,7 +167,7 @@ class Encoder:
         on_progress: OnProgress = silent,
         allow_none: bool = False,
     ) -> tuple[Manifest, np.ndarray]:
-        """The readable rows, and their raw features."""
+        """Return the readable rows, and their raw features."""
         cameras = self.camera_names(manifest, zero_shot)
         failures: dict[int, str] = {}
         features = [np.empty((0, self.network.dim), np.float32)]
@@ -177,7 +194,17 @@ class Encoder:
         zero_shot: bool = False,
         on_progress: OnProgress = silent,
     ) -> Embeddings:
-        """One row per image, or per track. Unreadable images join the manifest's `skipped`."""
+        """Embed the rows of a manifest, without noise.
+
+        Args:
+            manifest: What `load_data` returns.
+            tracks: Whether to pool each track's frames into one vector.
+            zero_shot: Whether to treat every camera as one that the model does not know.
+            on_progress: Is told how far it has come.
+
+        Returns:
+            A vector for each image or track. Unreadable images join the manifest's `skipped`.
+        """
         if not isinstance(manifest, Manifest):
             raise InputError("`embed` takes a manifest from `load_data`. `encode` takes images.")
         return self.from_raw(*self.raw(manifest, zero_shot, on_progress), tracks, zero_shot)
@@ -185,6 +212,7 @@ class Encoder:
     def from_raw(
         self, manifest: Manifest, features: np.ndarray, tracks: bool, zero_shot: bool = False
     ) -> Embeddings:
+        """Finish what `raw` returned, as `embed` does."""
         if tracks and (groups := manifest.tracks()):
             features = np.stack([self.pool(features[g], manifest.times[g]) for g in groups])
             manifest = manifest.take([rows[0] for rows in groups])
@@ -192,7 +220,7 @@ class Encoder:
         return Embeddings(manifest, vectors, self.model.fingerprint)
 
     def camera_names(self, manifest: Manifest, zero_shot: bool = False) -> list[str]:
-        """The model's names for the rows' cameras. `zero_shot`: none is a camera it knows."""
+        """Return the model's names for the rows' cameras. With `zero_shot` it knows none."""
         names = manifest.text("camera").tolist()
         if zero_shot:
             return [""] * len(names)

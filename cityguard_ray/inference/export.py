@@ -69,10 +69,21 @@ def export_model(
     overwrite: bool = False,
     on_progress: OnProgress = silent,
 ) -> Exported:
-    """Add `float32.onnx`, `int8.onnx` and `runtimes.json` to a model folder.
+    """Add ONNX runtimes in float32 and int8 to a model folder, and check them against PyTorch.
 
-    `data` defaults to that of the model's run. Without any, int8 is calibrated on drawn people,
-    and is never chosen. `backbone` is as for `load_model`.
+    Args:
+        path: The model folder, or the run that holds it.
+        data: Crops to calibrate and check on, by default the run's. Without any, int8 is
+            calibrated on drawn people, and is never chosen.
+        backbone: As for `load_model`.
+        overwrite: Whether to replace an earlier export.
+        on_progress: Is told of each step.
+
+    Returns:
+        Each runtime's speed and agreement, and whether it passed.
+
+    Raises:
+        InputError: The model is only ONNX, or has been exported already.
     """
     model = load_model((location := storage.locate(path)).fetch(), backbone=backbone)
     model.require_trainable("be exported")

@@ -78,9 +78,22 @@ def load_tracks(
     fold: int = 1,
     on_progress: OnProgress = silent,
 ) -> Manifest:
-    """Any DATA, or what `track` takes, with only the best frames of each track in a recording.
+    """Read crops or recordings as tracks, with only the best frames of each track in a recording.
 
-    Warnings go to `on_progress`, as lines to show.
+    Args:
+        data: Anything that `load_data` or `track` takes.
+        options: How recordings are found and tracked.
+        encoder: Lets the tracker use appearance. Without it, many passages break apart.
+        cameras: A camera map, if it is not beside the data.
+        levels: What each level of the data's folders is.
+        fold: Which split to take of a data set that publishes ten.
+        on_progress: Is told of progress and of warnings.
+
+    Returns:
+        A manifest, for `adapt` or `link`.
+
+    Raises:
+        InputError: The data cannot be read.
     """
     if not (recordings := find_recordings(data := locate(data, data=True), options)):
         manifest = load_data(data, cameras, fold, levels=levels)

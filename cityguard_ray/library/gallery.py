@@ -55,7 +55,23 @@ class Gallery(StoredGallery):
         box: Box | None = None,
         actor: str | None = None,
     ) -> RecordReply:
-        """Noise and store one track. Adding it again changes and costs nothing."""
+        """Noise and store one track. Adding it again changes and costs nothing.
+
+        Args:
+            images: The track's frames.
+            track: Its name. Keep people's names out of it.
+            camera: The camera that saw it.
+            time: When it began.
+            box: The person's place in each frame.
+            actor: Who adds it, for the audit log.
+
+        Returns:
+            The ε that it cost, and whether it was a `duplicate`.
+
+        Raises:
+            ConflictError: The track is stored with other images.
+            BudgetError: The track has spent its ε, and was erased.
+        """
         return self._pipeline.add(None, [track], [_sighting(images, camera, time, box)], actor)[0]
 
     def search(
@@ -76,11 +92,29 @@ class Gallery(StoredGallery):
         records: Names = (),
         actor: str | None = None,
     ) -> SearchReply:
-        """The k tracks most like this person, among those in `cameras` from `since` to `until`.
+        """Find the tracks that look most like one person. The search is logged before it runs.
 
-        The person is in `images`, perhaps within a `box`, and in the stored `tracks` or `records`.
-        `camera` and `time` are the query's own. Somebody who is absent gets a match in a share
-        `false_alarm_rate` of searches, 0.05 unless `false_match_rate` sets it per comparison.
+        Args:
+            images: Pictures of the person. There may be none beside `tracks` or `records`.
+            purpose: Why, for the audit log.
+            k: How many tracks to return.
+            camera: The camera that took the pictures.
+            time: When it took them. With `camera`, the transit prior then weights the records.
+            cameras: The only cameras to search.
+            since: The start of the period to search.
+            until: Its end, which is left out.
+            false_alarm_rate: How often an absent person may get any match, by default 0.05.
+            false_match_rate: A rate per comparison, in its place.
+            box: The person's place in each picture.
+            tracks: The names of stored tracks of the same person, to join the query.
+            records: The ids of such tracks.
+            actor: Who searches, for the audit log.
+
+        Returns:
+            The `matches`, best first, how many are on the `shortlist`, and any `warnings`.
+
+        Raises:
+            InputError: A picture or an argument cannot be used.
         """
         period = optional_moment(since, "since"), optional_moment(until, "until")
         rates = false_match_rate, false_alarm_rate
@@ -102,9 +136,12 @@ class Gallery(StoredGallery):
         box: Box | None = None,
         actor: str | None = None,
     ) -> SubjectReply:
-        """List candidates for somebody who asks what is held about them, and the ε spent on those.
+        """List candidates for somebody who asks what is held about them.
 
-        The arguments are those of `search`, and the results are always logged.
+        The arguments and errors are those of `search`, and the results are always logged.
+
+        Returns:
+            The candidate records, and the ε that each has spent.
         """
         period = optional_moment(since, "since"), optional_moment(until, "until")
         seen = _sighting(images, camera, time, box)
@@ -112,7 +149,16 @@ class Gallery(StoredGallery):
         return self._searchable().find_subject(None, search, actor)
 
     def disclose(self, records: Names, purpose: str, *, actor: str | None = None) -> Disclosure:
-        """All that is held on the records with these ids, and who has been shown them."""
+        """Gather all that is held on some records, and who has been shown them.
+
+        Args:
+            records: Their ids, from `find_subject`.
+            purpose: Why, for the audit log.
+            actor: Who asks, for the audit log.
+
+        Raises:
+            NotFoundError: A record is not in the gallery.
+        """
         return subjects.disclose(self, _all(records), purpose, actor_of(None, actor))
 
     def erase(
@@ -124,7 +170,15 @@ class Gallery(StoredGallery):
         purpose: str = "",
         actor: str | None = None,
     ) -> int:
-        """Erase the records that meet all the given conditions, and return how many."""
+        """Erase the records that meet all the given conditions, and return how many.
+
+        Args:
+            track: One or more names. Alone, a name erases its records in every camera.
+            camera: One or more cameras.
+            before: The end of the period to erase.
+            purpose: Why, for the audit log.
+            actor: Who erases, for the audit log.
+        """
         named = {
             "tracks": () if track is None else track,
             "cameras": () if camera is None else camera,
@@ -143,7 +197,24 @@ class Gallery(StoredGallery):
         dry_run: bool = False,
         actor: str | None = None,
     ) -> Erasure:
-        """As `erase`, with a summary and a receipt. A `dry_run` gives the summary alone."""
+        """Erase the records that meet all the given conditions, with a receipt.
+
+        Args:
+            purpose: Why, for the audit log.
+            records: Ids of records.
+            tracks: Names of tracks.
+            cameras: Names of cameras.
+            since: The start of a period. A record without a time is in none.
+            before: Its end, which is left out.
+            dry_run: Whether only to say what would go.
+            actor: Who erases, for the audit log.
+
+        Returns:
+            What was erased, and the `receipt`, which names the audit entry.
+
+        Raises:
+            InputError: No condition was given.
+        """
         period = optional_moment(since, "since"), optional_moment(before, "before")
         selection = erasure.Selection(_all(tracks), _all(cameras), _all(records), *period)
         result = erasure.erase(self, selection, purpose, actor_of(None, actor), dry_run)
@@ -160,9 +231,20 @@ class Gallery(StoredGallery):
         actor: str | None = None,
         **settings: Any,
     ) -> Erasure | None:
-        """Change the camera map, `retention_days`, `log_results`, `shards`, `index` or `video_url`.
+        """Change settings, also while the service runs.
 
-        Returns what a shorter retention period erases. That needs `yes` if it is anything.
+        Args:
+            cameras: A new camera map.
+            yes: Whether a shorter retention period may erase records.
+            dry_run: Whether only to say what it would erase.
+            actor: Who changes them, for the audit log.
+            settings: Any of `retention_days`, `log_results`, `shards`, `index` and `video_url`.
+
+        Returns:
+            What a shorter retention period erases.
+
+        Raises:
+            InputError: A setting is fixed for life, or records would go without `yes`.
         """
         if cameras:
             settings["camera_map"] = read_camera_map(Path(cameras).expanduser())
@@ -173,17 +255,38 @@ class Gallery(StoredGallery):
     def upgrade(
         self, model_folder: Path | str, *, dim: int | None = None, actor: str | None = None
     ) -> None:
-        """New records take this model. Older ones keep theirs, and searches cover both."""
+        """Give new records another model. Older ones keep theirs, and searches cover both.
+
+        Args:
+            model_folder: The new model, which is copied into the gallery.
+            dim: The size of its stored vectors. By default, the best for the gallery's ε.
+            actor: Who upgrades, for the audit log.
+        """
         from cityguard_ray.ingest.provision import upgrade_gallery
 
         upgrade_gallery(self, model_folder, dim, actor_of(None, actor))
 
     def seal(self, *, rotate: bool = False, actor: str | None = None) -> bool:
-        """Encrypt what is stored; with `rotate`, under a new secret. False if it was so already."""
+        """Encrypt what is stored, and return False if it was so already.
+
+        Args:
+            rotate: Whether to encrypt it anew, under a new secret.
+            actor: Who seals, for the audit log.
+        """
         return sealing.seal(self, rotate, actor_of(None, actor))
 
     def verify(self, head: str | None = None) -> str:
-        """Raise at any damage. Returns the audit log's head, to keep elsewhere and give later."""
+        """Check the settings, the journal, the records, the models and the audit log.
+
+        Args:
+            head: What an earlier call returned. The log must still hold that entry.
+
+        Returns:
+            The hash of the log's last entry, to keep elsewhere.
+
+        Raises:
+            CityGuardError: Something was changed or lost. The message says what.
+        """
         return integrity.verify(self, head).head
 
     def back_up(self, out: Path | str) -> dict[str, Any]:
@@ -268,7 +371,7 @@ class Gallery(StoredGallery):
 
     @cached_property
     def encoder(self) -> "Encoder":
-        """Of the model that new records take, as `add_data` takes it."""
+        """Open the model that new records take, as `add_data` needs it."""
         from cityguard_ray.ingest.provision import open_encoder
 
         return open_encoder(self)
@@ -292,7 +395,7 @@ class Gallery(StoredGallery):
 
     @cached_property
     def _shard(self) -> Shard:
-        """Every record, read at the first search."""
+        """Read every record, at the first search."""
         return Shard(self, 0, 1)
 
     def _searchable(self) -> "Pipeline":

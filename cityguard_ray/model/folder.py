@@ -103,9 +103,17 @@ def find_model(path: Path | str) -> Path:
 
 
 def load_model(path: Path | str, *, backbone: ModuleSource | None = None) -> Model:
-    """A model folder, or the run that holds one.
+    """Load a model folder, and check its fingerprint.
 
-    A model that was trained with your own `backbone` needs it again: the class, or an instance.
+    Args:
+        path: The folder, or the run that holds it.
+        backbone: Your own backbone's class or an instance, if the model was trained with one.
+
+    Returns:
+        The network and its card.
+
+    Raises:
+        InputError: The folder holds no model, was changed, or is of a newer release.
     """
     if (folder := find_model(path)).is_file():
         raise InputError(

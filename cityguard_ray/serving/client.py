@@ -45,7 +45,7 @@ class Client:
 
     @property
     def url(self) -> str:
-        """The address that is tried first."""
+        """Return the address that is tried first."""
         return self._addresses.current
 
     def __enter__(self) -> Self:
@@ -64,7 +64,7 @@ class Client:
     def search_batch(
         self, images: Iterable[ImageInput], purpose: str, **fields: Any
     ) -> list[SearchReply]:
-        """One search for each image, in as few requests as the service's limits allow.
+        """Search once for each image, in as few requests as the service's limits allow.
 
         `camera`, `time`, `x`, `y`, `w` and `h` may each be a list, with a value for every image.
         """
@@ -81,7 +81,7 @@ class Client:
         return results
 
     def add_batch(self, tracks: Iterable[Mapping[str, Any]]) -> list[RecordReply]:
-        """Each has the arguments of `add`: `images`, `track`, `camera` and perhaps `time`.
+        """Add many tracks, each with its `images`, `track`, `camera` and perhaps `time`.
 
         After a failure, call it again: what was stored is a duplicate, and costs nothing.
         """
@@ -98,24 +98,30 @@ class Client:
         return results
 
     def add(self, images: ImageInputs, track: str, camera: str, **fields: Any) -> RecordReply:
+        """Noise and store one track, as `Gallery.add` does. A repeat costs nothing."""
         return self._upload("/v1/records", images, {"track": track, "camera": camera, **fields})
 
     def erase(self, track: str, **fields: Any) -> EraseReply:
+        """Erase every record of this name, or only those of a `camera`."""
         route = "/v1/records/" + quote(track, safe="").replace(".", "%2E")
         return self._call("DELETE", route, repeatable=False, params=_sendable(fields))
 
     def erase_records(self, purpose: str, **conditions: Any) -> Erasure:
+        """Erase by `records`, `tracks`, `cameras`, `since` or `before`, with a receipt."""
         body = _sendable({"purpose": purpose, **conditions})
         return self._call("POST", "/v1/erasures", bool(body.get("dry_run")), json=body)
 
     def find_subject(self, images: ImageInputs, purpose: str, **fields: Any) -> SubjectReply:
+        """List candidates for somebody who asks what is held about them."""
         return self._upload("/v1/subjects/search", images, {"purpose": purpose, **fields})
 
     def disclose(self, records: Sequence[str], purpose: str) -> Disclosure:
+        """Gather all that is held on the records with these ids."""
         body = {"records": records, "purpose": purpose}
         return self._call("POST", "/v1/subjects/export", json=body)
 
     def embed(self, images: ImageInputs, **fields: Any) -> EmbedReply:
+        """Return one noised vector, which is charged to this key's budget."""
         return self._upload("/v1/embed", images, fields)
 
     def budget(self) -> BudgetReply:
@@ -129,6 +135,7 @@ class Client:
         epsilon: float,
         **fields: Any,
     ) -> FlowReply:
+        """Count privately how many people went from camera to camera, as `Gallery.flows` does."""
         body = {"since": since, "until": until, "epsilon": epsilon, **fields}
         return self._call("POST", "/v1/flows", not fields.get("recount"), json=_sendable(body))
 

@@ -33,9 +33,22 @@ def running(
     address: str | None = None,
     **placement: Any,
 ) -> Iterator[str]:
-    """Yield the service's URL once it is ready. Port 0 takes a free one.
+    """Serve a gallery over HTTP until the `with` block ends.
 
-    `placement` takes the other fields of `placement.Arguments`.
+    Args:
+        gallery_path: The gallery's folder or URI.
+        host: The address to listen on.
+        port: The port. 0 takes a free one.
+        min_replicas: The fewest replicas that encode and search.
+        max_replicas: The most, by default one fewer than there are cores, and at least two.
+        address: A Ray cluster to join, in place of a private one.
+        placement: The other flags of `cityguard serve`, such as `shard_replicas`.
+
+    Yields:
+        The service's URL, once it is ready.
+
+    Raises:
+        InputError: The gallery cannot be opened, or the cluster cannot hold the replicas.
     """
     gallery = StoredGallery.open(gallery_path)
     integrity.require_models(gallery)  # A wrong one should fail here, and not in a replica's log.

@@ -182,7 +182,18 @@ def space_names() -> list[str]:
 
 
 def load_space(source: str | Path = "default", changes: Mapping[str, Any] | None = None) -> Space:
-    """A space that ships with the package, or a YAML file. `changes` replace its top-level keys."""
+    """Read what a sweep varies.
+
+    Args:
+        source: The name of a space that ships with the package, or a YAML file.
+        changes: Values that replace its top-level keys, such as `trials`.
+
+    Returns:
+        The checked space, for `sweep`.
+
+    Raises:
+        InputError: There is no such space, or it is malformed.
+    """
     file = SPACES / f"{source}.yaml" if source in space_names() else Path(source)
     if not file.is_file():
         raise InputError(f"{source} is neither a file nor one of {', '.join(space_names())}.")

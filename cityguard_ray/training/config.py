@@ -60,7 +60,19 @@ def load_config(
     file: Path | str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> TrainConfig:
-    """A recipe, then a file, then overrides."""
+    """Make the settings of `train` from a recipe, then a file, and then overrides.
+
+    Args:
+        recipe: The name of a recipe that ships with the package.
+        file: A YAML file of settings. It may name its own base with `recipe: NAME`.
+        overrides: Settings, nested or by their dotted names.
+
+    Returns:
+        The checked settings.
+
+    Raises:
+        InputError: The recipe or a setting is unknown, or a value is outside its limits.
+    """
     return TrainConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})
 
 

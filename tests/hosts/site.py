@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -118,7 +118,12 @@ class Site:
             host.boot()
 
     def revive(self, host):
+        def has_dashboard():
+            with suppress(httpx.TransportError):
+                return httpx.get(self.jobs_url, trust_env=False)
+
         self.start_ray(host.boot())
+        eventually(has_dashboard)  # `ray start` may return before it listens.
 
     def until_given_up(self, host):
         def is_dead():

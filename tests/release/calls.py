@@ -88,11 +88,11 @@ EVERY_PART = {
 }
 
 
-def unpack(folder):
-    with tarfile.open(ARCHIVE) as archive:
+def unpack(folder, file=ARCHIVE):
+    with tarfile.open(file) as archive:
         archive.extractall(folder, filter="data")
-    for file in folder.rglob("*.json"):
-        file.write_bytes(file.read_bytes().replace(ROOT, bytes(folder)))
+    for each in folder.rglob("*.json"):
+        each.write_bytes(each.read_bytes().replace(ROOT, bytes(folder)))
 
 
 def command(line, status=0):

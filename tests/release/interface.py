@@ -2,22 +2,13 @@
 
 import dataclasses
 import inspect
-import json
 from functools import cached_property
-from importlib import import_module
 from typing import Literal, get_args, get_origin
 
 import typer
 
 import cityguard_ray
 from cityguard_ray.cli.main import app
-from cityguard_ray.settings import flatten
-
-BY_MODULE = (
-    "training.fit.fit",
-    "federated.client.Client",
-    "serving.deployments.build",
-)
 
 
 def commands(group=None, prefix=""):
@@ -95,9 +86,6 @@ def routes(openapi):
 
 def exports(names):
     found = {name: getattr(cityguard_ray, name) for name in names if name in cityguard_ray.__all__}
-    for path in BY_MODULE:
-        module, _, name = path.rpartition(".")
-        found[path] = getattr(import_module(f"cityguard_ray.{module}"), name)
     return {name: _class(x) if inspect.isclass(x) else _function(x) for name, x in found.items()}
 
 
@@ -138,19 +126,6 @@ def _fields(cls):
 
 def _default(value):
     return {"default": value} if isinstance(value, int | float | str) else {}
-
-
-def recipes(names):
-    """Every setting of each recipe and sweep space in `names`."""
-    loaders = {
-        "train": lambda name: cityguard_ray.load_config(name).model_dump(mode="json"),
-        "federate": lambda n: cityguard_ray.load_federation_config(n).model_dump(mode="json"),
-        "sweep": lambda name: cityguard_ray.load_space(name).document(),
-    }
-    return {
-        kind: {name: dict(flatten(json.loads(json.dumps(load(name))))) for name in names[kind]}
-        for kind, load in loaders.items()
-    }
 
 
 def broken(released, today, where=""):

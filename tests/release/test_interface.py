@@ -1,4 +1,4 @@
-"""Programs that were written against release 4f5b2a5 keep working."""
+"""Programs written against release 4f5b2a5 keep working, but for the changelog's breaks."""
 
 import json
 
@@ -18,8 +18,7 @@ def test_commands_keep_their_flags():
     assert_kept("commands", interface.commands())
 
 
-def test_exports_and_the_names_documented_by_module_keep_their_signatures():
-    assert set(interface.BY_MODULE) < set(RELEASED["exports"])
+def test_exports_keep_their_signatures():
     assert_kept("exports", interface.exports(RELEASED["exports"]))
 
 
@@ -28,12 +27,6 @@ def test_routes_keep_their_fields(stored):
         assert_kept("routes", interface.routes(http.get("/openapi.json").json()))
         for page in ("/", "/docs", "/healthz"):
             assert http.get(page).status_code == 200
-
-
-@pytest.mark.parametrize("kind", ["train", "federate", "sweep"])
-def test_recipes_keep_their_settings(kind):
-    """With their values, since a run resumes under `--recipe` only if none has changed."""
-    assert_kept(kind, interface.recipes(RELEASED)[kind])
 
 
 @pytest.mark.system

@@ -1,28 +1,33 @@
-"""What release 63d565f stored opens whole, and goes on working: gallery 3 and backup 2."""
+"""What release 63d565f stored opens whole, and goes on working."""
 
 import json
 import shutil
 import sqlite3
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
+from cityguard_ray import federate
+from cityguard_ray.federated.run_folder import stored_config
 from cityguard_ray.gallery import records
 from cityguard_ray.gallery.governance import keys
 from cityguard_ray.library.gallery import Gallery
 from tests.builders import all_bytes, held, spent, unit_vectors
 from tests.release import calls
 from tests.release.calls import command
-from tests.release.test_stored import assert_spent_stays_spent, move_to_postgres
+from tests.release.test_stored import (
+    assert_same_losses,
+    assert_spent_stays_spent,
+    move_to_postgres,
+    read,
+)
 
 
 @pytest.fixture
 def facts(stored):
-    with tarfile.open(calls.HERE / "second.tar.xz") as archive:
-        archive.extractall(stored, filter="data")
+    calls.unpack(stored, calls.HERE / "second.tar.xz")
     return json.loads(Path("gallery-3.json").read_text())
 
 
@@ -79,6 +84,27 @@ def test_a_key_that_the_log_does_not_know_is_not_signed(facts):
         db.execute("UPDATE keys SET revoked = NULL")
     with pytest.raises(keys.UnknownKeyError):
         keys.authenticate(Gallery.open("gallery-3"), facts["keys"]["leaving"])
+
+
+def test_an_adapted_model_and_the_members_own_ones_score_as_they_did(facts):
+    scores = read("sites-2.json")
+    assert len(scores) == 5
+    for model, released in scores.items():
+        found = command(f"evaluate city --model {model} --no-transit")["mAP"]
+        assert found == pytest.approx(released, abs=1e-4)
+    command("report adapted federation-2 --data city --out report.html")
+
+
+def test_a_federation_goes_on_and_leaves_finished_members_alone(facts):
+    own = all_bytes(Path("federation-2/sites"))
+    for out in map(Path, ("federation-2", "unfinished-2")):
+        given = ["north.csv", "south.csv"], out, stored_config(out)
+        result = federate(*given, start_from="model-2", resume=True, in_process=True)
+        assert len(result.runs[0].own) == 2
+    assert all_bytes(Path("federation-2/sites")) == own
+    assert_same_losses(
+        *(read(f"{run}-2/rounds.json")["rounds"] for run in ("federation", "unfinished"))
+    )
 
 
 def add_footage(camera):

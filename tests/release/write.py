@@ -178,22 +178,17 @@ def record():
         with calls.serving(create_app, name) as http:
             answers[name], openapi = calls.replies(http), http.get("/openapi.json").json()
     answers["loss curve"] = calls.loss_curve()
-    package = Path(cg.__file__).parent
-    folders = {"train": "training/recipes", "federate": "federated/recipes"}
-    folders["sweep"] = "training/sweep/spaces"
-    names = {kind: sorted(f.stem for f in (package / at).iterdir()) for kind, at in folders.items()}
     described = {
         "commands": interface.commands(),
         "routes": interface.routes(openapi),
         "exports": interface.exports(cg.__all__),
-        **interface.recipes(names),
     }
     save(HERE / "interface.json", described)
     save(HERE / "answers.json", answers)
 
 
 def save(file, document):
-    """One line for each command, route, export or recipe."""
+    """One line for each command, route or export."""
 
     def section(part):
         if isinstance(part, list):

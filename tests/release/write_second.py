@@ -10,9 +10,11 @@ import io
 import json
 import lzma
 import os
+import shutil
+import socket
 import sys
 import tarfile
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,6 +23,7 @@ import pyarrow.parquet as pq
 from calls import DAY, HERE, command
 from sqlalchemy import create_mock_engine
 
+from cityguard_ray import federate, load_federation_config
 from cityguard_ray.gallery.folder import Gallery
 from cityguard_ray.gallery.store import schema
 from cityguard_ray.ingest import add_recordings, checkpoints
@@ -28,6 +31,17 @@ from cityguard_ray.model.folder import load_model, save_model
 from tests.videos import walk, write_walks
 
 ENTRANCES = (1, 41, 81, 450, 520)
+MEMBERS = {
+    "method": "fedpav",
+    "sampler": {"identities": 2, "steps": 2},
+    "optimizer.freeze": ["layer1"],
+    "calibration.release_dims": [8],
+    "precision": "float32",
+    "validation": 0.4,
+    "epochs": 1,
+    "rounds": 2,
+    "own.epochs": 1,
+}
 
 
 def write_gallery():
@@ -80,6 +94,30 @@ def write_recordings():
     Gallery.open("filmed").store.scrub()
 
 
+def write_sites():
+    """An adapted model, and a federation with its members' own models, also after one round."""
+
+    def stop(progress):
+        if progress.stage.startswith("Round 1/"):
+            raise KeyboardInterrupt
+
+    command("adapt city --model model-2 --out adapted --epochs 0")
+    given = (
+        ["north.csv", "south.csv"],
+        "federation-2",
+        load_federation_config("demo", None, MEMBERS),
+    )
+    options = {"start_from": "model-2", "in_process": True}
+    with suppress(KeyboardInterrupt):
+        federate(*given, **options, on_progress=stop)
+    shutil.copytree("federation-2", "unfinished-2")
+    federate(*given, **options, resume=True)
+    shutil.rmtree("federation-2/checkpoints")
+    models = ("adapted", *map(str, Path("federation-2").glob("sites/*/own-*/*/")))
+    scores = {m: command(f"evaluate city --model {m} --no-transit")["mAP"] for m in models}
+    Path("sites-2.json").write_text(json.dumps(scores))
+
+
 def write_tables():
     statements = ["-- The tables that release 63d565f made in PostgreSQL."]
 
@@ -91,8 +129,9 @@ def write_tables():
 
 
 def pack():
-    folders = map(Path, ("gallery-3", "backup-2", "filmed", "videos"))
-    files = [Path("gallery-3.json"), *(file for folder in folders for file in folder.rglob("*"))]
+    names = ("gallery-3", "backup-2", "filmed", "videos", "adapted", "federation-2", "unfinished-2")
+    files = [Path("gallery-3.json"), Path("sites-2.json")]
+    files += [file for name in names for file in Path(name).rglob("*") if file.suffix != ".log"]
     files = [f for f in files if f.is_file() and not f.name.endswith(("-wal", "-shm"))]
     with (
         lzma.open(HERE / "second.tar.xz", "wb", preset=9) as stream,
@@ -100,6 +139,9 @@ def pack():
     ):
         for file in sorted(files, key=lambda f: (f.suffix, f)):
             content = file.read_bytes()
+            if file.suffix == ".json":
+                content = content.replace(bytes(Path.cwd()), calls.ROOT)
+                content = content.replace(json.dumps(socket.gethostname()).encode(), b'"host"')
             assert bytes(Path.cwd()) not in content, file
             entry = tarfile.TarInfo(str(file))  # With no owner and no time.
             entry.size = len(content)
@@ -113,5 +155,6 @@ if __name__ == "__main__":
     with chdir(scratch):
         write_gallery()
         write_recordings()
+        write_sites()
         write_tables()
         pack()

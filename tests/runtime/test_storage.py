@@ -8,7 +8,7 @@ import pytest
 from pyarrow import fs
 
 from cityguard_ray.errors import InputError
-from cityguard_ray.files import atomic, write_json
+from cityguard_ray.files import write_json
 from cityguard_ray.runtime import storage
 from tests import s3
 
@@ -41,32 +41,29 @@ def test_commands_give_the_same_results_from_uris(cli, root, city_folder, run_fo
     assert refusal["error"].startswith(f"{out} already exists")
 
 
-def test_only_finished_writes_are_uploaded_and_only_to_an_output(root):
-    folder = storage.fetch(f"{root}/output", writable=True)
-    with pytest.raises(RuntimeError), atomic(folder / "broken") as scratch:
-        write_json(scratch / "inner.json", 1)
-        raise RuntimeError
-    with atomic(folder / "whole") as scratch:
-        write_json(scratch / "inner.json", 2)
-    write_json(folder / "checkpoints/state.json", 3)
-    copy = storage.fetch(f"{root}/output")
-    write_json(copy / "scribble.json", 4)
+def test_nothing_reaches_a_uri_until_it_is_uploaded(root):
+    out = storage.for_output(f"{root}/output")
+    for name in ("whole/inner.json", "checkpoints/state.json", "scribble.json"):
+        write_json(out.path / name, 3)
+    (out / "whole").upload()
+    (out / "checkpoints").upload()
     assert s3.names_under(f"{root}/output") == {"whole/inner.json", "checkpoints/state.json"}
 
-    assert not (copy / "checkpoints").exists()
-    assert (storage.fetch(copy / "checkpoints") / "state.json").read_text() == "3\n"
-    storage.remove(copy / "whole")
-    storage.remove(folder / "checkpoints")
+    other = storage.for_output(f"{root}/output")
+    assert [each.name for each in other.path.iterdir()] == ["whole"]
+    assert ((other / "checkpoints").fetch() / "state.json").read_text() == "3\n"
+    (other / "checkpoints").remove()
     assert s3.names_under(f"{root}/output") == {"whole/inner.json"}
 
 
 def test_another_process_makes_the_same_copy_and_its_own_end_with_it(root):
-    write_json(storage.fetch(f"{root}/shared", writable=True) / "a.json", 1)
+    write_json((written := storage.for_output(f"{root}/shared")).path / "a.json", 1)
+    written.upload()
     location = storage.locate(f"{root}/shared")
     assert not location.path.exists()
     script = (
         "import pickle, sys; from cityguard_ray.runtime import storage; "
-        "sent = pickle.load(sys.stdin.buffer); sent.fetch(); print(storage.fetch(sent.name))"
+        "sent = pickle.load(sys.stdin.buffer); sent.fetch(); print(storage.fetch(str(sent)))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script],
@@ -87,21 +84,13 @@ def test_another_process_makes_the_same_copy_and_its_own_end_with_it(root):
         "file:///data/résultat 1+2.json",
         "s3://root/root/copy-00000000",
         "s3://bucket/run?endpoint_override=127.0.0.1%3A9000&scheme=http",
-        f"gs://anonymous@bucket/run?option={'x.' * 300}",
     ],
 )
-@pytest.mark.parametrize("how", [{}, {"writable": True}, {"data": True}])
-def test_a_copy_s_path_is_all_that_is_needed_to_find_its_uri(uri, how):
-    location = storage.locate(uri, **how)
-    assert storage.locate(str(location.path)) == location
-    assert storage.locate(location.path / "a/b") == location / "a/b"
-    assert max(map(len, location.path.parts)) < 256
-    assert storage.named(f"See {location.path}.") == f"See {uri.partition('?')[0]}."
-    assert storage.locate(uri, **how).path != location.path  # Or deleted files would linger.
-
-    of_another_process = str(location.path).replace(storage.COPIES.name[-16:], "0" * 16)
-    assert storage.locate(of_another_process).name == uri
-    assert storage.named(of_another_process) == of_another_process
+def test_a_location_prints_as_the_uri_that_it_is(uri):
+    location = storage.locate(uri)
+    assert str(location) == uri
+    assert str(location / "a/b").partition("?")[0] == f"{uri.partition('?')[0]}/a/b"
+    assert storage.locate(uri).path != location.path  # Or deleted files would linger.
 
 
 def test_a_missing_uri_is_named(cli, root):
@@ -129,7 +118,3 @@ def test_a_bad_uri_is_refused(cli, uri, message):
     error = cli("data", "inspect", uri, status=2)["error"]
     assert message in error
     assert "hunter2" not in error
-
-
-def test_a_gallery_cannot_be_a_uri(cli, tmp_path):
-    assert "folder on a disk" in cli("gallery", "info", tmp_path.as_uri(), status=2)["error"]

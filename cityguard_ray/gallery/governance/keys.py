@@ -87,7 +87,22 @@ def create_key(
     *,
     actor: str | None = None,
 ) -> str:
-    """Returns the key, which cannot be recovered later. `quota` is queries per UTC day."""
+    """Make an API key for a gallery's service.
+
+    Args:
+        gallery: An open gallery.
+        name: The key's holder, as the audit log will name them.
+        role: What the key may call, such as "search" or "officer".
+        budget: The ε that it may spend. By default, that of 100 vectors or the flow budget.
+        quota: Its searches and embeddings per UTC day.
+        actor: Who makes it, for the audit log.
+
+    Returns:
+        The key. The gallery stores only its hash, so it cannot be shown again.
+
+    Raises:
+        InputError: The name is taken, or the role, the budget or the quota is invalid.
+    """
     checked_text(name, "name")
     if role not in get_args(Role):
         raise InputError(f"Unknown role {role!r}. Choose one of {', '.join(get_args(Role))}.")

@@ -1,5 +1,4 @@
 # For a CPU: a ResNet-18 cut to three stages, at 128x64.
-# Fusion, gamma0 and the two loss weights were found by sweeping benchmarks/sweep.yaml.
 model:
   backbone: {name: resnet18, drop_stages: 1}
   height: 128

@@ -62,11 +62,34 @@ def train(
     address: str | None = None,
     on_progress: OnProgress = silent,
 ) -> TrainResult:
-    """Train on one or more data sets, and write the model folder to `out/model`.
+    """Train a model on identity labels with Ray Train, and write its folder to `out/model`.
 
-    A data set is anything that `load_data` takes, and `config` defaults to the cpu recipe.
-    `backbone` is your own module or its class, in place of `model.backbone`. `loss` takes the place
-    of the built-in terms. Each of `callbacks` is called in this process, once for each new epoch.
+    Args:
+        data: Anything that `load_data` takes, or a list of data sets.
+        out: The run's folder or URI.
+        config: The settings. By default they are those of the run that is resumed, or else the
+            `accurate` recipe, or the `cpu` recipe with a `backbone` of your own.
+        cameras: A camera map, if it is not beside the data.
+        levels: What each level of the data's folders is.
+        start_from: A model to go on from. Its architecture takes the place of `config.model`.
+        backbone: A module, or a class or function that makes one without arguments. It gets RGB
+            images (B, 3, H, W) in [0, 1], and returns a map (B, C, h, w), a list of maps from fine
+            to coarse, or vectors (B, C). It takes the place of `model.backbone`.
+        loss: A function or a module that takes the features (B, `model.dim`) and a `Batch`, and
+            returns a scalar or a dict of them. It takes the place of all `loss` settings, turns
+            `sampler.similar` off, and rules out `adversarial` and the temporal graph.
+        callbacks: Functions that take an `Epoch`. They run in this process, after its checkpoint.
+        log_to: "mlflow" or "wandb", to log the curves there too.
+        resume: Whether to continue the run in `out`. It needs the same `backbone` and `loss`.
+        address: A Ray cluster to join, in place of a private one.
+        on_progress: Is told of each epoch.
+
+    Returns:
+        The model's folder, and the run's scores.
+
+    Raises:
+        InputError: The data or the settings cannot be used, or `out` is taken.
+        DivergedError: The loss is no longer finite. The last good checkpoint stays.
     """
     started, run = time.monotonic(), RunFolder(storage.for_output(out))
     run.require_usable(resume)
