@@ -1,7 +1,6 @@
 import csv
 import json
 from copy import deepcopy
-from functools import partial
 
 import numpy as np
 import pytest
@@ -9,16 +8,17 @@ import torch
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 from cityguard_ray.adaptation.config import load_adapt_config
-from cityguard_ray.adaptation.fit import fit_site
+from cityguard_ray.adaptation.fit import finish, fit_linear, fit_site
 from cityguard_ray.adaptation.job import adapt
+from cityguard_ray.adaptation.reading import site_tracks
 from cityguard_ray.adaptation.steps.memory_loss import MemoryLoss
-from cityguard_ray.adaptation.steps.self_training import self_train
 from cityguard_ray.data.load import load_data
 from cityguard_ray.data.synth.city import CityConfig, synthesize
 from cityguard_ray.data.writing import write_manifest
 from cityguard_ray.evaluation.retrieval import evaluate, scored_rows
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
+from cityguard_ray.training.fit import fit
 from cityguard_ray.training.step.objective import Batch
 
 LINEAR = load_adapt_config("demo")
@@ -171,31 +171,29 @@ def test_the_memory_loss_compares_tracks_within_each_camera():
     assert memory_term([0, 1, 2, 3]) == pytest.approx(right)
     assert memory_term([0, 1, 0, 1]) == pytest.approx(2 * right)
     assert memory_term([0, 1, 1, 0]) == pytest.approx(right + wrong)
+    loss.chances.fill_(0.25)
+    assert memory_term([0, 1, 1, 0]) == pytest.approx(right + 0.25 * wrong)
     loss(means[[1, 1, 2, 3]], Batch(None, loss.people, None, None, rows, None))
     assert loss.latest[0].mean(dim=0).tolist() == pytest.approx([0, 0.8, 0])
 
 
 def test_self_training_beats_the_linear_fit_and_resumes_bit_for_bit(adapted, site, model_folder):
-    plans, states = [], []
-
-    def train(plan):
-        plans.append(plan)
-        return self_train(plan, CPU, on_epoch=lambda state: states.append(deepcopy(state)))
-
-    config = LINEAR.updated({"epochs": 12})
-    result = fit_site(load_model(model_folder), site.split("train"), config, train)
+    config, states = LINEAR.updated({"epochs": 12}), []
+    parent = load_model(model_folder)
+    linear = fit_linear(parent, site_tracks(Encoder(parent), site.split("train"), 16), config)
+    trained = fit(linear.plan, CPU, on_epoch=lambda state: states.append(deepcopy(state)))
+    result = finish(linear, trained)
     assert "self-training" in result.model.card.adaptations[0].kept
     assert mean_ap(result.model, site) > mean_ap(load_model(adapted.model), site) + 0.05
-    assert len(plans[0].tracks) < 0.9 * 216
-    resumed = self_train(plans[0], CPU, resume_from=states[-3]).model.network.backbone.state_dict()
+    assert len(linear.plan.tracks) < 0.9 * 216
+    resumed = fit(linear.plan, CPU, resume_from=states[-3]).model.network.backbone.state_dict()
     for name, tensor in result.model.network.backbone.state_dict().items():
         assert torch.equal(tensor, resumed[name]), name
 
 
 def test_self_training_that_does_harm_is_dropped(adapted, site, model_folder):
-    config = LINEAR.updated({"epochs": 1, "self_training.lr": 1.0})
-    train = partial(self_train, device=CPU)
-    result = fit_site(load_model(model_folder), site.split("train"), config, train)
+    config = LINEAR.updated({"epochs": 1, "self_training": {"lr": 1.0, "blend": 1}})
+    result = fit_site(load_model(model_folder), site.split("train"), config)
     assert (result.chosen.decisions[-1].step, result.chosen.decisions[-1].kept) == (
         "self-training",
         False,

@@ -12,7 +12,7 @@ from cityguard_ray.errors import BudgetError, InputError
 from cityguard_ray.gallery import camera_status, records
 from cityguard_ray.gallery.flows import FlowQuery, flow_series, private_flows, released_flows
 from cityguard_ray.gallery.flows.query import periods_of, window_of
-from cityguard_ray.gallery.folder import DAY, Gallery
+from cityguard_ray.gallery.folder import DAY, StoredGallery
 from cityguard_ray.gallery.governance import flow_budget, keys, ledger
 from cityguard_ray.gallery.governance.flow_budget import Window
 from cityguard_ray.gallery.info import gallery_info
@@ -174,7 +174,7 @@ def test_a_restore_forgets_no_window_and_without_a_journal_only_later_days_are_f
     shutil.copy(gallery.path / "journal", tmp_path / "journal")
     for name, journal, used in (("a", tmp_path / "journal", [9, 5, 0]), ("b", None, [10] * 3)):
         restore.restore(tmp_path / "backup", tmp_path / name, journal)
-        restored = Gallery.open(tmp_path / name)
+        restored = StoredGallery.open(tmp_path / name)
         assert [spent(restored, day * DAY, (day + 1) * DAY) for day in (0, 2, 3)] == used
         assert spent(restored, clock.now + 2 * DAY, clock.now + 3 * DAY) == 0
         assert private_flows(restored, ask(0, DAY, 4)) == kept

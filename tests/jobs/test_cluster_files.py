@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import tomllib
 from pathlib import Path
 
 import jsonschema
@@ -17,12 +16,13 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 )
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+import cityguard_ray
 from cityguard_ray.runtime import capacity
 from cityguard_ray.serving.replicas.placement import PROXY_SECONDS, Arguments
 from tests.servers import program
 
 ROOT = Path(__file__).parents[2]
-VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+VERSION = cityguard_ray.__version__
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 KUBERNETES = {

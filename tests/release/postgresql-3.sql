@@ -4,9 +4,9 @@ CREATE TABLE audit_end ( entries BIGINT NOT NULL, head TEXT NOT NULL, signature 
 CREATE TABLE journal ( length BIGINT NOT NULL, last_line BYTEA NOT NULL, unknown_since TEXT );
 CREATE TABLE records ( sequence BIGSERIAL NOT NULL, model INTEGER NOT NULL, track_digest TEXT NOT NULL, hour INTEGER NOT NULL, aged_from_adding BOOLEAN NOT NULL, slot BIGINT NOT NULL, generation INTEGER NOT NULL, details BYTEA NOT NULL, PRIMARY KEY (sequence) );
 CREATE INDEX ix_records_model ON records (model);
-CREATE INDEX ix_records_aged_from_adding ON records (aged_from_adding);
-CREATE INDEX ix_records_hour ON records (hour);
 CREATE INDEX ix_records_track ON records (track_digest, hour);
+CREATE INDEX ix_records_hour ON records (hour);
+CREATE INDEX ix_records_aged_from_adding ON records (aged_from_adding);
 CREATE TABLE cameras ( digest TEXT NOT NULL, generation INTEGER NOT NULL, payload BYTEA NOT NULL, PRIMARY KEY (digest) );
 CREATE TABLE vectors ( slot BIGSERIAL NOT NULL, vector BYTEA NOT NULL, PRIMARY KEY (slot) );
 CREATE TABLE free_slots ( slot BIGSERIAL NOT NULL, size INTEGER NOT NULL, PRIMARY KEY (slot) );
@@ -17,6 +17,6 @@ CREATE TABLE replies ( digest TEXT NOT NULL, created DOUBLE PRECISION NOT NULL, 
 CREATE INDEX ix_replies_created ON replies (created);
 CREATE TABLE keys ( name TEXT NOT NULL, hash TEXT NOT NULL, role TEXT NOT NULL, budget DOUBLE PRECISION NOT NULL, quota INTEGER NOT NULL, created DOUBLE PRECISION NOT NULL, revoked DOUBLE PRECISION, quota_day INTEGER NOT NULL, quota_used INTEGER NOT NULL, PRIMARY KEY (name), UNIQUE (hash) );
 CREATE TABLE audit ( id BIGSERIAL NOT NULL, time TEXT NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL, purpose TEXT NOT NULL, detail TEXT NOT NULL, hash TEXT NOT NULL, generation INTEGER NOT NULL, PRIMARY KEY (id) );
+CREATE INDEX ix_audit_action ON audit (action, id);
 CREATE INDEX ix_audit_actor ON audit (actor, id);
 CREATE INDEX ix_audit_time ON audit (time);
-CREATE INDEX ix_audit_action ON audit (action, id);

@@ -20,7 +20,7 @@ from cityguard_ray.sweeps.trials import known_trials
 from cityguard_ray.sweeps.work import train_here
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
-from cityguard_ray.training.runs.run_folder import RunFolder, describe
+from cityguard_ray.training.runs.run_folder import RunFolder, description_of
 from tests.release import calls
 from tests.release.calls import command
 
@@ -97,7 +97,7 @@ def test_an_unfinished_sweep_goes_on_from_its_record_and_its_checkpoint(stored):
     folder = SweepFolder(Path("unfinished/sweep"))
     old = folder.read()
     plan = make_plan(["city"], old.base, start_from=load_model("run"))
-    with folder.claim(SweepRecord(describe(plan, []), old.people, old.space, [])) as record:
+    with folder.claim(SweepRecord(description_of(plan), old.people, old.space, [])) as record:
         first, second = record.trials
         assert (first.status, second.status) == ("finished", "running")
         (waiting,) = known_trials(record.space, record.base, record.trials)

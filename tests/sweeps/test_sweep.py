@@ -21,7 +21,7 @@ from cityguard_ray.sweeps.trials import known_trials, trial_count, trials_at
 from cityguard_ray.sweeps.work import assess, train_here
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.plan import make_plan
-from cityguard_ray.training.runs.run_folder import RunFolder, describe
+from cityguard_ray.training.runs.run_folder import RunFolder, description_of
 from cityguard_ray.training.validation import validate
 from tests.builders import TINY, tiny_config
 from tests.processes import assert_all_end, assert_private, command
@@ -169,7 +169,7 @@ def test_a_sweep_is_resumed_only_with_the_same_space(city_folder, tmp_path):
     folder, plan = SweepFolder(tmp_path), make_plan([city_folder], tiny_config())
 
     def claim(**changes):
-        with folder.claim(SweepRecord(describe(plan, []), 9, load_space("default", changes), [])):
+        with folder.claim(SweepRecord(description_of(plan), 9, load_space("default", changes), [])):
             pass
 
     claim()

@@ -11,7 +11,7 @@ from cityguard_ray.model.folder import Model, load_model, save_model
 from cityguard_ray.model.network import ReidNetwork
 from cityguard_ray.privacy.accounting import gaussian_epsilon
 from cityguard_ray.privacy.impostors import ImpostorScores
-from cityguard_ray.training import private_whitening
+from cityguard_ray.training.calibration import private as private_whitening
 from cityguard_ray.training.calibration.private import NoisedSums, whiten_privately
 from cityguard_ray.training.config import load_config
 from cityguard_ray.training.fit import fit

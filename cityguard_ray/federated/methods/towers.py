@@ -101,13 +101,14 @@ class StandInTowers(Towers):
 
     def __init__(self, config: TowerConfig, sentence: str) -> None:
         try:
-            from transformers import AutoModel, AutoTokenizer
+            from transformers import AutoModel, AutoTokenizer, logging
         except ImportError:
             raise InputError(
                 "The stand-in towers need transformers. Install CityGuard's `transformers` extra."
             ) from None
 
         super().__init__()
+        logging.disable_progress_bar()
         self.image, self.text = map(AutoModel.from_pretrained, (config.image, config.text))
         self.dim = self.text.config.hidden_size
         if self.image.config.hidden_size != self.dim:

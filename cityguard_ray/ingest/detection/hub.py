@@ -28,12 +28,13 @@ class HubDetector:
 
     def __init__(self, name: str) -> None:
         try:
-            from transformers import AutoImageProcessor, AutoModelForObjectDetection
+            from transformers import AutoImageProcessor, AutoModelForObjectDetection, logging
         except ImportError:
             raise InputError(
                 f"The detector {name!r} is no file, and a model of the hub needs an extra: "
                 "pip install transformers."
             ) from None
+        logging.disable_progress_bar()
         source, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
         pinned: dict[str, Any] = {
             "revision": revision or _COMMITS.get(source),
