@@ -1,4 +1,4 @@
-"""CityGuard: privacy-preserving person re-identification on Ray."""
+"""CityGuard re-identifies people across cameras, and stores only noised vectors. It runs on Ray."""
 
 import lazy_loader
 

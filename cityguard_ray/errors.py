@@ -1,4 +1,6 @@
-"""The failures that a user can remedy. Each message names the cause and the remedy.
+"""This module covers the failures that a user can remedy.
+
+Each message names the cause and the remedy.
 
 A message names an argument as Python does, in backticks: `resume=True`, `protocol="III"`, or
 `out=...` for any value. It is plain text, so it can be wrapped, stored or sent from a worker. The
@@ -13,7 +15,7 @@ _FLAGS = {"conditions": "under", "pins": "pin", "start_from": "from", "store_url
 
 
 class CityGuardError(Exception):
-    """A failure that is reported without a traceback."""
+    """This failure is reported without a traceback."""
 
     exit_status = 1
 

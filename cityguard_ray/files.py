@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing so that nothing is lost or shown to others."""
+"""Read text as people save it, and write so that nothing is lost or shown to others."""
 
 import errno
 import hashlib

@@ -1,4 +1,6 @@
-"""How long jobs tell their caller where they are, without knowing about terminals."""
+"""This module covers how long jobs tell their caller where they are, without knowing about
+terminals.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Typed settings, layered from YAML files and `name=value` overrides."""
+"""This module covers typed settings, layered from YAML files and `name=value` overrides."""
 
 import difflib
 import re
@@ -21,7 +21,7 @@ _BRIEF.maxstring = _LONGEST_NAME
 
 
 class Settings(BaseModel):
-    """Immutable settings that refuse unknown names, and numbers that no machine type holds."""
+    """Settings are immutable, and refuse unknown names and numbers that no machine type holds."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -70,7 +70,7 @@ class Settings(BaseModel):
 
 
 def about(meaning: str) -> Any:
-    """For `Annotated`: what a field of a request or reply means, as the API's page shows it."""
+    """Say in `Annotated` what a field of a request or reply means, as the API's page shows it."""
     return Field(description=meaning)
 
 
@@ -96,7 +96,7 @@ _NamesStayText.add_constructor("tag:yaml.org,2002:int", _NamesStayText.number_or
 
 
 def _parse_yaml(text: str, source: Path | str) -> Any:
-    """YAML 1.2. In PyYAML's 1.1, `1e-3` is text, `1:30` is 90 and `no` is false."""
+    """Parse YAML 1.2. In PyYAML's 1.1, `1e-3` is text, `1:30` is 90 and `no` is false."""
     _require_bounded(YAML(typ="safe", pure=True).parse(text), source)
     parser = YAML(typ="safe", pure=True)
     parser.Constructor = _NamesStayText
@@ -149,7 +149,7 @@ def read_yaml(path: Path | str) -> dict[str, Any]:
 
 
 def parse_overrides(assignments: Iterable[str], **flags: object) -> dict[str, Any]:
-    """`name=value` texts, and then those flags that were given."""
+    """Parse `name=value` texts, and then add those flags that were given."""
     overrides = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")

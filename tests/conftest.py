@@ -65,7 +65,7 @@ def run_folder(city_folder, tmp_path_factory):
     def train(path):
         folder = RunFolder(path)
         plan = make_plan([city_folder], tiny_config({"epochs": 20, "validate_every": 5}))
-        with folder.claim(plan, [city_folder]):
+        with folder.claim(plan):
             fitted = fit(plan, torch.device("cpu"))
             save_model(fitted.model, folder.model)
             folder.save_history(fitted.epochs, fitted.margins)

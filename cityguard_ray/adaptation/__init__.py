@@ -1,1 +1,1 @@
-"""Fitting a model to a site that has no identity labels."""
+"""Fit a model to a site that has no identity labels."""

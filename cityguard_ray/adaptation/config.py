@@ -1,4 +1,4 @@
-"""The settings of `adapt`, and the recipes that ship with the package."""
+"""This module covers the settings of `adapt`, and the recipes that ship with the package."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -52,7 +52,7 @@ class AdaptConfig(Settings):
 
     @property
     def encoder_device(self) -> Device:
-        """For embedding on this machine, which need not have a GPU where the workers do."""
+        """Name the device that embeds on this machine, which need not have the workers' GPU."""
         return "cpu" if self.device == "cpu" else "auto"
 
 

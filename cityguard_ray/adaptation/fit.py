@@ -1,4 +1,6 @@
-"""The adaptation as plain code, in three steps: the linear fit, self-training and the finish."""
+"""This module covers the adaptation as plain code, in three steps: the linear fit, self-training
+and the finish.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,7 +40,7 @@ MIN_TO_TRAIN = 16  # Pairs, or else tracks with several frames.
 
 @dataclass(frozen=True)
 class LinearFit:
-    """A site after the linear fit, with the plan for self-training if there is to be any."""
+    """This is a site after the linear fit, with the plan for any self-training."""
 
     parent: Model
     config: AdaptConfig
@@ -51,7 +53,7 @@ class LinearFit:
 
 @dataclass(frozen=True)
 class Adapted:
-    """A site's model, and how it was arrived at."""
+    """This is a site's model, and how it was arrived at."""
 
     model: Model
     start: Selection
@@ -136,7 +138,7 @@ def _after_training(tracks: Tracks, first: LinearFit) -> tuple[Selection, Decisi
 
 
 def finished_model(model: Model, parent: Model, chosen: Selection, config: AdaptConfig) -> Model:
-    """With the chosen fit, projection heads, a threshold and the transit prior."""
+    """Give the model the chosen fit, projection heads, a threshold and the transit prior."""
     site, transform = chosen.site, chosen.transform()
     tracks, matching = site.tracks, site.matching
     heads = final_heads(tracks, transform, matching, config.release_dims, config.release_steps)

@@ -1,4 +1,4 @@
-"""`adapt`: the checks, the folders and the Ray Train job around its three steps."""
+"""Implement `adapt`: the checks, the folders and the Ray Train job around its three steps."""
 
 import time
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""`link`: one number for each person in a manifest, across its cameras."""
+"""Implement `link`: one number for each person in a manifest, across its cameras."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

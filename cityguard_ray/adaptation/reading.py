@@ -1,4 +1,4 @@
-"""From a site's manifest to its tracks, as a model sees them."""
+"""Go from a site's manifest to its tracks, as a model sees them."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ MAX_TRACKS = 500_000
 
 
 def site_rows(manifest: Manifest, split: str | None = None) -> Manifest:
-    """By default, what the data's own split or a public set's leaves for training, or else all."""
+    """Choose the rows to adapt on: by default those that are meant for training, or else all."""
     if split not in (None, *SPLITS, "all"):
         raise InputError(f"Unknown split {split!r}. Use train, query, gallery or all.")
     made_up = manifest.seeded_split and manifest.layout not in PUBLIC_LAYOUTS
@@ -50,7 +50,7 @@ def site_tracks(
 
 
 def own_transform(model: Model, tracks: Tracks) -> Transform:
-    """What the model already does in these cameras."""
+    """Return what the model already does in these cameras."""
     network = model.network
     known = () if is_foreign(tracks.manifest, model.card) else network.cameras
     rows = [known.index(name) if name in known else -1 for name in tracks.camera_names]

@@ -1,4 +1,4 @@
-"""What an operator can judge an adaptation by, without labels."""
+"""This module covers what an operator can judge an adaptation by, without labels."""
 
 from collections import Counter
 from typing import Any
@@ -47,7 +47,7 @@ class Summary(Settings):
     skipped: tuple[Skipped, ...]
 
     def partners_of(self, camera: str) -> list[tuple[str, int]]:
-        """The other cameras and their pairs with this one, the most first."""
+        """Return the other cameras and their pairs with this one, the most first."""
         ends = ((each, {each.first, each.second} - {camera}) for each in self.camera_pairs)
         return Counter(
             {min(other): each.pairs for each, other in ends if len(other) == 1}
@@ -91,7 +91,7 @@ def summarise(adapted: Adapted, parent: ModelCard) -> Summary:
 
 
 def sample_pairs(adapted: Adapted, count: int = 40) -> tuple[Manifest, np.ndarray]:
-    """Pairs from the surest to the least sure, as two rows each, and their chances."""
+    """Return pairs from the surest to the least sure, as two rows each, and their chances."""
     tracks, pairs = adapted.chosen.site.tracks, adapted.chosen.site.matching.pairs
     pairs = pairs.take(np.linspace(0, len(pairs) - 1, min(count, len(pairs))).astype(int))
     groups = (

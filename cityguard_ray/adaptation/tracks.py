@@ -1,4 +1,6 @@
-"""A site's tracks and their raw features, in memory that grows in step with their number."""
+"""This module covers a site's tracks and their raw features, in memory that grows in step with
+their number.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -40,14 +42,14 @@ class Tracks:
 
     @cached_property
     def cameras(self) -> np.ndarray:
-        """Positions in `camera_names`."""
+        """Return the positions in `camera_names`."""
         cameras = np.zeros(len(self), np.int64)
         cameras[self.row_tracks] = np.searchsorted(self.camera_names, self.manifest.text("camera"))
         return cameras
 
     @cached_property
     def spans(self) -> np.ndarray:
-        """(2, tracks): first and last times, or NaN."""
+        """Return (2, tracks): first and last times, or NaN."""
         spans = np.full((2, len(self)), np.nan)
         np.fmin.at(spans[0], self.row_tracks, self.manifest.times)
         np.fmax.at(spans[1], self.row_tracks, self.manifest.times)
@@ -58,13 +60,13 @@ class Tracks:
         return bool(np.isfinite(self.spans).all())
 
     def overlap(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Whether two tracks were in one camera at one time, and so are surely two people."""
+        """Tell whether two tracks were in one camera at one time, and so are surely two people."""
         start, end = self.spans
         together = (start[first] <= end[second]) & (start[second] <= end[first])
         return together & (self.cameras[first] == self.cameras[second])
 
     def take(self, chosen: np.ndarray) -> Self:
-        """By a Boolean mask."""
+        """Select tracks by a Boolean mask."""
         position, rows, frames = (
             chosen.cumsum() - 1,
             chosen[self.row_tracks],
@@ -108,7 +110,7 @@ def without_labels(manifest: Manifest) -> Manifest:
 
 
 def thinned(manifest: Manifest, frames: int) -> Manifest:
-    """At most this many frames of each track, spread from its first to its last."""
+    """Keep at most this many frames of each track, spread from its first to its last."""
     kept = [
         rows[np.linspace(0, len(rows) - 1, frames).round().astype(int)]
         if len(rows) > frames
@@ -119,7 +121,7 @@ def thinned(manifest: Manifest, frames: int) -> Manifest:
 
 
 def embed_tracks(encoder: Encoder, manifest: Manifest, on_progress: OnProgress = silent) -> Tracks:
-    """One pass over a numbered manifest. Unreadable rows join its `skipped`."""
+    """Embed a numbered manifest in one pass. Unreadable rows join its `skipped`."""
     owners = manifest.text("track").astype(np.int64)
     sums = np.zeros((owners.max() + 1, encoder.network.dim), np.float32)
     sampled = np.random.default_rng(0).permutation(len(manifest)) < MAX_KEPT_FRAMES

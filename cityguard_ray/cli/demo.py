@@ -1,4 +1,4 @@
-"""`cityguard demo`: the whole product on a synthetic city."""
+"""Implement `cityguard demo`: the whole product on a synthetic city."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""The `cityguard` command."""
+"""This module covers the `cityguard` command."""
 
 import os
 import signal
@@ -91,7 +91,7 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> None:
-    """Always ends in `SystemExit`."""
+    """Run a command line, and always end in `SystemExit`."""
     try:
         with output.only_json() if "--json" in arguments else nullcontext():
             output.warn(_repeated_flags(arguments))

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""This module covers arguments and options that several commands share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,7 @@ from cityguard_ray.runtime.storage import Location
 
 
 class Outputs(list[str]):
-    """As a context's `obj`: fetch nothing, and note where the command would write."""
+    """As a context's `obj`, this fetches nothing, and notes where the command would write."""
 
 
 def _staged(stage: Callable[[str], object], writes: bool = False) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def note_skipped(skipped: Sequence[Mapping[str, str]]) -> None:
 
 @contextmanager
 def progress() -> Iterator[OnProgress]:
-    """Bars on a terminal, and a line now and then in a log."""
+    """Show bars on a terminal, and a line now and then in a log."""
     if not sys.stderr.isatty():
         yield _Lines()
         return

@@ -1,4 +1,4 @@
-"""`cityguard track`, and the flags of every command that reads recordings."""
+"""Implement `cityguard track`, and the flags of every command that reads recordings."""
 
 import inspect
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""Crops, their labels and their cameras, from any layout to one manifest."""
+"""This package covers crops, their labels and their cameras, from any layout to one manifest."""

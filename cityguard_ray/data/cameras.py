@@ -1,4 +1,4 @@
-"""The camera map, and the graph that it induces (CityGuard Eq. 2)."""
+"""This module implements the camera map, and the graph that it induces (CityGuard Eq. 2)."""
 
 import math
 from collections import Counter
@@ -45,7 +45,7 @@ class CameraMap(Settings):
         return cdist(positions(names), positions(others))
 
     def bandwidth(self, names: Sequence[str]) -> float:
-        """σ: the median distance from a camera to the nearest one that stands elsewhere."""
+        """Return σ: the median distance from a camera to the nearest one that stands elsewhere."""
         distances = self.distances(names, names)
         nearest = np.where(distances > 1e-6, distances, np.inf).min(axis=1, initial=np.inf)
         return float(np.median(nearest)) if len(names) and np.isfinite(nearest).all() else 1.0
@@ -53,7 +53,7 @@ class CameraMap(Settings):
     def log_affinity(
         self, names: Sequence[str], others: Sequence[str], heading_weight: float = 0.5
     ) -> np.ndarray:
-        """log A = -d²/2σ² - κ(1 - cos Δheading), floored, with σ taken from `others`.
+        """Return log A = -d²/2σ² - κ(1 - cos Δheading), floored, with σ taken from `others`.
 
         Only distances and differences of heading enter, so moving or turning the map changes
         nothing. A pair with an unknown heading has no heading term.

@@ -1,4 +1,6 @@
-"""A manifest that comes with its crops' features, so that nobody decodes them again."""
+"""This module covers a manifest that comes with its crops' features, so that nobody decodes them
+again.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -19,7 +21,7 @@ def crop_of(manifest: Manifest, row: int) -> Crop:
 
 @dataclass(frozen=True)
 class EmbeddedManifest(Manifest):
-    """The tracks of recordings, with the raw unit features that the tracker's model gave them."""
+    """This manifest has the raw unit features that the tracker's model gave its tracks."""
 
     fingerprint: str | None = None
     features: Mapping[Crop, np.ndarray] = field(default_factory=dict, repr=False)

@@ -1,4 +1,4 @@
-"""Embeddings beside their manifest rows, in memory and as Parquet."""
+"""This module covers embeddings beside their manifest rows, in memory and as Parquet."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Embeddings:
     fingerprint: str | None = None
 
     def take(self, rows: np.ndarray) -> Self:
-        """Consecutive rows share their vectors with this object, as a city's may fill gigabytes."""
+        """Select rows. Consecutive ones share their vectors, as a city's may fill gigabytes."""
         rows = np.arange(len(self.vectors))[rows]
         is_run = len(rows) and (np.diff(rows) == 1).all()
         vectors = self.vectors[rows[0] : rows[-1] + 1] if is_run else self.vectors[rows]
@@ -40,7 +40,7 @@ class Embeddings:
         return self.take(np.isin(self.manifest.text("split"), names))
 
     def mean_of_tracks(self) -> Self:
-        """One row per track, for files whose model and temporal graph are not at hand."""
+        """Average each track's rows, for files whose model and temporal graph are not at hand."""
         groups = self.manifest.tracks()
         means = np.stack([self.vectors[rows].mean(axis=0) for rows in groups])
         first_rows = self.manifest.take([rows[0] for rows in groups])

@@ -1,4 +1,4 @@
-"""From what a user passes as DATA to a manifest."""
+"""Go from what a user passes as DATA to a manifest."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -66,7 +66,7 @@ def read_data(
     levels: str | Sequence[str] | None = None,
     root: Path | str = ".",
 ) -> Reading:
-    """As `load_data`, with how the data was understood."""
+    """Load data as `load_data` does, and say how it was understood."""
     if isinstance(data, Place):
         (data := locate(data, data=True)).fetch()
     if levels and not (isinstance(data, Location) and data.path.is_dir()):

@@ -1,4 +1,4 @@
-"""The manifest: one Arrow table that every layout is read into."""
+"""This module covers the manifest: one Arrow table that every layout is read into."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,7 +77,7 @@ class Manifest:
         return self.table.num_rows
 
     def text(self, column: str) -> np.ndarray:
-        """A column as an object array of strings, with "" for null."""
+        """Return a column as an object array of strings, with "" for null."""
         if column not in self.table.column_names or column in NUMBER_COLUMNS:
             known = [name for name in self.table.column_names if name not in NUMBER_COLUMNS]
             raise InputError(f"The data has no column {column!r}. It has {some_of(known, 20)}.")
@@ -87,18 +87,18 @@ class Manifest:
         return sorted(set(self.text(column)) - {""})
 
     def codes(self, column: str) -> np.ndarray:
-        """Each row's position in `distinct(column)`, or -1 for null."""
+        """Return each row's position in `distinct(column)`, or -1 for null."""
         position = {name: code for code, name in enumerate(self.distinct(column))}
         return np.array([position.get(name, -1) for name in self.text(column)], np.int64)
 
     @cached_property
     def times(self) -> np.ndarray:
-        """Epoch seconds, with NaN for null."""
+        """Return epoch seconds, with NaN for null."""
         return self.table["time"].to_numpy()
 
     @cached_property
     def frames(self) -> np.ndarray:
-        """Each row's frame in its recording, counted from 1, or 0 for a row that is an image."""
+        """Return each row's frame in its recording, counted from 1, or 0 for an image."""
         if "frame" not in self.table.column_names:
             return np.zeros(len(self), np.int64)
         recordings = {name for name in self.distinct("path") if _is_recording(self.root / name)}
@@ -106,7 +106,7 @@ class Manifest:
         return np.array([_frame_number(n) if p in recordings else 0 for p, n in cells], np.int64)
 
     def source(self, row: int) -> tuple[Path, Box | None]:
-        """The file of a row, and the box within it."""
+        """Return the file of a row, and the box within it."""
         x, y, w, h = (self.table[name][row].as_py() for name in BOX_COLUMNS)
         return self.root / self.table["path"][row].as_py(), None if x is None else (x, y, w, h)
 
@@ -133,7 +133,7 @@ class Manifest:
         return replace(kept, skipped=self.skipped + dropped)
 
     def tracks(self) -> list[np.ndarray]:
-        """The rows of each track in time order. A row without a track stands alone.
+        """Return the rows of each track in time order. A row without a track stands alone.
 
         Trackers number their tracks per camera, and reuse the numbers. So a track is a name within
         one camera, until it has not been seen for `PASSAGE_SECONDS`.
@@ -161,7 +161,7 @@ def _is_recording(path: Path) -> bool:
 
 
 def _frame_number(text: str) -> int:
-    """0 for what is none. pandas writes whole numbers with gaps as 7.0."""
+    """Return 0 for what is no number. pandas writes whole numbers with gaps as 7.0."""
     found = re.fullmatch(r"0*([0-9]{1,9})([.,]0{1,2})?", text)
     return int(found[1]) if found and int(found[1]) <= MAX_FRAMES else 0
 

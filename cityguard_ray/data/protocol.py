@@ -1,11 +1,14 @@
-"""The rules by which a data set is scored, in terms that name no data set."""
+"""This module covers the rules by which a data set is scored, in terms that name no data set."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One draw of queries and gallery, as image paths. Trials with one name are averaged."""
+    """This is one draw of queries and gallery, as image paths.
+
+    Trials with one name are averaged.
+    """
 
     name: str
     query: frozenset[str]

@@ -1,4 +1,4 @@
-"""Batches of P identities with K images each, spread over cameras."""
+"""This module covers batches of P identities with K images each, spread over cameras."""
 
 import math
 from collections import Counter, defaultdict

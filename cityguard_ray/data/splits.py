@@ -1,4 +1,4 @@
-"""Seeded splits that keep identities disjoint."""
+"""This module covers seeded splits that keep identities disjoint."""
 
 import hashlib
 from collections import defaultdict
@@ -13,7 +13,7 @@ TEST_SHARE = 0.3
 
 
 def shuffled(names: Iterable[str], salt: str) -> list[str]:
-    """An order that depends on the names alone, so every machine and release agrees on it."""
+    """Return an order that depends on the names alone, so every machine and release agrees on it."""
     return sorted(names, key=lambda name: hashlib.sha256(f"{salt}/{name}".encode()).digest())
 
 
@@ -53,7 +53,7 @@ def with_queries(manifest: Manifest) -> Manifest:
 
 
 def validation_order(people: Iterable[str]) -> list[str]:
-    """Those who are held out come first."""
+    """Order the people, with those who are held out first."""
     return shuffled(people, "validation")
 
 

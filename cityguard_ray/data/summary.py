@@ -1,4 +1,4 @@
-"""What `data inspect` reports."""
+"""This module covers what `data inspect` reports."""
 
 from collections import defaultdict
 from dataclasses import asdict
@@ -48,7 +48,7 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
 
 
 def explain(reading: Reading) -> dict[str, Any]:
-    """The summary, with what each level of folders under `root` was taken for."""
+    """Return the summary, with what each level of folders under `root` was taken for."""
     manifest, summary = reading.manifest, summarise(reading.manifest)
     paths = [] if manifest.layout == "manifest" else manifest.distinct("path")
     folders = {tuple(path.split("/")[:-1]) for path in paths}
@@ -62,7 +62,7 @@ def explain(reading: Reading) -> dict[str, Any]:
 
 
 def lost_in_a_manifest(manifest: Manifest) -> list[str]:
-    """Notes on what a saved table cannot hold."""
+    """Return notes on what a saved table cannot hold."""
     notes = []
     if manifest.protocol != Protocol():
         notes.append("A manifest does not hold this data set's protocol. Evaluate on its folder.")
@@ -74,7 +74,10 @@ def lost_in_a_manifest(manifest: Manifest) -> list[str]:
 
 
 def whole_frame_warning(manifest: Manifest, sample: int = 32) -> str | None:
-    """A sentence if rows without a box look like whole frames. It reads `sample` files' headers."""
+    """Return a sentence if rows without a box look like whole frames.
+
+    It reads `sample` files' headers.
+    """
     rows = np.flatnonzero(manifest.table["x"].is_null())
     rows = rows[:: max(1, -(-len(rows) // max(1, sample)))]
     frames = [row for row in rows.tolist() if _is_whole_frame(manifest, row)]

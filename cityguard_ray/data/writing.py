@@ -1,4 +1,4 @@
-"""Saving a manifest, so that every command reads back what was saved."""
+"""Save a manifest, so that every command reads back what was saved."""
 
 import csv
 import os

@@ -1,1 +1,1 @@
-"""Metrics, protocols, attacks, disparities and the report."""
+"""This package covers metrics, protocols, attacks, disparities and the report."""

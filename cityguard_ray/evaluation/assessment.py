@@ -1,4 +1,4 @@
-"""Everything that `evaluate` can say about a model on a data set."""
+"""This module covers everything that `evaluate` can say about a model on a data set."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -33,7 +33,10 @@ _DRAWS = 2
 
 @dataclass(frozen=True)
 class Noise:
-    """How a simulated gallery stores its records. By default `dim` is what a real one takes."""
+    """This is how a simulated gallery stores its records.
+
+    By default `dim` is what a real one takes.
+    """
 
     mechanism: MechanismName = "privunit"
     epsilon: float | None = EPSILON
@@ -85,7 +88,7 @@ def load_test_data(
 
 
 def read_totals(path: Path) -> IdentityTotals:
-    """From a file that `evaluate --out` wrote."""
+    """Read the totals from a file that `evaluate --out` wrote."""
     try:
         document = read_json(path)
         if document["format_version"] > FORMAT_VERSION:

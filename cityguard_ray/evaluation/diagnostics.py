@@ -1,4 +1,4 @@
-"""Figures and maps that describe a model rather than score it."""
+"""This module covers figures and maps that describe a model rather than score it."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ _OCCLUSION_GRID = (8, 4)
 
 
 def compactness(embeddings: Embeddings) -> float | None:
-    """Eq. 24: a person's mean spread less the distance to the nearest other. Lower is tighter."""
+    """Compute Eq. 24: a person's mean spread less the distance to the nearest other."""
     labels, vectors = embeddings.manifest.codes("identity"), embeddings.vectors
     if (people := labels.max(initial=-1) + 1) < 2:
         return None
@@ -32,7 +32,7 @@ def compactness(embeddings: Embeddings) -> float | None:
 
 
 def cost(encoder: Encoder) -> dict[str, int]:
-    """Parameters, and FLOPs per image with a multiply and an add counted as two."""
+    """Return parameters, and FLOPs per image with a multiply and an add counted as two."""
     network = encoder.network
     if not encoder.model.trainable:
         return network.backbone.cost(encoder.size)
@@ -46,7 +46,7 @@ def cost(encoder: Encoder) -> dict[str, int]:
 def saliency(
     encoder: Encoder, pixels: np.ndarray, cameras: list[str], targets: np.ndarray
 ) -> np.ndarray:
-    """Eq. 23 on the last feature map: where each image supports its cosine with its target.
+    """Compute Eq. 23: where on its last feature map each image supports its target's cosine.
 
     Returns (B, H, W) in [0, 1]. Gradients are not averaged over positions as in the paper, since
     each stripe has its own weights. A network whose last map has no positions, such as an ONNX
@@ -74,7 +74,7 @@ def _by_gradient(
 def _by_occlusion(
     encoder: Encoder, pixels: np.ndarray, cameras: list[str], targets: np.ndarray
 ) -> torch.Tensor:
-    """How far the cosine falls when each cell of a grid is grey."""
+    """Return how far the cosine falls when each cell of a grid is grey."""
 
     def cosines(shown: np.ndarray) -> np.ndarray:
         return (encoder.finish(encoder.features(shown, cameras), cameras) * targets).sum(axis=1)
@@ -90,7 +90,7 @@ def _by_occlusion(
 
 @torch.no_grad()
 def mean_attention(encoder: Encoder, pixels: np.ndarray, camera: str) -> np.ndarray:
-    """How one camera's images share their attention over the camera tokens."""
+    """Return how one camera's images share their attention over the camera tokens."""
     network = encoder.network
     assert network.camera_attention is not None
     appearance = network.appearance(to_images(torch.from_numpy(pixels).to(encoder.device)))

@@ -1,4 +1,4 @@
-"""Does the model serve some cameras or groups worse? Only the user defines groups."""
+"""Measure whether the model serves some cameras or groups worse. Only the user defines groups."""
 
 from collections.abc import Mapping
 from typing import TypedDict

@@ -1,4 +1,4 @@
-"""The misses and false alarms to expect of a model, from its card alone."""
+"""This module covers the misses and false alarms to expect of a model, from its card alone."""
 
 from functools import partial
 from typing import TypedDict

@@ -1,4 +1,7 @@
-"""Bootstrap intervals. People are resampled, since one person's queries are not independent."""
+"""This module covers bootstrap intervals.
+
+People are resampled, since one person's queries are not independent.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ _RESAMPLES = 2000
 
 @dataclass(frozen=True)
 class IdentityTotals:
-    """Each person's number of queries, and the sum of each metric over them."""
+    """This is each person's number of queries, and the sum of each metric over them."""
 
     identities: list[str]
     queries: list[int]
@@ -31,7 +34,7 @@ class IdentityTotals:
 
 
 def compare(runs: Sequence[IdentityTotals], baselines: Sequence[IdentityTotals]) -> dict[str, Any]:
-    """The paired difference between two settings, each scored once or once per seed.
+    """Return the paired difference between two settings, each scored once or once per seed.
 
     The interval covers the choice of test people. With two or more seeds on each side, `p_seeds`
     is a t-test over the seeds, paired in the order given when their numbers are equal.

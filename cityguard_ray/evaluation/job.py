@@ -1,4 +1,4 @@
-"""`evaluate_model` and `evaluate_embeddings`: what the `evaluate` command computes."""
+"""Implement `evaluate_model` and `evaluate_embeddings`: what the `evaluate` command computes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -83,7 +83,7 @@ class EvaluationResult(RetrievalScores):
         return super().of(summary | typed)
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain JSON values, without the fields that were not measured."""
+        """Return plain JSON values, without the fields that were not measured."""
         optional = {field.name for field in fields(self) if field.default is None}
         return {n: v for n, v in asdict(self).items() if v is not None or n not in optional}
 

@@ -1,4 +1,4 @@
-"""Membership inference by shadow models: can a model's embeddings tell who it was trained on?
+"""Test by shadow models whether a model's embeddings tell who it was trained on.
 
 Several models are trained by one recipe, each on a random half of the people. Each is attacked in
 turn by a classifier that learned from the others. So this tests a recipe, not one set of weights.
@@ -24,7 +24,7 @@ _MIN_PEOPLE = 8
 
 
 class Recipe(Protocol):
-    """The way of training that is under attack."""
+    """This is the way of training that is under attack."""
 
     @property
     def seed(self) -> int: ...
@@ -33,7 +33,7 @@ class Recipe(Protocol):
     def private(self) -> bool: ...
 
     def train(self, members: Manifest, seed: int, on_progress: OnProgress) -> tuple[Model, Model]:
-        """The model before and after it is trained on these people."""
+        """Return the model before and after it is trained on these people."""
 
 
 def membership_attack(
@@ -91,7 +91,7 @@ def _pool(manifest: Manifest, people: int) -> Manifest:
 
 
 def _tightness(model: Model, pool: Manifest) -> np.ndarray:
-    """Per person: the mean, spread and least of their own cosines, and the nearest others'."""
+    """Return each person's mean, spread and least of their own cosines, and the nearest others'."""
     vectors, labels = Encoder(model).embed(pool).vectors, pool.codes("identity")
     rows = []
     for person in range(labels.max() + 1):

@@ -1,4 +1,4 @@
-"""Rank-k, AP and INP for each query, from similarities that arrive in chunks."""
+"""This module covers Rank-k, AP and INP for each query, from similarities that arrive in chunks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _CHUNK_VALUES = 1 << 24
 
 @dataclass(frozen=True)
 class QueryScores:
-    """One entry per query that has a true match."""
+    """This is one entry per query that has a true match."""
 
     identity: np.ndarray
     first_hit: np.ndarray  # Its rank, from 1.
@@ -38,7 +38,7 @@ class QueryScores:
 
 
 class Judge:
-    """Says which gallery items are a query's true matches, and which are impostors."""
+    """This says which gallery items are a query's true matches, and which are impostors."""
 
     def __init__(self, query: Manifest, gallery: Manifest) -> None:
         def shared_codes(column: str) -> list[np.ndarray]:
@@ -60,7 +60,7 @@ class Judge:
             self._usable_by_camera[own] = usable & (gallery.text("camera") != other)
 
     def __call__(self, query: int) -> tuple[np.ndarray, np.ndarray]:
-        """The true matches as positions, and the impostors as a mask."""
+        """Return the true matches as positions, and the impostors as a mask."""
         usable = self._usable_by_camera.get(self._query_cameras[query], self._usable)
         same = (self.gallery_identities == self._identities[query]) & (self._identities[query] >= 0)
         matches = np.flatnonzero(same & usable)
@@ -101,7 +101,7 @@ def score_queries(similarities: Iterable[np.ndarray], judge: Judge) -> QueryScor
 def pair_histograms(
     similarities: Iterable[np.ndarray], judge: Judge, groups: np.ndarray, bins: int
 ) -> np.ndarray:
-    """Counts of cosines, as (query group, same or different person, bin over [-1, 1])."""
+    """Return counts of cosines, as (query group, same or different person, bin over [-1, 1])."""
     counts = np.zeros((groups.max(initial=0) + 1, 2, bins), np.int64)
     for query, row in enumerate(similarities):
         binned = ((row + 1) * (bins / 2)).astype(int).clip(0, bins - 1)

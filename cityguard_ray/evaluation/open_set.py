@@ -1,4 +1,4 @@
-"""The job itself: searches for people who are present, and for people who are not.
+"""Measure the job itself: searches for people who are present, and for people who are not.
 
 Every track is a noised record. A picture searches them twice, as the service would: once with its
 person's tracks from other cameras, and once with none of that person's tracks.
@@ -28,7 +28,7 @@ MAX_QUERIES = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class OperatingPoint:
-    """What one rate of false alarms per search gives. Shares are fractions from 0 to 1."""
+    """This is what one rate of false alarms per search gives. Shares are fractions from 0 to 1."""
 
     false_alarm_rate: float
     matched: float  # At the threshold that this share of the absent people really passes.
@@ -38,7 +38,7 @@ class OperatingPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class OpenSetScores(OperatingPoint):
-    """The point at the default rate, the whole `curve`, and how the shortlist does."""
+    """These scores are the point at the default rate, the whole `curve`, and the shortlist's."""
 
     curve: list[OperatingPoint]
     rank1: float
@@ -61,7 +61,7 @@ class OpenSetScores(OperatingPoint):
 
 @dataclass(frozen=True)
 class OpenSet:
-    """Labelled `queries` and `records`. `own_tracks` has the record that each query is part of."""
+    """An open set has labelled `queries` and `records`. `own_tracks` names each query's record."""
 
     queries: Embeddings
     records: Embeddings
@@ -151,7 +151,7 @@ class OpenSet:
 
     @cached_property
     def _labels(self) -> tuple[np.ndarray, np.ndarray]:
-        """The records' people and cameras as numbers. Somebody without a label is -1."""
+        """Return the records' people and cameras as numbers. Somebody without a label is -1."""
         records = self.records.manifest
         people, cameras = (
             np.unique(records.text(column).astype(str), return_inverse=True)[1]

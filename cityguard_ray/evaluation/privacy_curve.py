@@ -1,4 +1,6 @@
-"""Accuracy against ε, simulated as a gallery would store it: noised records, clean queries."""
+"""This module covers accuracy against ε, simulated as a gallery would store it: noised records,
+clean queries.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -75,7 +77,7 @@ def measure(
     draws: int = 3,
     on_progress: OnProgress = silent,
 ) -> dict[str, Any]:
-    """The table, and the smallest ε that gives `wanted`: by default 90% of the clean Rank-1."""
+    """Return the table, and the smallest ε that gives `wanted`: by default 90% of the clean Rank-1."""
     searches = OpenSet.of(embeddings, SEARCHES) if "matched" in (wanted or ()) else None
     if searches is not None and not searches:
         raise InputError("Nobody has two tracks, so nobody can be matched. Ask for a Rank-1.")
@@ -115,7 +117,7 @@ def audit_release(
     delta: float,
     dim: int | None = None,
 ) -> dict[str, Any]:
-    """The linkage attack, on the two least alike of a sample of the data's own vectors."""
+    """Run the linkage attack on the two least alike of a sample of the data's own vectors."""
     dim = dim or encoder.model.dims[0]
     noise = make_mechanism(mechanism, epsilon, dim, delta)
     sample = manifest.take(np.arange(0, len(manifest), -(-len(manifest) // 256)))

@@ -1,4 +1,6 @@
-"""k-reciprocal re-ranking (Zhong et al., 2017) on sparse matrices, so in linear memory."""
+"""This module implements k-reciprocal re-ranking (Zhong et al., 2017) on sparse matrices, so in
+linear memory.
+"""
 
 from collections.abc import Iterator
 
@@ -11,7 +13,7 @@ from cityguard_ray.evaluation.metrics import cosine_rows
 def reranked_rows(
     queries: np.ndarray, gallery: np.ndarray, k1: int = 20, k2: int = 6, blend: float = 0.3
 ) -> Iterator[np.ndarray]:
-    """For each query, 1 - (`blend` · original distance + (1 - `blend`) · Jaccard distance)."""
+    """Return for each query, 1 - (`blend` · original distance + (1 - `blend`) · Jaccard distance)."""
     items = np.concatenate([queries, gallery])
     neighbours, farthest = _nearest(items, k1 + 1)
     sets = _expanded_sets(neighbours, k1)
@@ -54,7 +56,7 @@ def _adjacency(neighbours: np.ndarray) -> sparse.csr_array:
 
 
 def _expanded_sets(neighbours: np.ndarray, k1: int) -> sparse.csr_array:
-    """Each item's reciprocal set, joined by its members' half-size sets that mostly lie in it."""
+    """Join each item's reciprocal set with its members' half-size sets that mostly lie in it."""
     wide, narrow = _adjacency(neighbours), _adjacency(neighbours[:, : round(k1 / 2) + 1])
     wide, narrow = wide.multiply(wide.T).tocsr(), narrow.multiply(narrow.T).tocsr()
     shared = (wide @ narrow.T).multiply(wide).tocsr()

@@ -1,4 +1,4 @@
-"""Scoring embeddings under their data set's protocol."""
+"""Score embeddings under their data set's protocol."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
@@ -80,7 +80,7 @@ def as_served(similarity: Similarity, tables: ScoreTables, prior: TransitPrior) 
 
 
 def scored_rows(manifest: Manifest) -> Manifest:
-    """The rows that an evaluation needs."""
+    """Return the rows that an evaluation needs."""
     if trials := manifest.protocol.trials:
         paths = frozenset().union(*(trial.query | trial.gallery for trial in trials))
         return manifest.take([path in paths for path in manifest.text("path")])

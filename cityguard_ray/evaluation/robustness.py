@@ -1,4 +1,4 @@
-"""Accuracy when the queries are attacked, or merely bad."""
+"""This module covers accuracy when the queries are attacked, or merely bad."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""A gallery in memory, whose searches are scored exactly as the service's are."""
+"""This module covers a gallery in memory, whose searches are scored exactly as the service's are."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,7 +53,7 @@ class SimulatedGallery:
 
     @cached_property
     def _sample(self) -> np.ndarray:
-        """With spares for those that are absent."""
+        """Draw a sample, with spares for those that are absent."""
         return cohort.sample(np.arange(len(self.vectors)) + 1, 2 * cohort.SIZE)
 
     @cached_property

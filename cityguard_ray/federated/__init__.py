@@ -1,1 +1,3 @@
-"""CO-EVO and its baselines: sites train one model, and their images stay with them."""
+"""This package covers CO-EVO and its baselines: sites train one model, and their images stay with
+them.
+"""

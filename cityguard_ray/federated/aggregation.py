@@ -1,4 +1,4 @@
-"""Judging the sites' updates by their size, and combining them."""
+"""Judge the sites' updates by their size, and combine them."""
 
 from collections.abc import Mapping, Sequence
 
@@ -25,7 +25,7 @@ def weighted_mean(tensors: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
 
 
 def trimmed_mean(tensors: Sequence[Tensor], trim: int) -> Tensor:
-    """Yin et al., 2018: each value's mean over the sites, without the `trim` highest and lowest.
+    """Average each value over the sites, without the `trim` highest and lowest (Yin et al., 2018).
 
     Sites count equally, since a site's number of images is only its own claim.
     """
@@ -35,7 +35,7 @@ def trimmed_mean(tensors: Sequence[Tensor], trim: int) -> Tensor:
 def outliers(
     shared: Broadcast, updates: Mapping[str, Message], steps: Mapping[str, int], limit: float
 ) -> list[str]:
-    """The sites whose update is far in size from those of more than half of the other sites.
+    """Return the sites whose update is far in size from those of more than half of the other sites.
 
     A site with more `steps` may move further, in proportion. Of two sites that differ, nobody can
     tell which is right, so both pass.

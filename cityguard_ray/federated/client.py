@@ -75,7 +75,7 @@ class Client:
         return {"images": len(train), "skipped": len(train.skipped), "layouts": layouts}
 
     def _prepare(self) -> dict[str, Any]:
-        """Algorithm 1, phase I."""
+        """Run phase I of Algorithm 1."""
         fields: dict[str, Any] = {}
         if prepared := self.inputs.anchors():
             fields["anchor_dim"] = prepared["anchors"].shape[1]

@@ -1,4 +1,4 @@
-"""The settings of a federation, and its recipes."""
+"""This module covers the settings of a federation, and its recipes."""
 
 import math
 from collections.abc import Mapping
@@ -50,7 +50,7 @@ class BaselineConfig(Settings):
 
 
 class PairingConfig(Settings):
-    """For a site without labels."""
+    """These settings are for a site without labels."""
 
     every: int = Field(2, ge=1, description="Rounds after which its tracks are paired again")
     frames: int = Field(8, ge=1, le=128, description="At most this many of each track are read")
@@ -58,7 +58,7 @@ class PairingConfig(Settings):
 
 
 class OwnModelConfig(Settings):
-    """Each site's own model, which it makes from the final shared one."""
+    """This is each site's own model, which it makes from the final shared one."""
 
     enabled: bool = True
     epochs: int = Field(0, ge=0, description="On the site's data alone, before the fit")
@@ -101,7 +101,7 @@ class FederationConfig(TrainConfig):
         return self.sampler.identities * self.sampler.images
 
     def steps(self, images: int) -> int:
-        """About how many a site of this size takes in an epoch."""
+        """Return about how many a site of this size takes in an epoch."""
         return self.sampler.steps or math.ceil(images / self.batch_size)
 
     def needed(self, sites: int) -> int:

@@ -1,4 +1,4 @@
-"""One federation from start to end (CO-EVO Algorithm 1), over any link."""
+"""This module covers one federation from start to end (CO-EVO Algorithm 1), over any link."""
 
 import time
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class Coordinator:
         return self.start.config
 
     def federate(self, target: Samples) -> None:
-        """From the first weights, or from the last checkpoint, to the run's and sites' models."""
+        """Train from the first weights or the last checkpoint, and write all the models."""
         self._history = self.run.history() if self.run.started else {"rounds": []}
         if not self.run.finished:
             self._open(target)
@@ -179,7 +179,7 @@ class Coordinator:
     def _ask(
         self, requests: Mapping[str, Request], shared: bytes | None, timeout: float | None
     ) -> Exchange:
-        """Refuses outliers among the updates, and logs all that passed."""
+        """Refuse outliers among the updates, and logs all that passed."""
         found = Exchange.of(self.link.ask(requests, shared, timeout), len(shared or b""))
         request, limit = next(iter(requests.values())), self.config.aggregation.limit
         if shared and limit and request.step == "train":

@@ -1,4 +1,4 @@
-"""`federate`: check everything, run each federation, and score its model."""
+"""Implement `federate`: check everything, run each federation, and score its model."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,10 @@ _SCORES = ("rank1", "rank5", "rank10", "mAP", "mINP", "intervals")
 
 @dataclass(frozen=True)
 class Outcome:
-    """One federation. Its `scores` are by data set, and `scored_on` says on which people."""
+    """This is one federation.
+
+    Its `scores` are by data set, and `scored_on` says on which people.
+    """
 
     name: str
     model: Path
@@ -177,7 +180,7 @@ def _site_state(out: storage.Location, given: Path | str | None) -> Path:
 
 
 def _target_samples(target: Site | None) -> Samples:
-    """Refuses a target that cannot be scored, before anything is trained."""
+    """Refuse a target that cannot be scored, before anything is trained."""
     if target is None:
         return {}
     rows = scored_rows(load_data(target.data[0]))
@@ -204,7 +207,7 @@ def _outcome(split: Split, run: FederationFolder, on_progress: OnProgress) -> Ou
 
 
 def _evaluation(run: FederationFolder, target: Site, on_progress: OnProgress) -> dict[str, Any]:
-    """Kept as `evaluate --out` writes it, so that `compare` takes two methods' runs."""
+    """Keep the scores as `evaluate --out` writes them, so that `compare` takes two methods' runs."""
     file = run.location / "evaluation.json"
     if not file.path.is_file():
         data, model = target.data[0], load_model(run.model)

@@ -1,4 +1,4 @@
-"""What a client's problem code means to the user."""
+"""This module covers what a client's problem code means to the user."""
 
 from collections.abc import Mapping
 

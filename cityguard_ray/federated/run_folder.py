@@ -1,4 +1,6 @@
-"""A federation's folder: `federation.json`, `rounds.json`, `messages.jsonl` and `model/`."""
+"""This module covers a federation's folder: `federation.json`, `rounds.json`, `messages.jsonl` and
+`model/`.
+"""
 
 import json
 import secrets
@@ -29,7 +31,7 @@ class FederationFolder(JobFolder):
 
     @property
     def complete(self) -> bool:
-        """Finished, and no site is still to make its own model."""
+        """Tell whether it has finished, and no site is still to make its own model."""
         return self.finished and not self.history().get("owed")
 
     @cached_property
@@ -105,7 +107,7 @@ class FederationFolder(JobFolder):
 
 
 def stored_config(out: Path) -> FederationConfig | None:
-    """Of the federation in `out`, or of the first of several."""
+    """Read the settings of the federation in `out`, or of the first of several."""
     found = [*out.glob("federation.json"), *sorted(out.glob("*/federation.json"))]
     return FederationFolder(found[0].parent).config() if found else None
 

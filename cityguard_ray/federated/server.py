@@ -1,4 +1,6 @@
-"""The server: the style bank, the average, and calibration from the sites' totals."""
+"""This module covers the server: the style bank, the average, and calibration from the sites'
+totals.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -38,7 +40,7 @@ class Server:
         return self._update(bank=torch.cat(templates) if templates else None, projection=projection)
 
     def aggregate(self, payloads: Mapping[str, bytes]) -> bytes:
-        """Algorithm 1, line 24, over the sites that took part."""
+        """Average the sites that took part, as in line 24 of Algorithm 1."""
         messages = {site: Message.decode(payload) for site, payload in payloads.items()}
         first = next(iter(messages.values()))
         weights = {

@@ -1,4 +1,4 @@
-"""A site's data, as its client reads it."""
+"""This module covers a site's data, as its client reads it."""
 
 import hashlib
 import zlib
@@ -42,7 +42,10 @@ class CameraConfig(Settings):
 
 @dataclass(frozen=True)
 class Site:
-    """Where a client finds its data. Only the pooled reference has more than one data set."""
+    """This is where a client finds its data.
+
+    Only the pooled reference has more than one data set.
+    """
 
     name: str
     data: tuple[Location, ...]
@@ -65,7 +68,7 @@ class SiteData:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the rows, and not with the place of their folder. It stays at the site."""
+        """Change with the rows, and not with the place of their folder. It stays at the site."""
         rows = [
             (
                 part.table.drop_columns("path").to_pylist(),
@@ -98,7 +101,7 @@ def image_styles(manifest: Manifest, size: Size) -> np.ndarray:
 def map_images(
     function: Callable[[Tensor], Tensor], manifest: Manifest, size: Size, device: torch.device
 ) -> Tensor:
-    """One row for each image."""
+    """Compute one row for each image."""
     pixels = ImageCache(manifest, size, 0)
     batches = (pixels[rows.numpy()] for rows in torch.arange(len(manifest)).split(_BATCH))
     return torch.cat([function(to_images(torch.from_numpy(each).to(device))) for each in batches])
@@ -135,7 +138,7 @@ def samples_of(manifest: Manifest) -> Samples:
 
 
 def holds_any(manifest: Manifest, samples: Samples) -> bool:
-    """Whether one of the sampled files is here too, under any name."""
+    """Tell whether one of the sampled files is here too, under any name."""
     sizes = set(samples.values())
     for file in dict.fromkeys(_files(manifest)):
         with suppress(OSError):

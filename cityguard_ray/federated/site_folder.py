@@ -1,4 +1,6 @@
-"""What a client keeps on its own node: its log, its anchors, its state and its own model."""
+"""This module covers what a client keeps on its own node: its log, its anchors, its state and its
+own model.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -23,7 +25,7 @@ class SiteFolder:
 
     @property
     def own(self) -> Path:
-        """Holds the site's own model and its report."""
+        """Name the folder of the site's own models and its report."""
         return self.path / f"own-{self.run}"
 
     def note(self, text: str) -> None:

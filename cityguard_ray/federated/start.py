@@ -1,4 +1,6 @@
-"""The network that a federation starts from, and the card that says where it came from."""
+"""This module covers the network that a federation starts from, and the card that says where it
+came from.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,7 +91,7 @@ class Start:
 
 @torch.no_grad()
 def _match_restitution(network: ReidNetwork) -> None:
-    """On drawn people, since the server has no site's images."""
+    """Match the statistics on drawn people, since the server has no site's images."""
     for layer in network.restitution:
         layer.register_forward_pre_hook(lambda layer, inputs: layer.match(*inputs))
     pixels = drawn_crops(_DRAWN_PEOPLE, network.config.size)

@@ -1,1 +1,1 @@
-"""The SQL store, which is the truth, and the FAISS shards that follow it."""
+"""This package covers the SQL store, which is the truth, and the FAISS shards that follow it."""

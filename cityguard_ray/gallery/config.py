@@ -1,4 +1,7 @@
-"""`gallery.json`: a gallery's settings. Only `CHANGEABLE` and the model can change."""
+"""This module covers `gallery.json`: a gallery's settings.
+
+Only `CHANGEABLE` and the model can change.
+"""
 
 from functools import cache
 from typing import Any, Literal, Self
@@ -52,12 +55,12 @@ class Policy(Settings):
 
     @property
     def track_limit(self) -> float | None:
-        """The ε that one track may spend."""
+        """Return the ε that one track may spend."""
         return self.track_budget or self.epsilon
 
     @property
     def release_epsilon(self) -> float | None:
-        """The ε of a vector that is released to a key."""
+        """Return the ε of a vector that is released to a key."""
         return self.query_epsilon or self.epsilon
 
     @model_validator(mode="after")
@@ -86,7 +89,7 @@ class Policy(Settings):
 
 
 class GalleryModel(Settings):
-    """One of a gallery's models. Vectors of two models cannot be compared."""
+    """This is one of a gallery's models. Vectors of two models cannot be compared."""
 
     number: int
     fingerprint: str
@@ -100,7 +103,7 @@ class GalleryModel(Settings):
 
     @property
     def folder(self) -> str:
-        """Of its copy, within the gallery's."""
+        """Name the folder of its copy, within the gallery's."""
         return f"model-{self.number}" if self.number else "model"
 
 
@@ -126,7 +129,7 @@ class GalleryConfig(Settings):
 
     @property
     def models(self) -> tuple[GalleryModel, ...]:
-        """The current one first."""
+        """List the models, with the current one first."""
         own = {name: getattr(self, name) for name in _OF_A_MODEL}
         return GalleryModel(number=self.model_number, **own), *self.earlier_models
 
@@ -137,5 +140,5 @@ class GalleryConfig(Settings):
         )
 
     def protected(self) -> dict[str, Any]:
-        """All that may not be edited by hand. A database may move, or get a new password."""
+        """Return all that may not be edited by hand. A database may move, or get a new password."""
         return self.model_dump(mode="json", exclude={"store_url"})

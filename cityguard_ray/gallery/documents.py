@@ -1,4 +1,6 @@
-"""What a gallery tells of erasures, people's records, cameras and flows: plain dicts."""
+"""This module covers what a gallery tells of erasures, people's records, cameras and flows: plain
+dicts.
+"""
 
 from typing import Annotated, Literal
 

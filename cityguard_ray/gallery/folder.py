@@ -1,4 +1,4 @@
-"""An open gallery: its home, its store and its settings."""
+"""This module covers an open gallery: its home, its store and its settings."""
 
 import socket
 import sqlite3
@@ -42,7 +42,7 @@ class StoredGallery:
 
     @property
     def path(self) -> Path | str:
-        """The gallery's folder, or its URI."""
+        """Name the gallery's folder, or its URI."""
         return self.home.path if isinstance(self.home, Folder) else str(self.home)
 
     @property
@@ -55,7 +55,10 @@ class StoredGallery:
 
     @property
     def recovery_key(self) -> str | None:
-        """The key that gives the secret back. Only the object that made the gallery has it."""
+        """Return the key that gives the secret back.
+
+        Only the object that made the gallery has it.
+        """
         return self.store.keyring.recovery_key
 
     @property

@@ -1,4 +1,4 @@
-"""A gallery's state, and its guarantee in plain words."""
+"""This module covers a gallery's state, and its guarantee in plain words."""
 
 import math
 import time
@@ -96,7 +96,7 @@ def gallery_info(gallery: StoredGallery) -> dict[str, Any]:
 
 
 def site_info(gallery: StoredGallery) -> dict[str, Any]:
-    """What any key may know. None of it tells of a single record."""
+    """Return what any key may know. None of it tells of a single record."""
     vectors = vector_account(gallery)
     with gallery.store.read() as db:
         gallery.store.refresh(db)

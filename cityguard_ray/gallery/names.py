@@ -1,4 +1,4 @@
-"""Limits on the text that users give the store."""
+"""This module covers limits on the text that users give the store."""
 
 import difflib
 import unicodedata

@@ -1,4 +1,4 @@
-"""Which records a period holds. Searches, flows and erasures all ask here."""
+"""This module covers which records a period holds. Searches, flows and erasures all ask here."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Adding, reading and erasing tracks. Noise is added here, once, before anything is stored."""
+"""Add, read and erase tracks. Noise is added here, once, before anything is stored."""
 
 import math
 import time
@@ -69,7 +69,7 @@ Outcome = Literal["new", "duplicate"] | CityGuardError
 
 
 def review(gallery: StoredGallery, tracks: Sequence[Track]) -> list[Outcome]:
-    """What `add` would do, so that nothing is computed for a duplicate or a refusal."""
+    """Return what `add` would do, so that nothing is computed for a duplicate or a refusal."""
     with gallery.store.read() as db:
         gallery.store.refresh(db)
         now = max(time.time(), clock.read(db).trusted)
@@ -147,7 +147,7 @@ def count_unexpired(gallery: StoredGallery) -> int:
 
 
 def describe(gallery: StoredGallery, numbers: Sequence[int]) -> dict[int, Record]:
-    """Those of the records that are neither erased nor expired."""
+    """Return those of the records that are neither erased nor expired."""
     with gallery.store.read() as db:
         found = rows.numbered(gallery.store, db, numbers)
     cutoff = gallery.retention_cutoff
@@ -155,7 +155,7 @@ def describe(gallery: StoredGallery, numbers: Sequence[int]) -> dict[int, Record
 
 
 def named(gallery: StoredGallery, tracks: Sequence[str], ids: Sequence[str]) -> list[Record]:
-    """With their vectors. Each name and id must be that of exactly one record."""
+    """Fetch records with their vectors. Each name and id must be that of exactly one record."""
     store, cutoff, numbers = gallery.store, gallery.retention_cutoff, set[int]()
     for field, names, selection in (("track", tracks, "tracks"), ("id", ids, "ids")):
         found = erasure.Selection(**{selection: names}).find(store) if names else ()  # type: ignore[arg-type]
@@ -189,7 +189,7 @@ def _content(store: Store, track: Track, name: str) -> bytes:
 
 
 def _namesakes(store: Store, db: Connection, tracks: Sequence[Track]) -> list[Record]:
-    """Includes every record that is the same track as one of these."""
+    """Find candidates, among which is every record that is the same track as one of these."""
     found = []
     for some in chunks(tracks, 400):
         names = {f"{camera}{bare_name(t)}" for t in some for camera in ("", f"{t.camera or ''}/")}
@@ -211,7 +211,7 @@ def _outcomes(
     accounts: TrackAccounts,
     now: float,
 ) -> list[Outcome]:
-    """Also charges `accounts` for the new ones."""
+    """Decide on each track, and charge `accounts` for the new ones."""
     store, policy = gallery.store, gallery.policy
     cutoff, cost = now - (policy.retention_days or math.inf) * clock.DAY, gallery.mechanism.cost
     known_from = accounted_from(db)

@@ -1,4 +1,4 @@
-"""Inferring the camera of a query that came without one."""
+"""Infer the camera of a query that came without one."""
 
 import numpy as np
 

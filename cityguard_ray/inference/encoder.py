@@ -1,4 +1,4 @@
-"""Inference: images or manifests to embeddings, for single images and for tracks."""
+"""Embed images or manifests, as single images or as tracks."""
 
 import logging
 from collections.abc import Sequence

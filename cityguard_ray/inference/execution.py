@@ -1,4 +1,6 @@
-"""Where and how an encoder computes: by its arguments, then the environment, then the hardware."""
+"""This module covers where and how an encoder computes: by its arguments, then the environment,
+then the hardware.
+"""
 
 import os
 from dataclasses import dataclass
@@ -54,7 +56,7 @@ class Execution:
 
 
 def _for_gpus(variable: str, on_cpu: bool) -> str | None:
-    """So that CPU and GPU nodes can share one environment."""
+    """Read a variable only for a GPU, so that CPU and GPU nodes can share one environment."""
     return None if on_cpu else os.environ.get(variable) or None
 
 

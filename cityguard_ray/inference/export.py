@@ -1,4 +1,4 @@
-"""`export`: write a model's ONNX files, and check each runtime against PyTorch."""
+"""Implement `export`: write a model's ONNX files, and check each runtime against PyTorch."""
 
 import logging
 import timeit
@@ -42,7 +42,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sample:
-    """The crops to check on and to calibrate on. Without a manifest they are drawn people."""
+    """This is the crops to check on and to calibrate on.
+
+    Without a manifest they are drawn people.
+    """
 
     pixels: np.ndarray
     calibration: np.ndarray
@@ -50,7 +53,7 @@ class Sample:
 
     @classmethod
     def of(cls, data: Manifest | None, size: Size) -> Self:
-        """Checks on the people whom training holds out first, and calibrates on the last."""
+        """Check on the people whom training holds out first, and calibrates on the last."""
         if data is None:
             drawn = drawn_crops(_CALIBRATION_IMAGES, size)
             return cls(drawn, drawn)
@@ -186,14 +189,14 @@ def check_runtimes(model: Model, sample: Sample, files: Sequence[Path]) -> tuple
 
 
 def _speed(encoder: Encoder, pixels: np.ndarray) -> float:
-    """The best of three, since other work on the machine can only slow one down."""
+    """Take the best of three, since other work on the machine can only slow one down."""
     cameras = [""] * len(pixels)
     seconds = timeit.repeat(lambda: encoder.features(pixels, cameras), number=1, repeat=3)
     return len(pixels) / min(seconds)
 
 
 def _mean_ap(manifest: Manifest | None, queries: np.ndarray, gallery: np.ndarray) -> float | None:
-    """Each image searches all the others. None when nobody has a true match."""
+    """Return each image searches all the others. None when nobody has a true match."""
     if manifest is None:
         return None
     people, cameras = manifest.codes("identity"), manifest.codes("camera")
@@ -209,7 +212,7 @@ def _mean_ap(manifest: Manifest | None, queries: np.ndarray, gallery: np.ndarray
 
 
 def _in_validation_order(data: Manifest) -> Manifest:
-    """Person by person, a few images of each. Unlabelled rows follow, shuffled."""
+    """Order a few images of each person, person by person. Unlabelled rows follow, shuffled."""
     people = validation_order(set(data.distinct("identity")) - {JUNK})
     rows: dict[str, list[int]] = {person: [] for person in people}
     unlabelled: list[int] = []

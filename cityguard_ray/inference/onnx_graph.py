@@ -1,4 +1,4 @@
-"""A network as an ONNX graph, in float32 and in int8."""
+"""This module covers a network as an ONNX graph, in float32 and in int8."""
 
 import io
 import logging
@@ -25,7 +25,7 @@ _ROUNDING_IMAGES = 16  # All their maps are held at once.
 
 
 class _Graph(nn.Module):
-    """uint8 pixels (B, H, W, 3) and positions in the model's cameras, or -1, to both outputs."""
+    """This turns uint8 pixels (B, H, W, 3) and cameras' positions, or -1, into both outputs."""
 
     bias: Tensor
 
@@ -113,7 +113,7 @@ def write_int8(float32: Path, file: Path, pixels: np.ndarray) -> None:
 
 
 def _heavy_nodes(graph: onnx.GraphProto) -> list[str]:
-    """The backbone's products, and what lies between them. The head stays in float32."""
+    """Return the backbone's products, and what lies between them. The head stays in float32."""
     names: list[str] = []
     convolved: set[str] = set()
     for node in graph.node:

@@ -1,4 +1,4 @@
-"""Rounding a graph's weights to seven bits, so that their results change least."""
+"""Round a graph's weights to seven bits, so that their results change least."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ _BLOCK = 128
 
 
 def round_filters(model: onnx.ModelProto, pixels: np.ndarray) -> None:
-    """Onto the quantiser's grid, to suit what each convolution receives from `pixels`."""
+    """Round onto the quantiser's grid, to suit what each convolution receives from `pixels`."""
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     convolutions = [
         node
@@ -38,7 +38,7 @@ def round_filters(model: onnx.ModelProto, pixels: np.ndarray) -> None:
 
 
 def linear_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """A transformer's products of tokens and weights, which leaves out its attention."""
+    """Return a transformer's products of tokens and weights, which leaves out its attention."""
     weights = {tensor.name for tensor in graph.initializer}
     return [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
 
@@ -46,7 +46,7 @@ def linear_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 def round_linear_layers(
     model: onnx.ModelProto, layers: list[onnx.NodeProto], pixels: np.ndarray
 ) -> None:
-    """As `round_filters`, after moving part of each input channel's size into the weights.
+    """Round as `round_filters` does, after moving part of each input's size into the weights.
 
     A few channels are far larger than the rest, and would leave those no room on the grid that
     they share (SmoothQuant, Xiao et al., 2023).
@@ -68,7 +68,7 @@ def round_linear_layers(
 
 
 def round_rows(weights: Tensor, moments: Tensor) -> Tensor:
-    """(outputs, n) weights and their inputs' (n, n) second moments to weights on each row's grid.
+    """Round (outputs, n) weights onto each row's grid, by their inputs' (n, n) second moments.
 
     Columns are rounded in turn, and those that follow make up for each one's error (GPTQ,
     Frantar et al., 2023).

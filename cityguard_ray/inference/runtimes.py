@@ -1,4 +1,7 @@
-"""The ONNX files in a model folder, and the choice among them. None is in the fingerprint."""
+"""This module covers the ONNX files in a model folder, and the choice among them.
+
+None is in the fingerprint.
+"""
 
 import logging
 import os
@@ -28,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 class Check(Settings):
-    """What `export` found of one runtime. Cosines are to PyTorch's embeddings."""
+    """This is what `export` found of one runtime. Cosines are to PyTorch's embeddings."""
 
     runtime: RuntimeName
     sha256: str | None = None
@@ -90,7 +93,7 @@ def requested_runtime(name: str | None = None) -> str:
 
 
 def choose_runtime(model: Model, requested: str) -> OnnxRuntime | None:
-    """The fastest that passed at export and still works on this machine. None is PyTorch."""
+    """Return the fastest that passed at export and still works on this machine. None is PyTorch."""
     if requested == "torch" or not model.trainable:
         return None
     try:

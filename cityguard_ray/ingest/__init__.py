@@ -1,1 +1,1 @@
-"""From recordings and manifests to a gallery's records."""
+"""Go from recordings and manifests to a gallery's records."""

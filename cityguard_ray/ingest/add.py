@@ -50,7 +50,7 @@ def load_source(
 
 
 def chosen_rows(manifest: Manifest, split: str | None = None) -> np.ndarray:
-    """By default, the `gallery` split of data that has one of its own, and otherwise everything."""
+    """Choose the rows: by default the data's own `gallery` split, or else everything."""
     if split is None:
         has_own = not manifest.seeded_split and "gallery" in manifest.distinct("split")
         split = "gallery" if has_own else "all"
@@ -201,7 +201,7 @@ def add_embeddings(
 def _new_tracks(
     gallery: StoredGallery, tracks: list[Track], result: Ingested, skip_refused: bool
 ) -> list[int]:
-    """Positions of the tracks that need adding. The others are counted in `result`."""
+    """Return positions of the tracks that need adding. The others are counted in `result`."""
     outcomes = [outcome for some in chunks(tracks) for outcome in records.review(gallery, some)]
     refusals = [outcome for outcome in outcomes if isinstance(outcome, CityGuardError)]
     if refusals and not skip_refused:

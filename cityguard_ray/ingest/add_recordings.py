@@ -28,7 +28,7 @@ _START = attrgetter("start")
 
 @dataclass(frozen=True)
 class _CameraRun:
-    """Consecutive recordings of one camera."""
+    """This is consecutive recordings of one camera."""
 
     tasks: list[Task]
     skip_refused: bool
@@ -49,7 +49,7 @@ class _CameraRun:
 
 @dataclass
 class _Plan:
-    """Checks every recording before the first is tracked."""
+    """This checks every recording before the first is tracked."""
 
     gallery: StoredGallery
     skip_refused: bool

@@ -1,4 +1,4 @@
-"""What is left to do of a recording, by the checkpoints in a gallery."""
+"""This module covers what is left to do of a recording, by the checkpoints in a gallery."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ _SUMMER_TIME = (
 
 @dataclass(frozen=True)
 class Task:
-    """A recording to read, with its checkpoint as the gallery has it and as it is to be."""
+    """This is a recording to read, with its checkpoint as the gallery has it and as it is to be."""
 
     recording: Recording
     stored: Checkpoint | None

@@ -1,4 +1,4 @@
-"""Storing one batch of tracks or one recording, in this process or in a Ray Data worker.
+"""Store one batch of tracks or one recording, in this process or in a Ray Data worker.
 
 A worker stores its own batch and returns only counts, so no pixel and no vector passes through
 Ray's object store, which may spill to disk. A batch that Ray retries finds duplicates.
@@ -66,7 +66,7 @@ class Ingested:
 
 
 class Ingestion(Protocol):
-    """Names its files, and holds no pixels."""
+    """This names its files, and holds no pixels."""
 
     def run(
         self, gallery: StoredGallery, encoder: Encoder, on_progress: OnProgress
@@ -102,7 +102,7 @@ def store_tracks(
     actor: str,
     along: Callable[[Connection], None] | None = None,
 ) -> list[Outcome]:
-    """From the model's clean embeddings, at its own dimension or the gallery's."""
+    """Store tracks from the model's clean embeddings, at its own dimension or the gallery's."""
     config = gallery.config
     if model.fingerprint == config.fingerprint and vectors.shape[1] != config.dim:
         vectors = model.project(vectors, config.dim)
@@ -164,7 +164,7 @@ class _Worker:
 
 
 def worker_pool(workers: int | None, address: str | None) -> tuple[int, dict[str, float]]:
-    """By default, one worker for each GPU that the cluster can have, or else for each core."""
+    """Count one worker for each GPU that the cluster can have, or else for each core."""
     with capacity.survey(address) as nodes:
         gpus = nodes.room_for({"GPU": 1})
         need = {"CPU": 1.0, "GPU": 1.0 if gpus else 0.0}

@@ -1,4 +1,4 @@
-"""Digests of a track's images, by which a retry is told from a new release."""
+"""This module covers digests of a track's images, by which a retry is told from a new release."""
 
 import hashlib
 from collections.abc import Iterable
@@ -12,10 +12,10 @@ def frame_digest(encoded: bytes, box: Box | None = None) -> str:
 
 
 def filmed_digest(recording: Path, frame: int, box: Box | None) -> str:
-    """By its place and not its bytes, since a recording is large and may still grow."""
+    """Digest a track by its place and not its bytes, since a recording is large and may grow."""
     return frame_digest(f"{recording.name}#{frame}".encode(errors="replace"), box)
 
 
 def content_of(frame_digests: Iterable[str]) -> str:
-    """The same for the same files, in any order, from disk or over HTTP."""
+    """Digest the same files alike, in any order, from disk or over HTTP."""
     return hashlib.sha256("".join(sorted(frame_digests)).encode()).hexdigest()

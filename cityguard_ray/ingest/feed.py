@@ -1,4 +1,4 @@
-"""Storing each passage in a camera's footage once, however often the reading is interrupted.
+"""Store each passage in a camera's footage once, however often the reading is interrupted.
 
 A passage is confirmed when it has lasted long enough to be a track. A checkpoint says up to which
 second all confirmed passages are dealt with, and commits together with their records. A later
@@ -48,7 +48,7 @@ class _Reading:
 
 
 class Feed:
-    """Takes one camera's recordings in order, and stores their passages.
+    """This takes one camera's recordings in order, and stores their passages.
 
     Args:
         gallery: An open gallery.

@@ -1,4 +1,6 @@
-"""A copy of a recording with its tracks drawn on it, which shows why tracks break."""
+"""This module covers a copy of a recording with its tracks drawn on it, which shows why tracks
+break.
+"""
 
 from collections import defaultdict
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""Making a gallery for a model, and finding the model of a gallery."""
+"""Make a gallery for a model, and find the model of a gallery."""
 
 from pathlib import Path
 

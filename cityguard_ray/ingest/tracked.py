@@ -1,4 +1,4 @@
-"""From recordings to a manifest of their tracks."""
+"""Go from recordings to a manifest of their tracks."""
 
 import os
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""Commands that run on a cluster, through the Ray Jobs API."""
+"""This package covers commands that run on a cluster, through the Ray Jobs API."""

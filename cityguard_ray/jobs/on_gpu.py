@@ -1,4 +1,4 @@
-"""A job's `gpu:` step. Jobs start on the head node, which has none."""
+"""This module covers a job's `gpu:` step. Jobs start on the head node, which has none."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""A job spec: named paths, and the `cityguard` commands that use them."""
+"""This module covers a job spec: named paths, and the `cityguard` commands that use them."""
 
 import re
 import shlex
@@ -30,7 +30,7 @@ class _Document(Settings):
 
 @dataclass(frozen=True)
 class Step:
-    """The words after `cityguard`. A step that is not `on_gpu` starts on the head node."""
+    """This is the words after `cityguard`. A step that is not `on_gpu` starts on the head node."""
 
     words: Sequence[str]
     on_gpu: bool = False

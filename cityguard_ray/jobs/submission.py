@@ -1,4 +1,4 @@
-"""Sending a job with the code and its settings files, and following it."""
+"""Send a job with the code and its settings files, and follow it."""
 
 import asyncio
 import re
@@ -137,7 +137,7 @@ class JobsApi:
 
 @contextmanager
 def jobs_api(address: str | None) -> Iterator[JobsApi]:
-    """That of the cluster at `address`, or of a private cluster that lasts for the block."""
+    """Reach the Jobs API at `address`, or that of a private cluster that lasts for the block."""
     with ExitStack() as stack:
         address = cluster.address_to_join(address)
         if address is None:
@@ -168,7 +168,10 @@ def jobs_api(address: str | None) -> Iterator[JobsApi]:
 
 
 def entrypoint(job: JobSpec, uploads: Path, python: str = "python") -> str:
-    """The job as one shell line. Settings files are copied into `uploads`, and named from there."""
+    """Write the job as one shell line.
+
+    Settings files are copied into `uploads`, and named there.
+    """
     commands = []
     for number, step in enumerate(job.steps, 1):
         words = [part for word in step.words for part in _split_option(word)]

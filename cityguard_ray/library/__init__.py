@@ -1,1 +1,3 @@
-"""The gallery that programs use, and the one pipeline of its searches and the service's."""
+"""This package covers the gallery that programs use, and the one pipeline of its searches and the
+service's.
+"""

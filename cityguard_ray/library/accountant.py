@@ -1,4 +1,6 @@
-"""The privacy accountant's last step: noising a group's vectors, and charging for them."""
+"""This module covers the privacy accountant's last step: noising a group's vectors, and charging
+for them.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -1,4 +1,6 @@
-"""A gallery that adds, searches, erases and counts in this process, with no server and no Ray."""
+"""This module covers a gallery that adds, searches, erases and counts in this process, with no
+server and no Ray.
+"""
 
 from collections.abc import Iterable
 from functools import cached_property

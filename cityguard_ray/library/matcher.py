@@ -1,4 +1,4 @@
-"""What the shards are asked for a search, and the reply that their hits make."""
+"""This module covers what the shards are asked for a search, and the reply that their hits make."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,10 @@ _SOME_LEFT_OUT = "Only the records of these tracks' model were searched. Add a p
 
 @dataclass(frozen=True)
 class Matcher:
-    """Serves one search. `pictured` has its pictures' vector under each of the `models`, if any."""
+    """This serves one search.
+
+    `pictured` has its pictures' vector under each of the `models`, if any.
+    """
 
     search: Search
     models: Sequence[LoadedModel]
@@ -39,7 +42,7 @@ class Matcher:
 
     @cached_property
     def vectors(self) -> dict[LoadedModel, np.ndarray]:
-        """The query under each model that has one. Noisier records count for less in it."""
+        """Return the query under each model that has one. Noisier records count for less in it."""
         found = {}
         for model, vector in zip(self.models, self.pictured, strict=True):
             if own := [record for record in self.given if record.model == model.stored.number]:

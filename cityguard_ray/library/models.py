@@ -1,4 +1,7 @@
-"""A gallery's models, ready for use. One is loaded when a request first needs it."""
+"""This module covers a gallery's models, ready for use.
+
+One is loaded when a request first needs it.
+"""
 
 import threading
 from collections.abc import Sequence

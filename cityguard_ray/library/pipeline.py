@@ -1,4 +1,5 @@
-"""The one path of a search, in library and service: admit, encode, search, score, describe.
+"""This module covers the one path of a search, in library and service: admit, encode, search,
+score, describe.
 
 It takes requests in groups, which share a transaction, a pass through the network and a call of
 each shard. Each step returns a result or a refusal for every request, so one fails alone.
@@ -41,7 +42,7 @@ AskShards = Callable[[list[Query], int], Sequence[Answer | None]]
 
 
 class Nearest(NamedTuple):
-    """What the shards found for one request. It has hits for each search and model."""
+    """This is what the shards found for one request. It has hits for each search and model."""
 
     hits: list[list[Hits]]
     cohorts: Mapping[int | None, Cohort]

@@ -1,4 +1,4 @@
-"""Why a legal search may not be the one that was meant."""
+"""This module covers why a legal search may not be the one that was meant."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ _CAMERAS_NAMED = 5
 
 
 class QueryWarnings:
-    """Knows the cameras on the map and, if need be, reads those that have had a record."""
+    """This knows the cameras on the map and, if need be, reads those that have had a record."""
 
     def __init__(self, gallery: StoredGallery) -> None:
         self._gallery, self._read = gallery, False

@@ -1,4 +1,6 @@
-"""What a search, an addition and the rest give: plain dicts, over HTTP and in process."""
+"""This module covers what a search, an addition and the rest give: plain dicts, over HTTP and in
+process.
+"""
 
 from typing import Annotated, Literal, NotRequired
 

@@ -1,4 +1,6 @@
-"""What callers ask of the service, checked against its limits before any work is done."""
+"""This module covers what callers ask of the service, checked against its limits before any work is
+done.
+"""
 
 import io
 from collections.abc import Sequence
@@ -38,7 +40,7 @@ Time = datetime | str | float
 
 @dataclass(frozen=True)
 class Sighting:
-    """The encoded frames of one track, where and when it was seen, and perhaps a box in each."""
+    """A sighting is one track's encoded frames, with their camera, time and any boxes."""
 
     frames: Sequence[bytes]
     camera: str | None = None
@@ -63,7 +65,7 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Stored:
-    """Records as part of a query, by their tracks' names or by their ids."""
+    """These records are part of a query, by their tracks' names or by their ids."""
 
     tracks: Sequence[str] = ()
     ids: Sequence[str] = ()
@@ -115,7 +117,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Request(admission.Request):
-    """The queries of one caller, with what the accountant must know of them."""
+    """This is the queries of one caller, with what the accountant must know of them."""
 
     sightings: Sequence[Sighting] = ()
     searches: Sequence[Search] = ()
@@ -162,7 +164,7 @@ def require_batch(searches: Sequence[Search]) -> None:
 
 
 def is_small(sightings: Sequence[Sighting]) -> bool:
-    """Whether decoding and encoding them would hardly be noticed by the rest of a batch."""
+    """Tell whether decoding and encoding them would hardly be noticed by the rest of a batch."""
     frames = [frame for seen in sightings for frame in seen.frames]
     return (
         len(frames) <= _SMALL_FRAMES

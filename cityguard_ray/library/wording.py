@@ -1,4 +1,7 @@
-"""A search's answer in words. No search can show that somebody is absent, so none says so."""
+"""This module covers a search's answer in words.
+
+No search can show that somebody is absent, so none says so.
+"""
 
 from cityguard_ray.library.replies import ShortlistStatus
 from cityguard_ray.library.requests import Search

@@ -1,1 +1,1 @@
-"""One function or small module for each equation."""
+"""This package covers one function or small module for each equation."""

@@ -1,4 +1,6 @@
-"""CityGuard's adaptive class-tolerant margins (Eq. 12) and its identification loss (Eq. 14)."""
+"""This module implements CityGuard's adaptive class-tolerant margins (Eq. 12) and its
+identification loss (Eq. 14).
+"""
 
 from typing import Literal
 
@@ -30,7 +32,7 @@ class ActConfig(Settings):
 def cosface_loss(
     cosines: Tensor, labels: Tensor, margins: Tensor | float, scale: float, smoothing: float = 0.0
 ) -> Tensor:
-    """Eq. 14. `cosines` is (B, classes); `labels` and `margins` are (B,)."""
+    """Compute Eq. 14. `cosines` is (B, classes); `labels` and `margins` are (B,)."""
     is_target = torch.arange(cosines.shape[1], device=labels.device) == labels[:, None]
     margins = torch.as_tensor(margins, device=labels.device).reshape(-1, 1)
     return F.cross_entropy(
@@ -39,7 +41,7 @@ def cosface_loss(
 
 
 def excess_divergence(variances: Tensor, pooled: Tensor) -> Tensor:
-    """KL(N(0, variances) ‖ N(0, pooled)) per dimension, counted only where an identity is wider.
+    """Compute KL(N(0, variances) ‖ N(0, pooled)) per dimension, where an identity is wider.
 
     (identities, D) and (D,) to (identities,).
     """
@@ -48,7 +50,7 @@ def excess_divergence(variances: Tensor, pooled: Tensor) -> Tensor:
 
 
 def relative_divergence(spreads: Tensor, pooled: Tensor) -> Tensor:
-    """The same KL for one variance an identity, in units of its mean over all of them.
+    """Compute the same KL for one variance an identity, in units of its mean over all of them.
 
     Near a ratio of 1 the KL is quadratic, so a variance that is 30% above the pool's has only
     0.02. Its mean counts the tight identities too. (identities,) and () to (identities,).
@@ -59,7 +61,7 @@ def relative_divergence(spreads: Tensor, pooled: Tensor) -> Tensor:
 
 
 class AdaptiveMargins(nn.Module):
-    """Running within-identity variances, and the margin that each identity earns by them."""
+    """This is running within-identity variances, and the margin that each identity earns by them."""
 
     squares: Tensor
     freedom: Tensor

@@ -1,4 +1,6 @@
-"""Camera centring inside a batch, so that a loss sees the embeddings that a search will see."""
+"""This module covers camera centring inside a batch, so that a loss sees the embeddings that a
+search will see.
+"""
 
 import torch.nn.functional as F
 from torch import Tensor

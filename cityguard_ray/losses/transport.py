@@ -1,4 +1,6 @@
-"""CityGuard's transport loss (Eq. 18), supervised so that its minimum is not collapse."""
+"""This module implements CityGuard's transport loss (Eq. 18), supervised so that its minimum is not
+collapse.
+"""
 
 import torch
 from pydantic import Field
@@ -28,7 +30,7 @@ def split_across_cameras(labels: Tensor, cameras: Tensor) -> tuple[Tensor, Tenso
 def sinkhorn(
     cost: Tensor, rows: Tensor, columns: Tensor, epsilon: float, iterations: int
 ) -> Tensor:
-    """The log of the entropic plan (N, M) whose marginals are `rows` (N,) and `columns` (M,).
+    """Return the log of the entropic plan (N, M) with marginals `rows` and `columns`.
 
     These are the steps of POT's `sinkhorn_log`, whose test of convergence waits for the device.
     """
@@ -43,7 +45,7 @@ def sinkhorn(
 def transport_loss(
     distances: Tensor, labels: Tensor, halves: tuple[Tensor, Tensor], config: TransportConfig
 ) -> Tensor:
-    """KL(T* ‖ T): T is the Sinkhorn plan between the halves, and T* joins equal identities.
+    """Return KL(T* ‖ T): T is the Sinkhorn plan between the halves, and T* joins equal identities.
 
     `distances` is (B, B) float32, `labels` is (B,), and `halves` is from `split_across_cameras`.
     """

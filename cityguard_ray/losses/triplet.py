@@ -1,4 +1,4 @@
-"""Losses on the pairs of a batch, with cosine dissimilarity."""
+"""This module covers losses on the pairs of a batch, with cosine dissimilarity."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ Mining = Literal["semi-hard", "hard"]
 
 
 def cosine_distances(features: Tensor) -> Tensor:
-    """(B, D) to (B, B)."""
+    """Turn features (B, D) into distances (B, B)."""
     directions = F.normalize(features)
     return 1 - directions @ directions.T
 
@@ -18,7 +18,7 @@ def cosine_distances(features: Tensor) -> Tensor:
 def triplet_loss(
     distances: Tensor, labels: Tensor, margins: Tensor | float, mining: Mining = "hard"
 ) -> Tensor:
-    """CityGuard Eq. 15-17. `distances` is (B, B); `labels` and `margins` are (B,).
+    """Compute CityGuard's Eq. 15-17. `distances` is (B, B); `labels` and `margins` are (B,).
 
     Each anchor takes its farthest positive. Semi-hard mining takes the nearest negative beyond
     that one, and the nearest of all where there is none.
@@ -36,7 +36,7 @@ def triplet_loss(
 def contrastive_loss(
     distances: Tensor, labels: Tensor, temperature: float, weights: Tensor | float = 1.0
 ) -> Tensor:
-    """Supervised contrastive loss (Khosla et al., 2020), averaged over the positive pairs.
+    """Average the supervised contrastive loss (Khosla et al., 2020) over the positive pairs.
 
     Every pair of the batch gives a gradient, which is what a short schedule needs. `weights`
     (B, B) says how far each positive pair is trusted.

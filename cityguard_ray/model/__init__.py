@@ -1,1 +1,1 @@
-"""The network, and the model folder that carries it from training to serving."""
+"""This package covers the network, and the model folder that carries it from training to serving."""

@@ -1,4 +1,4 @@
-"""`model.json`: everything about a model that is not a tensor."""
+"""This module covers `model.json`: everything about a model that is not a tensor."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ from cityguard_ray.settings import Settings
 
 
 class Source(Settings):
-    """A data set that the model was trained on."""
+    """This is a data set that the model was trained on."""
 
     name: str
     layout: str
@@ -20,7 +20,10 @@ class Source(Settings):
 
 
 class Origin(Settings):
-    """The weights that the model began with. Their terms hold for all that is made from them."""
+    """This is the weights that the model began with.
+
+    Their terms hold for all that is made from them.
+    """
 
     source: str  # An address, or a file's name.
     sha256: str | None = None
@@ -29,7 +32,7 @@ class Origin(Settings):
 
 
 class ScoreHistogram(Settings):
-    """Cosines of held-out pairs, in equal bins over [-1, 1]. It holds nobody's vector."""
+    """This is cosines of held-out pairs, in equal bins over [-1, 1]. It holds nobody's vector."""
 
     same: list[int]
     different: list[int]
@@ -61,5 +64,5 @@ class ModelCard(Settings):
 
     @property
     def imported(self) -> bool:
-        """Somebody else trained it, so it has no run and no recipe. It may be adapted since."""
+        """Tell whether somebody else trained it, so that it has no run and no recipe."""
         return self.origin is not None and not self.sources

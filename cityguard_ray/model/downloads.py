@@ -1,4 +1,4 @@
-"""Published files, each pinned by its checksum or its commit, and fetched once."""
+"""This module covers published files, each pinned by its checksum or its commit, and fetched once."""
 
 import hashlib
 import os
@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class Download:
-    """One published file.
+    """This is one published file.
 
     Attributes:
         url: Its address. CITYGUARD_MIRROR replaces all of that but the file's name.

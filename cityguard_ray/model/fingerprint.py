@@ -1,4 +1,6 @@
-"""The files of a model folder and their fingerprint, which are checked without loading torch."""
+"""This module covers the files of a model folder and their fingerprint, which are checked without
+loading torch.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,7 @@
-"""The model folder: `model.json` and `weights.safetensors`. Loading it never unpickles."""
+"""This module covers the model folder: `model.json` and `weights.safetensors`.
+
+Loading it never unpickles.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -46,14 +49,14 @@ class Model:
         return sorted({*self.heads, self.network.dim})
 
     def project(self, embeddings: np.ndarray, dim: int) -> np.ndarray:
-        """Through the projection head of that size. Fewer dimensions survive more noise."""
+        """Apply the projection head of that size. Fewer dimensions survive more noise."""
         if dim not in self.dims:
             raise InputError(f"The model has no dimension {dim}. Choose one of {self.dims}.")
         return unit(embeddings @ self.heads[dim]) if dim in self.heads else embeddings
 
     @property
     def trainable(self) -> bool:
-        """False for a model that is only an ONNX graph."""
+        """Tell whether the model has gradients, which one that is only an ONNX graph lacks."""
         return self.card.model.backbone.onnx is None
 
     def require_trainable(self, action: str = "be trained") -> None:
@@ -64,7 +67,7 @@ class Model:
             )
 
     def for_cameras(self, cameras: Sequence[str], camera_map: CameraMap | None) -> "Model":
-        """A copy for other cameras, without anything that was calibrated or fitted to a site.
+        """Copy the model for other cameras, without anything that was fitted to a site.
 
         Cameras keep their tokens by name, and new ones start as the unknown camera.
         """

@@ -1,4 +1,4 @@
-"""From an image to its embedding."""
+"""Go from an image to its embedding."""
 
 import copy
 from collections.abc import Sequence
@@ -128,7 +128,7 @@ class ReidNetwork(nn.Module):
 
     @property
     def custom_backbone(self) -> nn.Module | None:
-        """The user's own module, where the network has one."""
+        """Return the user's own module, where the network has one."""
         return self.backbone.trunk if self.config.backbone.custom else None
 
     @property
@@ -137,7 +137,7 @@ class ReidNetwork(nn.Module):
         return torch.contiguous_format if self.config.backbone.custom else torch.channels_last
 
     def for_inference(self, device: torch.device) -> Self:
-        """A copy in evaluation mode on `device`. This network stays as it is.
+        """Return a copy in evaluation mode on `device`. This network stays as it is.
 
         The backbone's parameters are nearly all of its memory, so the two share those that need
         no other device or layout. After more training, make a new copy.
@@ -149,23 +149,23 @@ class ReidNetwork(nn.Module):
         return copy.deepcopy(self, shared).to(device, memory_format=self.memory_format).eval()  # type: ignore[call-overload]
 
     def bias(self, cameras: Sequence[str], camera_map: CameraMap | None = None) -> Tensor:
-        """Each camera's row for the camera attention, by its own map unless one is given."""
+        """Return each camera's row for the camera attention, by its own map unless one is given."""
         positions = camera_map or self.camera_map
         return camera_bias(cameras, self.cameras, positions, self.config.camera_attention)
 
     def forward(self, images: Tensor, bias: Tensor) -> Tensor:
-        """Images (B, 3, H, W) in [0, 1] and their `bias` rows to raw features (B, dim)."""
+        """Turn images (B, 3, H, W) in [0, 1] and their `bias` rows into raw features (B, dim)."""
         return self.head(self.backbone(images), bias)
 
     def head(self, maps: Sequence[Tensor], bias: Tensor) -> Tensor:
         return self.with_camera(self.projection(self.pool(maps)), bias)
 
     def appearance(self, images: Tensor) -> Tensor:
-        """The part of `forward` that needs no camera, and nearly all of its work."""
+        """Do the part of `forward` that needs no camera, which is nearly all of its work."""
         return self.projection(self.pool(self.backbone(images)))
 
     def with_camera(self, features: Tensor, bias: Tensor) -> Tensor:
-        """The rest of `forward`."""
+        """Do the rest of `forward`."""
         if self.camera_attention is not None:
             features = self.camera_attention(features, bias)
         return self.neck(features)
@@ -182,14 +182,14 @@ class ReidNetwork(nn.Module):
         return means + stripe_maxima(maps, stripes) if self.config.pooling == "mean+max" else means
 
     def pool_tracks(self, features: Tensor, times: Tensor, membership: Tensor) -> Tensor:
-        """Raw frames (T, dim), their times and Boolean (tracks, T) to raw tracks (tracks, dim)."""
+        """Pool raw frames (T, dim), by their times and Boolean (tracks, T), to (tracks, dim)."""
         frames = F.normalize(features)
         if self.temporal is not None:
             return self.temporal(frames, times, membership)
         return F.normalize(membership.to(frames.dtype), p=1) @ frames
 
     def finish(self, features: Tensor, cameras: Sequence[str]) -> Tensor:
-        """Raw features to unit embeddings, around the centres that calibration found."""
+        """Turn raw features into unit embeddings, around the centres that calibration found."""
         rows = [self.cameras.index(name) if name in self.cameras else -1 for name in cameras]
         return self.centred(features, rows)
 

@@ -13,7 +13,7 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
 def default_device(setting: Device = "auto") -> torch.device:
-    """A GPU if this process has one and a run's `device` setting is not cpu.
+    """Return a GPU if this process has one and a run's `device` setting is not cpu.
 
     A Ray worker has only the GPUs that it was given.
     """
@@ -22,7 +22,7 @@ def default_device(setting: Device = "auto") -> torch.device:
 
 
 def named_device(name: torch.device | str) -> torch.device:
-    """`gpu`, or any of PyTorch's names."""
+    """Parse `gpu`, or any of PyTorch's names."""
     try:
         device = torch.device("cuda" if name == "gpu" else name)
     except RuntimeError:

@@ -1,4 +1,4 @@
-"""What a model's card says about a site that the model was adapted to."""
+"""This module covers what a model's card says about a site that the model was adapted to."""
 
 from typing import Literal
 

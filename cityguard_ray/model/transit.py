@@ -1,4 +1,4 @@
-"""The transit-time prior: how plausible is it to be seen at these two places and times?"""
+"""The transit prior says how plausible it is to be seen at two places and times."""
 
 import math
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ Walk = list[tuple[str, float]]  # One person's cameras and times.
 
 
 class TransitPrior(Settings):
-    """Where people walk between cameras, and how long they take.
+    """The prior knows where people walk between cameras, and how long they take.
 
     Attributes:
         pairs: For each camera pair, the mean and spread of the logarithm of the gap in seconds.
@@ -107,7 +107,7 @@ class TransitPrior(Settings):
 
 
 def gap_ratio(gaps: np.ndarray, mean: np.ndarray | float, spread: np.ndarray | float) -> np.ndarray:
-    """How many times as likely each gap is for one person as for impostors."""
+    """Return how many times as likely each gap is for one person as for impostors."""
     log_gap = np.log1p(np.abs(gaps))
     density = np.exp(-(((log_gap - mean) / spread) ** 2) / 2 - log_gap)
     return density * HORIZON / (spread * math.sqrt(2 * math.pi))

@@ -1,1 +1,1 @@
-"""Privacy mechanisms and their composition, in NumPy and SciPy."""
+"""This package covers privacy mechanisms and their composition, in NumPy and SciPy."""

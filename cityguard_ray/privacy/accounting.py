@@ -1,4 +1,4 @@
-"""Calibration and composition.
+"""This module covers calibration and composition.
 
 A Gaussian release with sensitivity S and noise σ is μ-GDP with μ = S/σ (Dong, Roth and Su, 2022).
 Its exact (ε, δ) curve is that of Balle and Wang (2018), and releases compose exactly by adding μ².
@@ -20,7 +20,7 @@ _ROUNDING = 1e-9  # Ten charges of 0.1 must fit a budget of 1.
 
 @dataclass(frozen=True)
 class Spend:
-    """Privacy spent: the sum of the pure releases' ε, and of the Gaussian releases' μ²."""
+    """This is privacy spent: the sum of the pure releases' ε, and of the Gaussian releases' μ²."""
 
     pure: float = 0.0
     mu_squared: float = 0.0
@@ -36,7 +36,7 @@ class Spend:
 
 
 def gaussian_delta(epsilon: float, mu: float) -> float:
-    """δ(ε) = Φ(μ/2 - ε/μ) - e^ε Φ(-μ/2 - ε/μ), in logarithms because e^ε overflows."""
+    """Compute δ(ε) = Φ(μ/2 - ε/μ) - e^ε Φ(-μ/2 - ε/μ), in logarithms because e^ε overflows."""
     first = log_ndtr(mu / 2 - epsilon / mu)
     second = epsilon + log_ndtr(-mu / 2 - epsilon / mu)
     return math.exp(first) * -math.expm1(min(second - first, 0.0))

@@ -1,4 +1,4 @@
-"""Refusals of values for which no guarantee holds."""
+"""This module covers refusals of values for which no guarantee holds."""
 
 import math
 

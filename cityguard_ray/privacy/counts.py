@@ -20,13 +20,13 @@ def noisy_counts(
 
 
 def error_bar(epsilon: float, sensitivity: int, confidence: float = 0.95) -> int:
-    """The least m for which the noise lies within ±m with this confidence."""
+    """Return the least m for which the noise lies within ±m with this confidence."""
     rate = epsilon / sensitivity
     return max(0, math.ceil(-math.log((1 - confidence) * (1 + math.exp(-rate)) / 2) / rate) - 1)
 
 
 def _geometric(rate: Fraction, below: RandBelow) -> int:
-    """P(k) ∝ exp(-k · rate), for k = 0, 1, ..."""
+    """Draw k = 0, 1, ... with P(k) ∝ exp(-k · rate)."""
     remainder = below(rate.denominator)
     while not _coin(remainder, rate.denominator, below):
         remainder = below(rate.denominator)
@@ -37,7 +37,7 @@ def _geometric(rate: Fraction, below: RandBelow) -> int:
 
 
 def _coin(numerator: int, denominator: int, below: RandBelow) -> bool:
-    """True with probability exp(-numerator / denominator), for a ratio up to 1."""
+    """Draw True with probability exp(-numerator / denominator), for a ratio up to 1."""
     k = 1
     while below(denominator * k) < numerator:
         k += 1

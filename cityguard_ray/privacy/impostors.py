@@ -1,4 +1,5 @@
-"""How often an impostor reaches a score, down to rates that no sample of pairs can show.
+"""This module covers how often an impostor reaches a score, down to rates that no sample of pairs
+can show.
 
 A search of a million records needs a rate near 1e-8 for each comparison. So the clean cosines get
 a fitted tail, and the noise is applied to their distribution by integration, not by sampling.
@@ -34,7 +35,7 @@ _FAR_SLOPE = 100.0  # Of the log-odds beyond those rates, where it only has to k
 
 @dataclass(frozen=True)
 class ImpostorScores:
-    """A table of scores and their log-odds: the log odds against an impostor's scoring higher."""
+    """This table gives each score's log-odds against an impostor's scoring higher."""
 
     scores: np.ndarray
     log_odds: np.ndarray  # Strictly ascending, like the scores.
@@ -56,7 +57,7 @@ class ImpostorScores:
 
     @classmethod
     def normal(cls, sample: np.ndarray, dim: int) -> Self:
-        """From a sample of mostly impostors' scores. A small one leans on random directions."""
+        """Fit a sample of mostly impostors' scores. A small one leans on random directions."""
         size, sample = len(sample), sample if len(sample) else np.zeros(1)
         middle = float(np.median(sample))
         spread = 1.4826 * np.median(np.abs(sample - middle))  # σ, whatever the few true matches.
@@ -85,7 +86,7 @@ class ImpostorScores:
         return np.interp(np.asarray(log_odds), self.log_odds, self.scores)
 
     def threshold(self, false_match_rate: float) -> float:
-        """The score that this share of comparisons with impostors exceeds."""
+        """Return the score that this share of comparisons with impostors exceeds."""
         return float(self.score(-logit(false_match_rate)))
 
 
@@ -101,7 +102,7 @@ def noised_histogram(
 
 @lru_cache(32)
 def noise_cosines(mechanism: Mechanism) -> np.ndarray:
-    """A sample of cosines between a vector and its release."""
+    """Return a sample of cosines between a vector and its release."""
     pole = np.zeros((2000, mechanism.dim))
     pole[:, 0] = 1
     return mechanism.release(pole, np.random.default_rng(0))[:, 0].astype(float)
@@ -118,7 +119,7 @@ def _counted_above(counts: np.ndarray) -> np.ndarray:
 
 
 def _with_tail(counts: np.ndarray) -> np.ndarray:
-    """The share of clean cosines above each edge.
+    """Return the share of clean cosines above each edge.
 
     Between random directions of any dimension, √(-log(1 - cosine²)) has a nearly normal tail. The
     same holds here about the median, with the slope that the highest pairs show.

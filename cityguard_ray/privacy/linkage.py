@@ -1,4 +1,4 @@
-"""An attack on released vectors that bounds a mechanism's true ε from below."""
+"""This module covers an attack on released vectors that bounds a mechanism's true ε from below."""
 
 from dataclasses import dataclass
 
@@ -42,7 +42,7 @@ def audit_linkage(
         return np.sort(np.concatenate([released @ (pair[0] - pair[1]) for released in releases]))
 
     def bound(hits: np.ndarray, false_hits: np.ndarray) -> np.ndarray:
-        """From one-sided Clopper-Pearson intervals."""
+        """Bound ε from one-sided Clopper-Pearson intervals."""
         true_rate = np.nan_to_num(beta.ppf(risk, hits, trials - hits + 1))
         false_rate = np.nan_to_num(beta.ppf(1 - risk, false_hits + 1, trials - false_hits), nan=1)
         return np.log(np.maximum((true_rate - delta) / false_rate, 1))

@@ -1,4 +1,4 @@
-"""Mechanisms that release one unit vector.
+"""This module covers mechanisms that release one unit vector.
 
 The protected unit is the vector, which is one track's appearance. Any two unit vectors are
 neighbours: the output is nearly as likely whoever the track showed. Nothing here covers the
@@ -42,7 +42,7 @@ class Mechanism(ABC):
 
 
 class PrivUnit(Mechanism):
-    """Pure ε (Bhowmick et al., 2018).
+    """PrivUnit is ε-private, with no δ (Bhowmick et al., 2018).
 
     With probability p, draw uniformly from the cap around the vector that covers a share q of the
     sphere; otherwise draw from the rest. Then ε = logit p - logit q. Of the pairs that give ε,
@@ -81,7 +81,7 @@ class PrivUnit(Mechanism):
 
 
 class Gaussian(Mechanism):
-    """(ε, δ), by the analytic Gaussian mechanism: CityGuard's Eq. 20 with an exact σ."""
+    """This is CityGuard's Eq. 20 with the exact σ for (ε, δ), the analytic Gaussian mechanism."""
 
     def __init__(self, epsilon: float, dim: int, delta: float = DEFAULT_DELTA) -> None:
         self.dim, self.sigma = dim, calibrate_sigma(epsilon, delta, SENSITIVITY)
@@ -92,7 +92,7 @@ class Gaussian(Mechanism):
 
 
 class NoNoise(Mechanism):
-    """No guarantee at all, and so nothing to account for."""
+    """This gives no guarantee at all, and so has nothing to account for."""
 
     def __init__(self, dim: int) -> None:
         self.dim, self.cost = dim, Spend()

@@ -1,4 +1,4 @@
-"""Where noise comes from."""
+"""This module covers where noise comes from."""
 
 import math
 import os
@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 
 class Randomness(Protocol):
-    """What a mechanism draws from. Simulations pass a seeded `numpy.random.Generator`."""
+    """This is what a mechanism draws from. Simulations pass a seeded `numpy.random.Generator`."""
 
     def random(self, size: tuple[int, ...], /) -> np.ndarray: ...
 
@@ -17,7 +17,7 @@ class Randomness(Protocol):
 
 
 class SystemRandomness:
-    """The operating system's cryptographic generator. It has no seed."""
+    """This is the operating system's cryptographic generator. It has no seed."""
 
     def random(self, size: tuple[int, ...], /) -> np.ndarray:
         words = np.frombuffer(os.urandom(8 * math.prod(size)), np.uint64).reshape(size)

@@ -1,4 +1,6 @@
-"""The thresholds between two records that a gallery keeps, since flows count without its model."""
+"""This module covers the thresholds between two records that a gallery keeps, since flows count
+without its model.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -39,7 +41,7 @@ class ScoreCalibration(Settings):
         return without(given, *_ONLY_BEFORE_FORMAT_4)
 
     def threshold(self, false_match_rate: float) -> float:
-        """The score that this share of comparisons with impostors exceeds."""
+        """Return the score that this share of comparisons with impostors exceeds."""
         if not _RATES[0] <= false_match_rate <= _RATES[-1]:
             raise InputError(f"false_match_rate is {false_match_rate}. Keep it from 1e-5 to 0.5.")
         return float(np.interp(np.log(false_match_rate), np.log(_RATES), self.thresholds))
@@ -51,7 +53,10 @@ class ScoreCalibration(Settings):
         return float(np.interp(threshold, self.thresholds[::-1], self.recalls[::-1]))
 
     def impostors(self) -> ImpostorScores:
-        """As far as the thresholds tell. The lower half is taken to mirror the upper."""
+        """Infer the impostor scores from the thresholds.
+
+        The lower half is taken to mirror the upper.
+        """
         upper, log_odds = np.array(self.thresholds[::-1]), -logit(_RATES[::-1])
         return ImpostorScores(
             np.r_[2 * upper[0] - upper[:0:-1], upper], np.r_[-log_odds[:0:-1], log_odds]

@@ -1,4 +1,5 @@
-"""Caps of the unit sphere, in logarithms: at ε = 1,000 a cap covers e⁻¹⁰⁰⁰ of it.
+"""This module covers caps of the unit sphere, in logarithms: at ε = 1,000 a cap covers e⁻¹⁰⁰⁰ of
+it.
 
 A cap's depth is x = (1 - cosine of its edge) / 2. For a uniform direction x is Beta(a, a) with
 a = (dim - 1) / 2, so the cap's share of the sphere is the incomplete beta function I_x(a, a).
@@ -13,7 +14,7 @@ _SCIPY_LOG_LIMIT = -200.0
 
 
 def log_depth(log_share: np.ndarray, dim: int) -> np.ndarray:
-    """log x of the caps that cover the given shares."""
+    """Return log x of the caps that cover the given shares."""
     a = (dim - 1) / 2
     result = np.log(betaincinv(a, a, np.exp(np.maximum(log_share, _SCIPY_LOG_LIMIT))))
     tiny = log_share < _SCIPY_LOG_LIMIT
@@ -23,7 +24,7 @@ def log_depth(log_share: np.ndarray, dim: int) -> np.ndarray:
 
 
 def log_cap_moment(log_x: np.ndarray, dim: int) -> np.ndarray:
-    """log of the cosine integrated over a cap: (x(1 - x))^a / (a B(a, a))."""
+    """Return log of the cosine integrated over a cap: (x(1 - x))^a / (a B(a, a))."""
     a = (dim - 1) / 2
     return a * (log_x + np.log1p(-np.exp(log_x))) - math.log(a) - betaln(a, a)
 

@@ -1,1 +1,1 @@
-"""One self-contained page about one or more models."""
+"""This package covers one self-contained page about one or more models."""

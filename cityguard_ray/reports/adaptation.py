@@ -1,4 +1,4 @@
-"""The report of an adaptation, and its sheet of sampled pairs."""
+"""This module covers the report of an adaptation, and its sheet of sampled pairs."""
 
 from pathlib import Path
 
@@ -22,7 +22,10 @@ _MERGED_BINS = 5
 
 
 def write_adaptation_report(model: Path) -> Path:
-    """Beside the summary that `adapt` stored in the model folder. It shows nobody."""
+    """Write the page beside the summary that `adapt` stored in the model folder.
+
+    It shows nobody.
+    """
     summary, page = read_summary(model), (model / SUMMARY).with_name("index.html")
     figures = {}
     if summary.scores_after:

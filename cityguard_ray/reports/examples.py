@@ -1,4 +1,7 @@
-"""Ranked examples and saliency maps. They show people, so a report has them only on request."""
+"""This module covers ranked examples and saliency maps.
+
+They show people, so a report has them only on request.
+"""
 
 from typing import Any
 
@@ -21,7 +24,7 @@ _SHOWN_SIZE = (128, 64)
 def ranked_examples(
     encoder: Encoder, embeddings: Embeddings, zero_shot: bool
 ) -> list[dict[str, Any]]:
-    """Evenly spaced queries, so that the page shows failures as often as they happen."""
+    """Choose evenly spaced queries, so that the page shows failures as often as they happen."""
     _, query, gallery = next(trial_sets(embeddings))
     judge = Judge(query.manifest, gallery.manifest)
     cameras = encoder.camera_names(query.manifest, zero_shot)

@@ -1,4 +1,6 @@
-"""Self-contained pages: templates that escape users' text, with their pictures inside."""
+"""This module covers self-contained pages: templates that escape users' text, with their pictures
+inside.
+"""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""Gathering a report's contents, and writing its page."""
+"""Gather a report's contents, and write its page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -119,7 +119,7 @@ def write_report(
 
 
 def findings(summary: dict[str, Any], card: ModelCard) -> list[str]:
-    """What somebody who decides on deployment should know, in sentences."""
+    """Return what somebody who decides on deployment should know, in sentences."""
     alone = summary["appearance_only"] or summary
     notes = [
         f"By appearance and without privacy noise, the first result is wrong for "

@@ -1,4 +1,7 @@
-"""Figures, drawn without pyplot's global state. Users' text in them is never parsed as maths."""
+"""This module covers figures, drawn without pyplot's global state.
+
+Users' text in them is never parsed as maths.
+"""
 
 import base64
 import io
@@ -152,7 +155,7 @@ def margins(values: Sequence[float]) -> Figure:
 
 @styled
 def embedding_map(embeddings: Embeddings) -> Figure:
-    """t-SNE of twenty people. Clusters should follow people, and not cameras."""
+    """Map twenty people by t-SNE. Clusters should follow people, and not cameras."""
     identities = embeddings.manifest.text("identity")
     people = shuffled(embeddings.manifest.split("query").distinct("identity"), "map")[:20]
     chosen = embeddings.take(np.concatenate([np.flatnonzero(identities == p)[:30] for p in people]))

@@ -1,4 +1,4 @@
-"""A federation's rounds in the report, from the JSON in its folder."""
+"""This module covers a federation's rounds in the report, from the JSON in its folder."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Rounds:
 
     @property
     def data(self) -> str | None:
-        """The path or URI of the unseen target."""
+        """Name the path or URI of the unseen target."""
         return self.description["target"]
 
     def figures(self) -> dict[str, Figure]:
@@ -50,7 +50,7 @@ class Rounds:
 
 
 def read_rounds(run: Path) -> Rounds | None:
-    """None unless `run` is a federation's folder."""
+    """Read the rounds, or give None unless `run` is a federation's folder."""
     folder = FederationFolder(run)
     return Rounds(folder.description(), folder.history()) if folder.started else None
 

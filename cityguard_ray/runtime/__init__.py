@@ -1,1 +1,1 @@
-"""Starting and joining Ray, what a cluster can give, and URIs."""
+"""Start and join Ray, survey what a cluster can give, and copy URIs."""

@@ -1,4 +1,6 @@
-"""What a cluster has or can grow to, so that a request that it can never meet fails at once."""
+"""This module covers what a cluster has or can grow to, so that a request that it can never meet
+fails at once.
+"""
 
 import math
 import os
@@ -31,7 +33,7 @@ class Nodes:
     free: Sequence[Resources] | None = None  # Of each node now, unless more nodes can start.
 
     def hosts_for(self, need: Resources) -> int:
-        """On how many nodes the cluster, at its largest, can give this."""
+        """Return on how many nodes the cluster, at its largest, can give this."""
 
         def fits(node: Resources) -> bool:
             return all(node.get(name, 0) >= amount for name, amount in need.items())
@@ -40,7 +42,7 @@ class Nodes:
         return sum(map(fits, self.fixed)) + int(min(grown, self.limit))
 
     def room_for(self, need: Resources) -> int:
-        """How many times over the cluster, at its largest, can give this on a single node."""
+        """Return how many times over the cluster, at its largest, can give this on a single node."""
 
         def fits(node: Resources) -> int:
             shares = (node.get(name, 0) / amount for name, amount in need.items() if amount)
@@ -89,7 +91,7 @@ def with_growth(alive: Sequence[Resources], config: Mapping[str, Any]) -> Nodes:
     grown = {name for resources, _ in kinds for name in resources}
 
     def is_fixed(node: Resources) -> bool:
-        """The head, or a node that joined by hand with a resource of its own, such as a site's."""
+        """Tell whether it is the head, or joined by hand with a resource of its own."""
         own = (name for name in node.keys() - grown if not name.startswith(_BUILT_IN))
         return HEAD_RESOURCE in node or any(own)
 

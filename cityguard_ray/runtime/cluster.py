@@ -1,4 +1,4 @@
-"""The only place where Ray is started or joined."""
+"""This is the only place where Ray is started or joined."""
 
 import logging
 import os
@@ -55,12 +55,12 @@ _LEAN = {
 
 
 def cores() -> int:
-    """The cores that this process may use, within a container's limit."""
+    """Return the cores that this process may use, within a container's limit."""
     return joblib.cpu_count()
 
 
 def logical_cpus() -> int:
-    """The least that a private cluster declares."""
+    """Return the least that a private cluster declares."""
     return max(cores(), _MIN_LOGICAL_CPUS)
 
 
@@ -69,7 +69,7 @@ def is_connected() -> bool:
 
 
 def may_use_gpu() -> bool:
-    """False in a Ray worker that was given none. By default, Ray lets it see all of its node's."""
+    """Deny a GPU to a Ray worker that was given none. By default, Ray lets it see its node's."""
     return not (is_connected() and internals.is_worker()) or bool(sys.modules["ray"].get_gpu_ids())
 
 
@@ -96,7 +96,7 @@ def connect(address: str | None = None, cpus: int = 0) -> Iterator[None]:
 
 
 def private_folder() -> Path | None:
-    """The temporary folder of the private cluster that this process runs, if it runs one."""
+    """Return the temporary folder of the private cluster that this process runs, if it runs one."""
     return Path(os.environ[_MARKER]) if _MARKER in os.environ else None
 
 
@@ -113,7 +113,7 @@ def keep_replica_on_loopback() -> None:
 
 @contextmanager
 def private_environment() -> Iterator[Path]:
-    """The settings under which Ray stays on this machine, and a temporary folder for it.
+    """Provide the settings under which Ray stays on this machine, and a temporary folder for it.
 
     Start Ray's daemons inside, within `starting_daemons`. They are ended when the block ends.
     """
@@ -160,7 +160,7 @@ def explained_start(what: str) -> Iterator[None]:
 
 
 def start_head(folder: Path, **options: Any) -> Any:
-    """A `ray.cluster_utils.Cluster` with a Jobs API, within `private_environment`.
+    """Return a `ray.cluster_utils.Cluster` with a Jobs API, within `private_environment`.
 
     `ray.init` would give its job agent a fixed port, which any other cluster here may hold.
     """

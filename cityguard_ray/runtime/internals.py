@@ -19,14 +19,14 @@ def cpu_has_bfloat16() -> bool:
 
 
 def is_worker() -> bool:
-    """Whether this process, which is connected to Ray, runs tasks or an actor and is no driver."""
+    """Tell whether this connected process runs tasks or an actor, and is no driver."""
     from ray._private import worker
 
     return worker.global_worker.mode == worker.WORKER_MODE
 
 
 def init_on_loopback(folder: Path, **options: Any) -> None:
-    """`ray.init` of a new cluster that keeps its sockets and logs in `folder`."""
+    """Start a new cluster that keeps its sockets and logs in `folder`."""
     import ray
 
     ray.init("local", _node_ip_address="127.0.0.1", _temp_dir=str(folder), **options)
@@ -79,14 +79,14 @@ def ending_with_parent() -> Callable[[], None]:
 
 
 def kuberay_config(cluster: str, namespace: str) -> dict[str, Any]:
-    """A RayCluster in the form of cluster.yaml."""
+    """Return a RayCluster in the form of cluster.yaml."""
     from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
 
     return AutoscalingConfigProducer(cluster, namespace)()
 
 
 def torch_backend() -> Any:
-    """The class by which Ray Train starts and ends its workers' process group."""
+    """Return the class by which Ray Train starts and ends its workers' process group."""
     from ray.train.torch.config import _TorchBackend
 
     return _TorchBackend

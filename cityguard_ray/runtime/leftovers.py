@@ -1,4 +1,5 @@
-"""Working folders that only their owner can read, and that are cleared after a kill.
+"""This module covers working folders that only their owner can read, and that are cleared after a
+kill.
 
 Beside each lies a lock file, which its users hold and the system releases at any death. It is a
 regular file that is open for writing, since NFS shares no other lock between its clients.
@@ -26,7 +27,7 @@ _UNLOCKED_SECONDS = 7 * 86_400
 
 
 class Claim:
-    """Makes `folder` if need be, and keeps it from being cleared. Processes may share one."""
+    """This makes `folder` if need be, and keeps it from being cleared. Processes may share one."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -1,4 +1,4 @@
-"""The objects below a URI, in any store that pyarrow opens."""
+"""This module covers the objects below a URI, in any store that pyarrow opens."""
 
 import re
 import shutil
@@ -17,7 +17,7 @@ _WITHOUT_FOLDERS = ("s3", "gcs")
 
 
 class Listed(NamedTuple):
-    """An object's size, and when the store says that it was written."""
+    """This is an object's size, and when the store says that it was written."""
 
     size: int
     written_ns: int
@@ -59,7 +59,7 @@ class Objects:
 
     @property
     def bucket(self) -> str:
-        """The URI without its path."""
+        """Return the URI without its path."""
         return self._at("/")
 
     @property
@@ -72,7 +72,7 @@ class Objects:
 
     @cached_property
     def filesystem(self) -> tuple[Any, str]:
-        """A pyarrow filesystem, and the path within it."""
+        """Return a pyarrow filesystem, and the path within it."""
         from pyarrow import ArrowException, fs
 
         try:

@@ -1,4 +1,6 @@
-"""Worker processes on this machine, which need no cluster and never outlive their parent."""
+"""This module covers worker processes on this machine, which need no cluster and never outlive
+their parent.
+"""
 
 import os
 import signal

@@ -1,1 +1,1 @@
-"""From the cosines of a search to its scores, its verdict and its shortlist."""
+"""Go from the cosines of a search to its scores, its verdict and its shortlist."""

@@ -1,4 +1,5 @@
-"""Cohort normalisation, as in speaker verification (Auckenthaler et al., 2000).
+"""This module implements cohort normalisation, as in speaker verification (Auckenthaler et al.,
+2000).
 
 Somebody in common clothes, or in a grey picture, resembles everybody. So a cosine is lowered by
 how much more than usual its query and its record resemble their nearest impostors. The impostors
@@ -29,7 +30,7 @@ _ALMOST_ONE = 1 - 1e-7
 
 @dataclass(frozen=True)
 class Cohort:
-    """A sample of one model's records, by their numbers. It ignores a search's filters."""
+    """This is a sample of one model's records, by their numbers. It ignores a search's filters."""
 
     records: np.ndarray
     vectors: np.ndarray

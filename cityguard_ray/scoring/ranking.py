@@ -1,4 +1,4 @@
-"""The one scoring function, which the service and `evaluate` share.
+"""This module covers the one scoring function, which the service and `evaluate` share.
 
 Cosines of two models cannot be compared. Each score becomes the one that is as rare among
 impostors under a leading model: the first that has a threshold, or else the first with records.
@@ -22,7 +22,7 @@ _TRANSIT_CANDIDATES = 500
 
 @dataclass(frozen=True)
 class Found:
-    """What a search found among the records of one model."""
+    """This is what a search found among the records of one model."""
 
     query: np.ndarray
     hits: Hits
@@ -47,7 +47,7 @@ class Ranking:
 
     @property
     def shortlist(self) -> int:
-        """How many to check: as many as are needed, or else as many as are of use."""
+        """Say how many to check: as many as are needed, or else as many as are of use."""
         useful = min(len(self.records), int(self.verdict.matches.sum()) + USEFUL_LENGTH)
         return useful if self.needed is None else self.needed
 

@@ -1,4 +1,5 @@
-"""What one model's scores look like under a gallery's noise, for impostors and for one person.
+"""This module covers what one model's scores look like under a gallery's noise, for impostors and
+for one person.
 
 The tables come from the histograms on the model's card and from the mechanisms, so no threshold
 depends on what a gallery holds.
@@ -29,7 +30,7 @@ _HARD_PAIRS = 0.15  # The share of one person's scores by whose best a size is j
 
 @dataclass(frozen=True)
 class ScoreTables:
-    """The normalised scores of impostors, and how far one person's scores lie above them."""
+    """This is the normalised scores of impostors, and how far one person's scores lie above them."""
 
     impostors: ImpostorScores  # Of a query against a record.
     between_records: ImpostorScores

@@ -1,4 +1,4 @@
-"""From similarities to a verdict: which records match, at a stated rate of false matches."""
+"""Go from similarities to a verdict: which records match, at a stated rate of false matches."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ NO_THRESHOLD = (
 
 @dataclass(frozen=True)
 class Rate:
-    """The false matches to accept: per comparison with an impostor, or per search.
+    """This is the false matches to accept: per comparison with an impostor, or per search.
 
     Per search, it is the chance that somebody who is absent gets any match at all.
     """
@@ -27,13 +27,13 @@ class Rate:
     per_search: bool
 
     def for_each(self, records: int) -> float:
-        """Per comparison, in a search of so many records."""
+        """Return the rate per comparison, in a search of so many records."""
         if not self.per_search:
             return self.value
         return -math.expm1(math.log1p(-self.value) / max(records, 1))
 
     def for_all(self, records: int) -> float:
-        """Per search of so many records."""
+        """Return the rate per search of so many records."""
         return self.value if self.per_search else -math.expm1(math.log1p(-self.value) * records)
 
 
@@ -55,7 +55,7 @@ def with_prior(
     returns: np.ndarray,
     records: int,
 ) -> np.ndarray:
-    """For each, the similarity that would be as convincing by appearance alone.
+    """Return for each, the similarity that would be as convincing by appearance alone.
 
     `similarities` descend. `returns` marks those from the query's own camera, where any gap is
     possible: nothing is lifted over one that is closer than the nearest impostor usually gets.
@@ -89,5 +89,5 @@ def decide(
 
 
 def any_of(records: int, log_odds: np.ndarray) -> np.ndarray:
-    """The chance that at least one of so many impostors reaches a score of this log-odds."""
+    """Return the chance that at least one of so many impostors reaches a score of this log-odds."""
     return -np.expm1(-max(records, 1) * np.logaddexp(0, -log_odds))

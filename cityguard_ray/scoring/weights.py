@@ -1,4 +1,5 @@
-"""The transit prior in a search: a weight for each record, which averages 1 over those searched.
+"""This module covers the transit prior in a search: a weight for each record, which averages 1 over
+those searched.
 
 A record of weight w passes if impostors reach its similarity at most w times as often as the
 false-match rate allows. So the prior moves the allowance to where the person is likely to be, and
@@ -20,7 +21,7 @@ REACH = 4 * HORIZON
 
 @dataclass(frozen=True)
 class Tally:
-    """Sums over the records that a search covered. Those of several shards add up."""
+    """This is sums over the records that a search covered. Those of several shards add up."""
 
     records: int = 0
     spare: float = 0.0  # The weight that they give up, to be shared out by likelihood.
@@ -36,7 +37,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class TransitWeights:
-    """For one query: its camera and time, and that camera's row of the `TransitPrior`."""
+    """The weights are for one query, by its camera, its time and the `TransitPrior`."""
 
     camera: str
     time: float
@@ -72,7 +73,7 @@ class TransitWeights:
         return Tally(records, float(spare @ timed), float(likelihood))
 
     def of(self, cameras: Sequence[str | None], times: np.ndarray, searched: Tally) -> np.ndarray:
-        """1 where the prior knows nothing, and never less for a return to the query's camera."""
+        """Give 1 where the prior knows nothing, and never less for a return to the query's camera."""
         if not searched.spare:
             return np.ones(len(times))
         mean, spread, spare = self._by_camera(cameras)

@@ -1,1 +1,1 @@
-"""The HTTP service on Ray Serve, its client and its console."""
+"""This package covers the HTTP service on Ray Serve, its client and its console."""

@@ -1,4 +1,4 @@
-"""The addresses of a service, and the retries that move from one to the next."""
+"""This module covers the addresses of a service, and the retries that move from one to the next."""
 
 import ipaddress
 import random
@@ -25,7 +25,7 @@ _SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
 
 
 class Addresses:
-    """Stays with one address until that fails."""
+    """This stays with one address until that fails."""
 
     def __init__(self, urls: Sequence[str], key: str, timeout: float) -> None:
         if not (key := key.strip()) or not (key.isascii() and key.isprintable()):

@@ -1,4 +1,4 @@
-"""Tasks that a replica repeats beside its requests."""
+"""This module covers tasks that a replica repeats beside its requests."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""A client for the HTTP service."""
+"""This module covers a client for the HTTP service."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime

@@ -1,4 +1,6 @@
-"""The Ray Serve application: autoscaling replicas that encode and search, and their caretaker."""
+"""This module covers the Ray Serve application: autoscaling replicas that encode and search, and
+their caretaker.
+"""
 
 import asyncio
 import gc
@@ -38,7 +40,7 @@ logger = logging.getLogger("ray.serve")
 
 @serve.deployment(ray_actor_options={"num_cpus": 0}, **EVERY_DEPLOYMENT)
 class Caretaker:
-    """Does what the service needs once: retention, recovery and the shards' layout."""
+    """This does what the service needs once: retention, recovery and the shards' layout."""
 
     async def __init__(self, arguments: Arguments) -> None:  # type: ignore[misc]
         cluster.keep_replica_on_loopback()

@@ -1,4 +1,6 @@
-"""Prometheus metrics. Each replica counts, and adds its counts to the totals in the store.
+"""This module covers Prometheus metrics.
+
+Each replica counts, and adds its counts to the totals in the store.
 
 Labels are route patterns, statuses and the cameras that footage was read for, so no metric holds
 anything that a caller wrote.

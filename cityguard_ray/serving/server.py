@@ -1,4 +1,4 @@
-"""Starting and stopping the service."""
+"""Start and stop the service."""
 
 import logging
 import socket

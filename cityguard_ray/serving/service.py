@@ -1,4 +1,4 @@
-"""Running the pipeline for many callers at once, with no HTTP and no Ray in it.
+"""Run the pipeline for many callers at once, with no HTTP and no Ray in it.
 
 Small searches share groups. A large request runs in a lane of its own, where keys take turns, so
 that it never holds up a small one.
@@ -63,7 +63,7 @@ class Service:
 
     @property
     def encoder(self) -> Encoder:
-        """Of the model that new records take."""
+        """Return the encoder of the model that new records take."""
         return self.pipeline.models.ready(self.gallery.config.models[:1])[0].encoder
 
     def use(self, shards: Shard | Sequence[ShardCall]) -> None:
@@ -106,12 +106,12 @@ class Service:
 
     @cached_property
     def heartbeat(self) -> BackgroundTask:
-        """The task that shows, from its first use on, whether this replica reaches the store."""
+        """Return the task that shows whether this replica reaches the store, started now."""
         return BackgroundTask(1.0, partial(asyncio.to_thread, self._beat))
 
     @property
     def ready(self) -> bool:
-        """Whether this replica should get requests. Asking never waits."""
+        """Tell whether this replica should get requests. Asking never waits."""
         return self.heartbeat.succeeded_within(READY_SECONDS)
 
     def _beat(self) -> None:

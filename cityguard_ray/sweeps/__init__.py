@@ -1,1 +1,1 @@
-"""Searching settings on held-out training people, with Ray Tune."""
+"""Search settings on held-out training people, with Ray Tune."""

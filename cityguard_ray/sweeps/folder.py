@@ -1,4 +1,4 @@
-"""A sweep's folder: `sweep.json`, `trials/N/` and, at the end, `best.yaml`."""
+"""This module covers a sweep's folder: `sweep.json`, `trials/N/` and, at the end, `best.yaml`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ _MAY_CHANGE = ("trials", "parallel", "early_stopping")
 
 @dataclass
 class SweepRecord:
-    """What `sweep.json` holds."""
+    """This is what `sweep.json` holds."""
 
     origin: dict[str, Any]  # The data and the settings that all trials start from.
     people: int  # Held out, or in adapting the tracks.

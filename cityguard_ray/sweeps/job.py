@@ -1,4 +1,4 @@
-"""`sweep`: from data and a space to a table, a Pareto front and `best.yaml`."""
+"""Implement `sweep`: from data and a space to a table, a Pareto front and `best.yaml`."""
 
 import time
 from collections.abc import Sequence

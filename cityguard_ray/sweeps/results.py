@@ -1,4 +1,6 @@
-"""What a sweep found: its table, its best settings and its accuracy-against-ε fronts."""
+"""This module covers what a sweep found: its table, its best settings and its accuracy-against-ε
+fronts.
+"""
 
 from collections.abc import Iterable
 from statistics import fmean, stdev
@@ -55,7 +57,7 @@ def summarise(record: SweepRecord) -> dict[str, Any]:
 
 
 def pareto_front(rows: Iterable[Row], metric: str) -> list[Row]:
-    """The rows that no other matches in both ε and accuracy, by rising ε."""
+    """Return the rows that no other matches in both ε and accuracy, by rising ε."""
     front: list[Row] = []
     for row in sorted(rows, key=lambda row: (row["epsilon"], -row[metric])):
         if not front or row[metric] > front[-1][metric]:

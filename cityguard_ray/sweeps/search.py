@@ -1,4 +1,6 @@
-"""Ray Tune's Optuna search over a space, begun from the trials that a sweep has had."""
+"""This module covers Ray Tune's Optuna search over a space, begun from the trials that a sweep has
+had.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,7 +27,7 @@ def searcher(space: Space, base: Settings, trials: list[Trial]) -> Searcher:
 
 
 class _SettingsSearch(OptunaSearch):
-    """Numbers Optuna's proposals, and turns them into settings."""
+    """This numbers Optuna's proposals, and turns them into settings."""
 
     def __init__(self, space: Space, base: Settings, trials: list[Trial]) -> None:
         (self.block,), points = space.blocks, by_point(trials)

@@ -1,4 +1,4 @@
-"""What a sweep varies and how, as read from YAML."""
+"""This module covers what a sweep varies and how, as read from YAML."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -126,7 +126,7 @@ class Space:
 
     @property
     def size(self) -> int:
-        """How many settings are tried, each with every seed."""
+        """Return how many settings are tried, each with every seed."""
         return len(self.grid()) if self.is_grid else self.options.trials or _OPTUNA_TRIALS
 
     def grid(self) -> list[dict[str, Any]]:
@@ -140,12 +140,12 @@ class Space:
         return list(points.values())
 
     def fixed(self) -> dict[str, Any]:
-        """What the space sets for every trial."""
+        """Return what the space sets for every trial."""
         dims = self.options.release.dim
         return ({"calibration.release_dims": list(dims)} if dims else {}) | self.settings
 
     def extremes(self, base: Config) -> list[Config]:
-        """`base` with each listed value and each end of a range, which checks them all."""
+        """Return `base` with each listed value and each end of a range, which checks them all."""
         return [
             base.updated({name: value})
             for block in self.blocks

@@ -1,4 +1,4 @@
-"""A sweep's trials, as its record holds them."""
+"""This module covers a sweep's trials, as its record holds them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

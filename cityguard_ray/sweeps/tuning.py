@@ -1,4 +1,4 @@
-"""Running a sweep's trials with Ray Tune.
+"""Run a sweep's trials with Ray Tune.
 
 Tune's own state lasts only while a sweep is interrupted, and only for this version of Ray. Without
 it a sweep goes on from its record, which is all that a released or a finished one has.
@@ -45,7 +45,7 @@ _running: ContextVar["Experiment"] = ContextVar("experiment")
 
 @dataclass
 class Experiment:
-    """One command's share of a sweep. `on_change` is told of each change to the record."""
+    """This is one command's share of a sweep. `on_change` is told of each change to the record."""
 
     work: Work
     folder: SweepFolder
@@ -154,7 +154,7 @@ class Experiment:
 
     @property
     def _terms(self) -> dict[str, Any]:
-        """What a restored experiment cannot change."""
+        """Return what a restored experiment cannot change."""
         space, resources = self.record.space.document(), dict(self.resources)
         return {"ray": ray.__version__, "space": space, "log_to": self.log_to, "each": resources}
 
@@ -191,7 +191,10 @@ def _run_trial(
 
 
 class _Recorder(tune.Callback):
-    """Keeps the record. It has no state, since a restored experiment brings its old callbacks."""
+    """This keeps the record.
+
+    It has no state, since a restored experiment brings its old callbacks.
+    """
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         _running.get().hear(trial.config, status="running", error=None)

@@ -1,4 +1,4 @@
-"""What a trial does, which is to train or to adapt, and how it is scored."""
+"""This module covers what a trial does, which is to train or to adapt, and how it is scored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ OnScores = Callable[[list[float]], None]
 
 @dataclass(frozen=True)
 class Training:
-    """Trials that train with labels. If `distributed`, each is a Ray Train run."""
+    """These trials train with labels. If `distributed`, each is a Ray Train run."""
 
     plan: Plan
     distributed: bool
@@ -77,7 +77,7 @@ class Training:
 
 @dataclass(frozen=True)
 class Adapting:
-    """Trials that adapt without labels. They share one embedding of the site's tracks."""
+    """These trials adapt without labels. They share one embedding of the site's tracks."""
 
     parent: Model
     tracks: Tracks
@@ -137,7 +137,7 @@ def train_here(
 
 
 def assess(encoder: Encoder, held_out: Manifest, options: SearchConfig) -> dict[str, Any]:
-    """The clean scores, and those of every release setting, all from one pass over the images.
+    """Score the clean embeddings and every release setting, from one pass over the images.
 
     The embeddings stay in memory: they are clean, and would have to be guarded like pictures.
     """
@@ -157,7 +157,7 @@ def assess(encoder: Encoder, held_out: Manifest, options: SearchConfig) -> dict[
 
 
 def _each_against_all(embeddings: Embeddings) -> Embeddings:
-    """The protocol of `validate`, as a query and a gallery split."""
+    """Return the protocol of `validate`, as a query and a gallery split."""
     queries, _ = leave_one_out(embeddings)
     table = pa.concat_tables([queries.manifest.table, embeddings.manifest.table])
     protocol = replace(embeddings.manifest.protocol, trials=(), queries_in_gallery=False)

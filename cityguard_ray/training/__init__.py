@@ -1,1 +1,1 @@
-"""The training loop, its recipes, and the Ray Train job around it."""
+"""This package covers the training loop, its recipes, and the Ray Train job around it."""

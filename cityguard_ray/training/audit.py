@@ -1,4 +1,4 @@
-"""`audit_privacy`: attack the noise by linkage, and a model's training by membership inference."""
+"""Attack the noise by linkage, and a model's training by membership inference."""
 
 from pathlib import Path
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""Going only part of the way from a model's first weights (Wortsman et al., 2022)."""
+"""Go only part of the way from a model's first weights (Wortsman et al., 2022)."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The training loop. It knows about torch.distributed, and nothing about Ray."""
+"""This module covers the training loop. It knows about torch.distributed, and nothing about Ray."""
 
 import math
 from collections import defaultdict
@@ -103,7 +103,10 @@ class Loop:
         return {name: total / steps for name, total in totals.items()}
 
     def step(self, batch: Batch, done: float) -> dict[str, Tensor]:
-        """On a batch of the loader, at the share `done` of the run. Terms stay on the device."""
+        """Step on a batch of the loader, at the share `done` of the run.
+
+        Terms stay on the device.
+        """
         config = self.config
         self.lr = set_rate(self.optimizer, config.optimizer, done)
         batch = replace(batch, images=augment(to_images(batch.images), config.augment))
@@ -151,7 +154,7 @@ class Loop:
 
     @torch.no_grad()
     def _neighbours(self) -> np.ndarray:
-        """By the classifier's prototypes, which all workers and any resumed run share."""
+        """Find neighbours by the prototypes, which all workers and any resumed run share."""
         prototypes = F.normalize(self.learner.prototypes)
         count = min(len(prototypes), 4 * self.config.sampler.similar)
         nearest = [(part @ prototypes.T).topk(count).indices for part in prototypes.split(1024)]

@@ -1,4 +1,4 @@
-"""Everything that is checked and prepared before a cluster starts."""
+"""This module covers everything that is checked and prepared before a cluster starts."""
 
 import copy
 import hashlib
@@ -41,7 +41,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Plan:
-    """What a worker needs. It carries the first weights, so no worker downloads anything."""
+    """This is what a worker needs.
+
+    It carries the first weights, so no worker downloads anything.
+    """
 
     config: TrainConfig
     train: Manifest
@@ -70,7 +73,7 @@ class Plan:
         return calibrate(encoder, self.train, self.held_out, settings, on_progress, trained)
 
     def variant(self, config: TrainConfig) -> "Plan":
-        """Other settings on the same people. Only another backbone needs another download."""
+        """Plan other settings on the same people. Only another backbone needs another download."""
         config = _for_backbone(config)
         if self.parent and config.private.epsilon is not None:
             if self.config.private.epsilon is None:  # Then nothing checked that it is public.

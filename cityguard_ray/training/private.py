@@ -1,4 +1,6 @@
-"""Differentially private training. The protected unit is one identity, with all of its images.
+"""This module covers differentially private training.
+
+The protected unit is one identity, with all of its images.
 
 Neighbouring data sets differ by one identity. The number of identities is treated as public, and
 so is the pretrained backbone. Triplets, transport, BatchNorm, validation and calibration all mix
@@ -133,7 +135,7 @@ def fit_neck(
 
 
 def identity_loss(mixing: Tensor, halves: Tensor, config: PrivateConfig) -> Tensor:
-    """Fixed-margin CosFace on one identity. `halves` is (2, frames, channels, stripes).
+    """Return fixed-margin CosFace on one identity. `halves` is (2, frames, channels, stripes).
 
     A classifier would need a row per identity, which the noise drowns. Here each half's prototype
     is the other half's mean, and the wrong classes are that mean with its stripes rotated.
@@ -201,6 +203,6 @@ def _step(optimizer: Any, parameter: Any, gradients: list[Tensor]) -> None:
 
 
 def _halves(rows: np.ndarray) -> np.ndarray:
-    """(2, frames) rows, from the first and the second half of one identity's cameras."""
+    """Return (2, frames) rows, from the first and the second half of one identity's cameras."""
     places = (SYSTEM.random((2, _FRAMES)) + np.arange(2)[:, None]) / 2
     return rows[(places * len(rows)).astype(int).clip(max=len(rows) - 1)]

@@ -1,4 +1,4 @@
-"""The recipes that ship with the package. Reading them imports no torch."""
+"""This module covers the recipes that ship with the package. Reading them imports no torch."""
 
 from pathlib import Path
 from typing import Any, Literal

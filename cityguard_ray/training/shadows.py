@@ -1,4 +1,6 @@
-"""Shadow models for the membership attack: a run's recipe, without what only serving needs."""
+"""This module covers shadow models for the membership attack: a run's recipe, without what only
+serving needs.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +19,7 @@ _LEAN = {"validation": 0, "workers": 1, "calibration.release_dims": [], "calibra
 
 
 class ShadowRecipe:
-    """Trains as a run did, and from where it began.
+    """This trains as a run did, and from where it began.
 
     Args:
         config: The run's settings.

@@ -1,4 +1,6 @@
-"""The user's own backbone and loss: the settings that they need, and whether they have changed."""
+"""This module covers the user's own backbone and loss: the settings that they need, and whether
+they have changed.
+"""
 
 import hashlib
 import inspect
@@ -17,7 +19,7 @@ from cityguard_ray.training.step.objective import Loss
 
 
 def settings_for(config: TrainConfig, backbone: nn.Module | None, loss: Loss | None) -> TrainConfig:
-    """The settings as they will be used and recorded."""
+    """Return the settings as they will be used and recorded."""
     if config.private.epsilon is not None and (backbone is not None or loss is not None):
         raise InputError(
             "Private training has its own loss, on a public backbone. Leave out `backbone` and "
@@ -66,7 +68,7 @@ def _traits(code: Any) -> Iterator[object]:
 
 
 def _plain(values: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Those whose text is the same in every process."""
+    """Keep those whose text is the same in every process."""
     return {name: v for name, v in values.items() if name != "training" and _is_plain(v)}
 
 

@@ -1,4 +1,4 @@
-"""Embedding and scoring the held-out people, on all workers together."""
+"""Embed and score the held-out people, on all workers together."""
 
 import numpy as np
 

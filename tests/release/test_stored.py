@@ -85,7 +85,7 @@ def test_an_unfinished_run_goes_on_from_its_checkpoint(stored):
     run = RunFolder(Path("unfinished/run"))
     state = torch.load(max(run.path.rglob("state.pt")), weights_only=True)
     plan = make_plan(["city"], run.config())
-    with run.claim(plan, ["city"]):
+    with run.claim(plan):
         fitted = fit(plan, CPU, resume_from=state)
     assert len(state["epochs"]) == 2
     assert_same_losses(read("run/history.json")["epochs"], fitted.epochs)

@@ -123,9 +123,9 @@ def test_two_sets_train_together_and_each_finds_its_own_cameras(city_folder, cit
 def test_a_run_is_never_overwritten_or_resumed_with_other_settings(city_folder, tmp_path):
     run, plan = RunFolder(tmp_path / "run"), make_plan([city_folder], tiny_config())
     with (
-        run.claim(plan, []),
+        run.claim(plan),
         pytest.raises(ConflictError, match="Another process"),
-        run.claim(plan, []),
+        run.claim(plan),
     ):
         pass
     with pytest.raises(ConflictError, match="`resume=True`"):
@@ -133,7 +133,7 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(city_folder, 
     changed = replace(plan, config=tiny_config({"epochs": 9}), train=plan.train.take(range(50)))
     with (
         pytest.raises(ConflictError, match="'epochs', 'the training data'"),
-        run.claim(changed, []),
+        run.claim(changed),
     ):
         pass
 

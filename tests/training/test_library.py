@@ -129,7 +129,7 @@ def test_a_loss_replaces_the_terms_falls_and_resumes_exactly(loss, term, city):
 def test_a_resume_notices_other_code(before, now, changed, city, tmp_path):
     def claim(given):
         plan = make_plan(city.take(range(60)), settings(), **{"backbone": Net} | given)
-        with RunFolder(tmp_path).claim(plan, []):
+        with RunFolder(tmp_path).claim(plan):
             pass
 
     claim(before)
@@ -157,7 +157,7 @@ def test_levels_are_used_and_kept_for_export_and_whole_frames_are_warned_of(tmp_
     )
     assert plan.card.cameras == ("hall", "yard")
     assert any("look like a whole frame" in event.stage for event in said)
-    with run.claim(plan, [tmp_path / "data"]):
+    with run.claim(plan):
         save_model(fit(plan, CPU).model, run.model)
     assert data_of_run(load_model(run.model, backbone=Net)).distinct("camera") == ["hall", "yard"]
 

@@ -15,7 +15,7 @@ def fine_tuned(city_folder, model_folder, tmp_path_factory):
     run = RunFolder(tmp_path_factory.mktemp("fine-tuned") / "run")
     config = tiny_config({"epochs": 0})
     plan = make_plan([city_folder], config, start_from=load_model(model_folder))
-    with run.claim(plan, [city_folder]):
+    with run.claim(plan):
         save_model(Model(plan.network(), plan.card), run.model)
     return run
 

@@ -1,1 +1,1 @@
-"""Finding the tracks that show one person, without labels."""
+"""Find the tracks that show one person, without labels."""

@@ -1,4 +1,4 @@
-"""Pairing a whole site: each round's pairs improve the vectors and the prior of the next."""
+"""Pair a whole site: each round's pairs improve the vectors and the prior of the next."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -17,7 +17,7 @@ _ROUNDS = 2  # A third only confirms the second's wrong pairs.
 
 @dataclass(frozen=True)
 class Matching:
-    """A site's pairs, whose weights are their chances, and the people that they make."""
+    """This is a site's pairs, whose weights are their chances, and the people that they make."""
 
     pairs: Pairs
     people: np.ndarray  # A number for each track.
@@ -35,7 +35,7 @@ class Matching:
 
     @property
     def chances(self) -> np.ndarray:
-        """For each track, the chance of its surest pair, or 1 if it has none."""
+        """Return for each track, the chance of its surest pair, or 1 if it has none."""
         chances = np.ones(len(self.people))
         ends = np.stack([self.pairs.first, self.pairs.second], axis=1)[::-1].ravel()
         chances[ends] = self.pairs.weight[::-1].repeat(2)
@@ -77,5 +77,5 @@ def match_vectors(
 
 
 def group_crops(crops: Tracks, vectors: np.ndarray) -> np.ndarray:
-    """Without a tracker, the near copies in one camera stand in for a track."""
+    """Group the near copies in one camera, which stand in for a track without a tracker."""
     return number_people(crops, vectors, duplicates(crops, vectors), lone_crops=True)

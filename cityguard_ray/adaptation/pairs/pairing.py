@@ -1,4 +1,4 @@
-"""Which tracks show one person, from their vectors, cameras and times alone.
+"""This module covers which tracks show one person, from their vectors, cameras and times alone.
 
 A track has at most one partner in each other camera, and may well have none. What an impostor
 can score is read off the runners-up: the second-best track of a camera is not the partner.
@@ -27,7 +27,7 @@ _ITERATIONS = 10
 
 @dataclass(frozen=True)
 class Pairs:
-    """Positions of tracks, with the surest pair first."""
+    """These are the positions of paired tracks, with the surest pair first."""
 
     first: np.ndarray
     second: np.ndarray
@@ -38,7 +38,7 @@ class Pairs:
 
     @classmethod
     def of(cls, *parts: "Pairs") -> Self:
-        """Each pair once, with its highest weight."""
+        """Keep each pair once, with its highest weight."""
         first, second, weight = (
             np.concatenate([np.zeros(0, kind), *(getattr(part, name) for part in parts)])
             for name, kind in (("first", int), ("second", int), ("weight", float))
@@ -52,18 +52,21 @@ class Pairs:
         return type(self)(self.first[chosen], self.second[chosen], self.weight[chosen])
 
     def among(self, tracks: np.ndarray) -> Self:
-        """Those with both ends in a mask of tracks."""
+        """Keep the pairs that have both ends in a mask of tracks."""
         return self.take(tracks[self.first] & tracks[self.second])
 
 
 def pair_tracks(tracks: Tracks, vectors: np.ndarray, prior: TransitPrior | None = None) -> Pairs:
-    """Pairs across cameras that are more likely right than wrong. Weights are those chances."""
+    """Return pairs across cameras that are more likely right than wrong.
+
+    Weights are those chances.
+    """
     blocks = _blocks(np.arange(len(tracks)), tracks, vectors)
     return Pairs.of(*(_pair_block(rows, tracks, vectors, prior) for rows in blocks))
 
 
 def duplicates(tracks: Tracks, vectors: np.ndarray) -> Pairs:
-    """Pairs in one camera that are more alike than nearly any track is to one in another.
+    """Return pairs in one camera that are more alike than nearly any track is to one in another.
 
     They are crops of one passage, pieces of a broken track, or a return. Weights are cosines.
     """
@@ -79,7 +82,7 @@ def duplicates(tracks: Tracks, vectors: np.ndarray) -> Pairs:
 
 
 def match_probabilities(rows: np.ndarray, columns: np.ndarray, odds: np.ndarray) -> np.ndarray:
-    """The chance of each edge in a matching that may leave any row or column out.
+    """Return the chance of each edge in a matching that may leave any row or column out.
 
     `odds` weighs an edge against leaving both of its ends out. This is belief propagation
     (Williams and Lau, 2014), which is exact where the edges form no cycle.
@@ -94,7 +97,7 @@ def match_probabilities(rows: np.ndarray, columns: np.ndarray, odds: np.ndarray)
 
 
 def _blocks(rows: np.ndarray, tracks: Tracks, vectors: np.ndarray) -> Iterator[np.ndarray]:
-    """Tracks that are near in time, or without clocks in appearance, from two cameras or more."""
+    """Group tracks of two or more cameras that are near in time, or else in appearance."""
     if len(rows) > BLOCK:
         if tracks.timed:
             places = tracks.spans[0, rows]
@@ -111,7 +114,7 @@ def _blocks(rows: np.ndarray, tracks: Tracks, vectors: np.ndarray) -> Iterator[n
 def _nearest(
     vectors: np.ndarray, cameras: np.ndarray, count: int, within: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(tracks, count) positions and cosines, best first. Where there are too few, cosine -inf."""
+    """Return (tracks, count) positions and cosines, best first. Missing ones have cosine -inf."""
     features, codes = torch.from_numpy(vectors), torch.from_numpy(cameras)
     best = []
     for rows in torch.arange(len(features)).split(1024):
@@ -160,7 +163,7 @@ def _pair_block(
 
 
 def _runners_up(cameras: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
-    """Of each track's neighbours, best first, the first `count` that cannot be its partners."""
+    """Return each track's best `count` neighbours that cannot be its partners."""
     repeated = np.zeros(cameras.shape, bool)
     for rank in range(1, cameras.shape[1]):
         repeated[:, rank] = (cameras[:, :rank] == cameras[:, rank, None]).any(axis=1)
@@ -171,7 +174,7 @@ def _runners_up(cameras: np.ndarray, scores: np.ndarray, count: int) -> np.ndarr
 
 
 def _tail_scale(cosines: np.ndarray, runners_up: np.ndarray) -> float:
-    """The rise in cosine over which impostors become e times as rare, after Hill (1975)."""
+    """Return the rise in cosine over which impostors become e times as rare, after Hill (1975)."""
     lowest = np.where(runners_up, cosines, 1).min(axis=1, keepdims=True)
     excesses = (cosines - lowest)[runners_up]
     return max(float(excesses.sum() / max(1, np.count_nonzero(excesses))), 1e-3)

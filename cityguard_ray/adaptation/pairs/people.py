@@ -1,4 +1,4 @@
-"""From pairs of tracks to one number for each person."""
+"""Go from pairs of tracks to one number for each person."""
 
 import numpy as np
 

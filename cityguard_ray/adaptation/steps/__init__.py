@@ -1,1 +1,1 @@
-"""The steps that fit a model to a site, and the check that decides on each."""
+"""This package covers the steps that fit a model to a site, and the check that decides on each."""

@@ -1,4 +1,4 @@
-"""Projection heads and score histograms without labels."""
+"""This module covers projection heads and score histograms without labels."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -48,7 +48,7 @@ def final_heads(
 def score_histograms(
     candidate: Candidate, matching: Matching, dims: Sequence[int]
 ) -> dict[int, ScoreHistogram]:
-    """Cosines of held-out queries against the tracks. Empty if there are too few to go by."""
+    """Count the cosines of held-out queries against the tracks, unless there are too few."""
     tracks = candidate.tracks
     counts: dict[int, np.ndarray] = defaultdict(lambda: np.zeros((2, 2, SCORE_BINS), int))
     impostors = matches = 0
@@ -76,7 +76,7 @@ def score_histograms(
 
 
 def camera_bias(candidate: Candidate, people: np.ndarray) -> list[float | None]:
-    """For each camera, how much higher an impostor scores in it than in the other cameras."""
+    """Return how much higher an impostor scores within each camera than across cameras."""
     cameras = candidate.tracks.cameras
     sums, counts = np.zeros((2, 2, len(candidate.tracks.camera_names)))
     for fold in candidate.folds:
@@ -101,7 +101,7 @@ def _queries(fold: Fold) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def _same_and_different(
     tracks: Tracks, people: np.ndarray, owners: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Two (queries, tracks) masks. Paired tracks are left out of the impostors."""
+    """Return two (queries, tracks) masks. Paired tracks are left out of the impostors."""
     everyone = np.arange(len(tracks))
     if len(np.unique(tracks.cameras)) > 1:
         same = people[owners, None] == people

@@ -1,4 +1,4 @@
-"""Judging a step of the adaptation without labels, on tracks that the step was not fitted to.
+"""Judge a step of the adaptation without labels, on tracks that the step was not fitted to.
 
 A held-out frame searches the site's tracks. The better the model, the nearer to the top come
 the tracks that were paired with the frame's own. Both rivals' pairs count, to favour neither.
@@ -23,7 +23,7 @@ _QUERIES_PER_FOLD = 1000
 
 @dataclass(frozen=True)
 class Fold:
-    """The vectors that a transform gives when it is fitted without the `held` tracks."""
+    """This is the vectors that a transform gives when it is fitted without the `held` tracks."""
 
     held: np.ndarray
     transform: Transform
@@ -34,7 +34,10 @@ class Fold:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to embed the site. `fit` takes a mask of the tracks that it may learn from."""
+    """This is one way to embed the site.
+
+    `fit` takes a mask of the tracks that it may learn from.
+    """
 
     tracks: Tracks
     fit: Callable[[np.ndarray], Transform]
@@ -55,7 +58,7 @@ class Candidate:
 
     @cached_property
     def pairs(self) -> Pairs:
-        """Those of each fold's held tracks, which its transform has not learned by heart."""
+        """Return those of each fold's held tracks, which its transform has not learned by heart."""
         found = (
             (fold.held, pair_tracks(self.tracks, fold.tracks, self.prior)) for fold in self.folds
         )
@@ -66,7 +69,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Check:
-    """Mean reciprocal ranks of the paired tracks, without and with a step."""
+    """A check holds the paired tracks' mean reciprocal ranks, without and with a step."""
 
     pairs: int
     before: float
@@ -75,12 +78,12 @@ class Check:
 
     @property
     def shows_harm(self) -> bool:
-        """Whether the step lost more than chance explains."""
+        """Tell whether the step lost more than chance explains."""
         return self.after < self.before - self.error
 
 
 def folds_of(people: np.ndarray) -> list[np.ndarray]:
-    """Masks of tracks that keep each person together."""
+    """Make masks of tracks that keep each person together."""
     numbers = np.unique(people, return_inverse=True)[1]
     fold = np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _FOLDS
     return [held for number in range(_FOLDS) if 0 < (held := fold == number).sum() < len(people)]

@@ -1,4 +1,4 @@
-"""The linear fit: centre each camera, and whiten what varies within a person."""
+"""This module covers the linear fit: centre each camera, and whiten what varies within a person."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -16,7 +16,7 @@ _CHUNK = 8192
 
 @dataclass(frozen=True)
 class Transform:
-    """What `ReidNetwork.finish` does to a raw feature."""
+    """This is what `ReidNetwork.finish` does to a raw feature."""
 
     centres: np.ndarray  # One for each camera, and a last one for any other camera.
     whitening: np.ndarray | None = None

@@ -1,4 +1,6 @@
-"""The loss of self-training: each image must find its person's tracks among a camera's tracks."""
+"""This module covers the loss of self-training: each image must find its person's tracks among a
+camera's tracks.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +13,7 @@ from cityguard_ray.training.step.objective import Batch
 
 
 class MemoryLoss(nn.Module):
-    """Remembers each track's latest features, so that every step has all tracks as negatives.
+    """This remembers each track's latest features, so that every step has all tracks as negatives.
 
     Tracks compete within their camera only, so nothing is gained by telling cameras apart, and an
     unpaired partner in another camera is never pushed away by the memory. Finding its own track

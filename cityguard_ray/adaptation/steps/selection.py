@@ -1,4 +1,4 @@
-"""Fitting each linear step, and keeping those that the check shows to help."""
+"""Fit each linear step, and keep those that the check shows to help."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Site:
-    """Tracks under one network, and the people among them that the checks hold out in turn."""
+    """This is tracks under one network, and the people among them that the checks hold out in turn."""
 
     tracks: Tracks
     matching: Matching
@@ -52,11 +52,11 @@ class Site:
 
     @property
     def people(self) -> np.ndarray:
-        """Of the sample."""
+        """Return the person of each track in the sample."""
         return self.matching.people[self.sample]
 
     def seen_as(self, other: "Site") -> Self:
-        """The same held-out people, under the network of `other`."""
+        """Return the same held-out people, under the network of `other`."""
         return replace(self, tracks=other.tracks, matching=other.matching)
 
     def candidate(self, fit: Fit) -> Candidate:
@@ -81,7 +81,7 @@ class Selection:
         return cls(site, fit, site.candidate(fit))
 
     def transform(self) -> Transform:
-        """Fitted to every track."""
+        """Fit the transform to every track."""
         tracks = self.site.tracks
         return self.fit(tracks, self.site.matching, np.ones(len(tracks), bool))
 

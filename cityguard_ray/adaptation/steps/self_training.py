@@ -1,4 +1,6 @@
-"""Self-training through the one loop: pair the tracks, train on the pairs, and pair again."""
+"""This module covers self-training through the one loop: pair the tracks, train on the pairs, and
+pair again.
+"""
 
 import math
 from dataclasses import astuple, dataclass, field, replace
@@ -103,7 +105,7 @@ def plan_self_training(
 
 
 class SelfTrainingLoop(Loop):
-    """Pairs the tracks again before each epoch. Its state holds the evidence for each pair."""
+    """This pairs the tracks again before each epoch. Its state holds the evidence for each pair."""
 
     def __init__(self, plan: SelfTrainingPlan, network: ReidNetwork, device: torch.device) -> None:
         tracks, settings = plan.tracks, plan.settings
@@ -148,7 +150,7 @@ class SelfTrainingLoop(Loop):
 
 
 def with_people(rows: Manifest, people: np.ndarray) -> Manifest:
-    """Numbered tracks' people as identities. Half of each batch goes to those with several."""
+    """Give numbered tracks their people as identities. Half of a batch goes to paired ones."""
     own = people[rows.text("track").astype(np.int64)]
     paired = np.bincount(people)[own] > 1
     rows = rows.with_text("identity", own.astype(str).tolist())

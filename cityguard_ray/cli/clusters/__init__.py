@@ -1,1 +1,1 @@
-"""The commands that send jobs to a cluster."""
+"""This package covers the commands that send jobs to a cluster."""

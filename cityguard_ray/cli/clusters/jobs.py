@@ -1,4 +1,4 @@
-"""`cityguard jobs`."""
+"""Implement `cityguard jobs`."""
 
 from typing import Annotated
 

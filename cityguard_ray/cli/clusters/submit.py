@@ -1,4 +1,4 @@
-"""`cityguard submit`."""
+"""Implement `cityguard submit`."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -94,7 +94,7 @@ def with_options(job: "JobSpec", extra: Mapping[str, Sequence[str]], root: Any) 
 
 
 def parse(root: Any, words: Sequence[str]) -> Any:
-    """The context of a command line, as Typer would call the command with it."""
+    """Return the context of a command line, as Typer would call the command with it."""
     command, rest = root, list(words)
     while hasattr(command, "commands"):
         if not rest or rest[0] not in command.commands:

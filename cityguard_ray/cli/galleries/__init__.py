@@ -1,1 +1,1 @@
-"""The commands that fill, keep and serve a gallery."""
+"""This package covers the commands that fill, keep and serve a gallery."""

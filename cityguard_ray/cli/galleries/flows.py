@@ -1,4 +1,4 @@
-"""`cityguard gallery flows`."""
+"""Implement `cityguard gallery flows`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

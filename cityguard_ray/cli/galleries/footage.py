@@ -1,4 +1,4 @@
-"""How `gallery info` shows the cameras' footage."""
+"""This module covers how `gallery info` shows the cameras' footage."""
 
 from collections.abc import Sequence
 from datetime import timedelta

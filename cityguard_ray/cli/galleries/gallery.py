@@ -1,4 +1,4 @@
-"""`cityguard gallery`."""
+"""Implement `cityguard gallery`."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`cityguard keys`."""
+"""Implement `cityguard keys`."""
 
 from typing import Annotated, Literal
 

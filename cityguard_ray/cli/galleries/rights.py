@@ -1,4 +1,6 @@
-"""The `cityguard gallery` commands of a privacy officer: erasure, requests and the audit log."""
+"""This module covers the `cityguard gallery` commands of a privacy officer: erasure, requests and
+the audit log.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`cityguard serve` and `search`."""
+"""Implement `cityguard serve` and `search`."""
 
 import math
 import threading

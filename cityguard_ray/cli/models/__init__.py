@@ -1,1 +1,1 @@
-"""The commands that read data, and make or judge models."""
+"""This package covers the commands that read data, and make or judge models."""

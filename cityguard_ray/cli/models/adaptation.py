@@ -1,4 +1,4 @@
-"""`cityguard adapt` and `link`."""
+"""Implement `cityguard adapt` and `link`."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`cityguard data`."""
+"""Implement `cityguard data`."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`cityguard embed`, `evaluate`, `compare` and `report`."""
+"""Implement `cityguard embed`, `evaluate`, `compare` and `report`."""
 
 import time
 from dataclasses import asdict
@@ -170,7 +170,7 @@ def compare(
     ],
     as_json: Json = False,
 ) -> None:
-    """The paired difference between two models or settings, with its interval."""
+    """Show the paired difference between two models or settings, with its interval."""
     from cityguard_ray.evaluation import job
 
     differences = job.compare(results, against)

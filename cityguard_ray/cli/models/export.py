@@ -1,4 +1,4 @@
-"""`cityguard export`."""
+"""Implement `cityguard export`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`cityguard federate`."""
+"""Implement `cityguard federate`."""
 
 from dataclasses import asdict
 from pathlib import Path

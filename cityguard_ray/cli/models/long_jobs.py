@@ -1,4 +1,4 @@
-"""What `adapt`, `train`, `sweep` and `federate` do before their work."""
+"""This module covers what `adapt`, `train`, `sweep` and `federate` do before their work."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""`cityguard model`."""
+"""Implement `cityguard model`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -27,7 +27,7 @@ def _onnx(text: str, *names: str) -> Any:
 
 @app.command("list")
 def list_(as_json: Json = False) -> None:
-    """The public models that `model import` takes by name."""
+    """List the public models that `model import` takes by name."""
     from cityguard_ray.model.backbones.public import READY_MODELS
 
     models = [

@@ -1,4 +1,4 @@
-"""`cityguard privacy`."""
+"""Implement `cityguard privacy`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -19,7 +19,7 @@ def calibrate(
     releases: Annotated[int, Option(help="How many share the budget.")] = 1,
     as_json: Json = False,
 ) -> None:
-    """The least Gaussian noise that gives (ε, δ)."""
+    """Find the least Gaussian noise that gives (ε, δ)."""
     from cityguard_ray.privacy.accounting import calibrate_sigma
 
     sigma = calibrate_sigma(epsilon, delta, sensitivity, releases)
@@ -47,7 +47,7 @@ def curve(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Accuracy against ε, and the smallest ε for the accuracy that you want."""
+    """Plot accuracy against ε, and find the smallest ε for the accuracy that you want."""
     from cityguard_ray.evaluation import privacy_curve
     from cityguard_ray.evaluation.job import accuracy_by_epsilon
     from cityguard_ray.inference.encoder import Encoder

@@ -1,4 +1,4 @@
-"""`cityguard sweep`."""
+"""Implement `cityguard sweep`."""
 
 from typing import Annotated, Any
 

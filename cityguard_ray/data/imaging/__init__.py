@@ -1,1 +1,1 @@
-"""From image files and arrays to batches of pixels."""
+"""Go from image files and arrays to batches of pixels."""

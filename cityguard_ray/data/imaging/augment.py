@@ -1,4 +1,4 @@
-"""Training augmentation, on whole batches and on whichever device holds them."""
+"""This module covers training augmentation, on whole batches and on whichever device holds them."""
 
 import torch
 import torch.nn.functional as F
@@ -17,12 +17,12 @@ class AugmentConfig(Settings):
 
 
 def to_images(pixels: Tensor) -> Tensor:
-    """uint8 (B, H, W, 3) to float (B, 3, H, W) in [0, 1], which is channels-last as it stands."""
+    """Turn uint8 (B, H, W, 3) into float (B, 3, H, W) in [0, 1], which stays channels-last."""
     return pixels.permute(0, 3, 1, 2).float().div_(255)
 
 
 def augment(images: Tensor, config: AugmentConfig) -> Tensor:
-    """Draws from torch's global generator, which the loop seeds for each epoch and worker."""
+    """Draw from torch's global generator, which the loop seeds for each epoch and worker."""
     images = _move(images, config)
     if config.jitter:
         brightness, contrast = (1 + config.jitter * _signed(images, 2)).T[..., None, None, None]

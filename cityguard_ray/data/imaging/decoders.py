@@ -1,4 +1,4 @@
-"""Decoding a list of images, here or in other processes. Those import this, so it stays light."""
+"""Decode a list of images, here or in other processes. Those import this, so it stays light."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,4 +1,6 @@
-"""Images as a program holds them: a path, a file's bytes, a PIL image or an array."""
+"""This module covers images as a program holds them: a path, a file's bytes, a PIL image or an
+array.
+"""
 
 import io
 import os
@@ -23,7 +25,7 @@ def is_single(images: object) -> TypeGuard[ImageInput]:
 
 
 def each_image(images: ImageInputs) -> Iterable[ImageInput]:
-    """One image or several, as several."""
+    """Treat one image or several as several."""
     return [images] if is_single(images) else images  # type: ignore[return-value]
 
 
@@ -38,7 +40,7 @@ def open_image(image: ImageInput) -> Image.Image:
 
 
 def encoded(image: ImageInput) -> bytes:
-    """An image file that decodes to the same pixels. Files and bytes are passed on as they are."""
+    """Return an image file that decodes to the same pixels. Files and bytes pass as they are."""
     if isinstance(image, bytes):
         return image
     if not isinstance(image, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""From manifest rows to pixels: a stream for one pass, and a bounded cache for many."""
+"""Go from manifest rows to pixels: a stream for one pass, and a bounded cache for many."""
 
 import os
 from collections import defaultdict, deque
@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 def prefetched(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result]:
-    """`map`, in which threads make the next results while the caller works, one each at most."""
+    """Map in threads, which each make one next result while the caller works."""
     with ThreadPoolExecutor(threads) as pool:
         submitted = (pool.submit(work, item) for item in items)
         ahead = deque(islice(submitted, threads))
@@ -98,7 +98,7 @@ def without_failures(manifest: Manifest, failures: dict[int, str]) -> Manifest:
 
 
 class ImageCache:
-    """Decodes each image once, as far as `limit_bytes` reaches; the rest are decoded per use.
+    """This decodes each image once, as far as `limit_bytes` reaches; the rest are decoded per use.
 
     Training reads at random, so evicting one image for another would gain nothing. The first use
     of a recording fills in all of its rows, in one pass. Threads may share it, and take turns at
@@ -143,7 +143,7 @@ class ImageCache:
         return {row for row in rows if row >= len(self._filled) or not self._filled[row]}
 
     def _keep(self, crops: Iterable[Crop]) -> dict[int, np.ndarray]:
-        """Returns those for which the cache has no room."""
+        """Return those for which the cache has no room."""
         beyond = {}
         for row, crop in crops:
             if isinstance(crop, ImageError):

@@ -1,4 +1,4 @@
-"""Finding the cut-off PNG and JPEG files that Pillow would fill up with black or grey.
+"""Find the cut-off PNG and JPEG files that Pillow would fill up with black or grey.
 
 It does so when zeros or an end marker follow the cut, as after a power cut or a lost packet, and
 always once any library in the process has set its `LOAD_TRUNCATED_IMAGES`.

@@ -1,1 +1,1 @@
-"""Tables, numbers and times, as people really save them."""
+"""This package covers tables, numbers and times, as people really save them."""

@@ -44,7 +44,7 @@ PERSON_NAMES = frozenset({"person", "persons", "people", "pedestrian", "pedestri
 
 
 def first_of(names: Iterable[str], header: Collection[str]) -> str:
-    """The first of these columns, as the header spells it, or "", under which a row has nothing."""
+    """Return the first of these columns as the header spells it, or "" if none is there."""
     return next((found for name in names for found in header if _key(found) == _key(name)), "")
 
 
@@ -54,7 +54,7 @@ def box_columns(header: Collection[str]) -> tuple[str, ...] | None:
 
 
 def box_of(row: Row, columns: tuple[str, ...]) -> tuple[float, float, float, float] | None:
-    """Left, top, width and height, or None where all four cells are empty."""
+    """Return left, top, width and height, or None where all four cells are empty."""
     values = [value for name in columns if (value := row.real(name)) is not None]
     if not values:
         return None

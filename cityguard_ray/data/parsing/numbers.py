@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them, with either decimal mark."""
+"""This module covers numbers as spreadsheets write them, with either decimal mark."""
 
 import math
 import re
@@ -11,7 +11,7 @@ _WITH_DECIMALS = re.compile(r"[+-]?(\d{1,3}([.,])\d{3}(?:\2\d{3})*|\d*)(?!\2)([.
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The one mark that these numbers leave no doubt about, if there is one."""
+    """Return the one mark that these numbers leave no doubt about, if there is one."""
     plain = (text for text in map(_plain, texts) if not _EITHER.fullmatch(text))
     marks = {found[3] for text in plain if (found := _WITH_DECIMALS.fullmatch(text))}
     return marks.pop() if len(marks) == 1 else None
@@ -37,5 +37,5 @@ def parse_number(text: str, mark: str | None = None) -> float:
 
 
 def _plain(text: str) -> str:
-    """Without the spaces and apostrophes that group thousands."""
+    """Remove the spaces and apostrophes that group thousands."""
     return re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", text.replace("\N{MINUS SIGN}", "-"))

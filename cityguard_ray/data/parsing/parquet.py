@@ -1,4 +1,4 @@
-"""Reading Parquet within limits, since a file of kilobytes can unpack to gigabytes."""
+"""Read Parquet within limits, since a file of kilobytes can unpack to gigabytes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

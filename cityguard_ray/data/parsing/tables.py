@@ -1,4 +1,4 @@
-"""CSV and Parquet tables, read as spreadsheets and people really save them."""
+"""This module covers CSV and Parquet tables, read as spreadsheets and people really save them."""
 
 import csv
 import io
@@ -63,7 +63,7 @@ def column_name(header: str) -> str:
 
 
 def as_inert_text(text: str) -> str:
-    """With the apostrophe that keeps a spreadsheet from running it. Reading takes it off again."""
+    """Add the apostrophe that keeps a spreadsheet from running it. Reading takes it off again."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
@@ -89,7 +89,7 @@ def read_rows(path: Path, *key_columns: str, remedy: str = "Add one.") -> list[R
 
 
 def memory_rows(data: Sequence[Mapping[str, Any]] | Mapping[str, Any] | pa.Table) -> list[Row]:
-    """Records, a mapping of columns, or whatever Arrow takes as a table, such as a data frame."""
+    """Read records, a mapping of columns, or whatever Arrow takes as a table."""
     try:
         if isinstance(data, Mapping):
             if any(isinstance(column, str) for column in data.values()):

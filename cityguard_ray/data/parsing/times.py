@@ -1,4 +1,4 @@
-"""Clock times. Inside the package they are seconds since the epoch."""
+"""This module covers clock times. Inside the package they are seconds since the epoch."""
 
 import difflib
 import re
@@ -91,7 +91,7 @@ def moment_of(parts: Mapping[str, str | None]) -> datetime:
 
 
 def spreadsheet_damage(texts: Sequence[str]) -> tuple[int, str] | None:
-    """The place of the first time in a column that a spreadsheet has spoilt, and how.
+    """Return the place of the first time in a column that a spreadsheet has spoilt, and how.
 
     One small number may be seconds from a recording's start. It takes the whole column to tell.
     """

@@ -1,1 +1,1 @@
-"""One reader for each layout of folders and files."""
+"""This package covers one reader for each layout of folders and files."""

@@ -1,4 +1,4 @@
-"""The people in another tool's detections or tracks, whatever its format."""
+"""This module covers the people in another tool's detections or tracks, whatever its format."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ _SHARE_OUTSIDE = 0.1  # Trackers predict a few boxes past the edge, but not this
 
 @dataclass(frozen=True)
 class Boxes:
-    """One row for each person in each frame, in the order of the frames."""
+    """This is one row for each person in each frame, in the order of the frames."""
 
     frame: np.ndarray  # int64, counted from 1.
     xywh: np.ndarray  # float64 (rows, 4): left, top, width and height, in the frame's pixels.
@@ -65,7 +65,7 @@ def read_boxes(
 def _people(
     path: Path, listing: Listing, options: BoxOptions
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The entries that show people, once each and by frame, with notes on the others."""
+    """Return the entries that show people, once each and by frame, with notes on the others."""
     entries, notes = listing.entries, list(listing.notes)
     if not len(entries):
         raise InputError(f"{path} lists no boxes to use. Check that the tool found anybody.")

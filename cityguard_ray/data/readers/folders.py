@@ -1,4 +1,4 @@
-"""Finding images in folders as they come off other people's machines."""
+"""Find images in folders as they come off other people's machines."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,10 @@ def videos_in(folder: Path) -> list[Path]:
 
 
 def upright_size(path: Path) -> tuple[int, int] | None:
-    """An image's width and height, from its header. The decoder reports what cannot be read."""
+    """Return an image's width and height, from its header.
+
+    The decoder reports what cannot be read.
+    """
     try:
         with Image.open(path, formats=FORMATS) as image:
             turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
@@ -33,14 +36,14 @@ def upright_size(path: Path) -> tuple[int, int] | None:
 
 
 def file_named(folder: Path, *names: str) -> Path | None:
-    """The first of these files, in whatever case Windows or macOS let it be saved."""
+    """Return the first of these files, in whatever case Windows or macOS let it be saved."""
     present = {name.lower(): name for name in sorted(os.listdir(folder))}
     found = (folder / present[name] for name in names if name in present)
     return next(filter(Path.is_file, found), None)
 
 
 def image_paths(root: Path, below: str = "") -> list[str]:
-    """Images at any depth under `root/below`, relative to `root`."""
+    """Return images at any depth under `root/below`, relative to `root`."""
     return sorted(walk_images(root, below))
 
 

@@ -1,4 +1,6 @@
-"""The general folder layouts: Market-1501's, folders that name labels, and plain folders."""
+"""This module covers the general folder layouts: Market-1501's, folders that name labels, and plain
+folders.
+"""
 
 import re
 from collections.abc import Sequence
@@ -45,7 +47,7 @@ def read_market(root: Path) -> Reading | None:
 
 
 def read_split_folders(root: Path) -> Reading | None:
-    """`train/`, `query/` and `gallery/`, which would otherwise pass for three people."""
+    """Read `train/`, `query/` and `gallery/`, which would otherwise pass for three people."""
     splits = _splits(folders := [folder.name for folder in subfolders(root)])
     kinds = set(splits.values())
     if not {"query", "gallery"} <= kinds and (len(kinds) < 2 or 2 * len(splits) < len(folders)):
@@ -95,7 +97,10 @@ def _notes(levels: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _splits(folders: Sequence[str]) -> dict[str, str]:
-    """The split of each folder that names one. `val` is the test set only if there is no other."""
+    """Return the split of each folder that names one.
+
+    `val` is the test set only if there is no other.
+    """
     found = {name: _SPLIT_NAME.fullmatch(folder_name(name).lower()) for name in folders}
     kinds = {name: match[1] for name, match in found.items() if match}
     exact = {name: kind for name, kind in kinds.items() if folder_name(name).lower() in SPLITS}

@@ -1,4 +1,6 @@
-"""What each level of folders means: as the user says, or as far as the names leave no doubt."""
+"""This module covers what each level of folders means: as the user says, or as far as the names
+leave no doubt.
+"""
 
 import re
 import unicodedata
@@ -30,7 +32,7 @@ Parts = Sequence[str]  # The folders of one image, and then its file name.
 
 
 def folder_name(text: str) -> str:
-    """Without spaces around it, no-break ones included. macOS decomposes accents."""
+    """Strip the spaces around a name, no-break ones too, and compose macOS's accents."""
     return unicodedata.normalize("NFC", text).strip()
 
 
@@ -48,7 +50,7 @@ def parse_levels(levels: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def depth_of(paths: Collection[str]) -> int:
-    """How many levels of folders most images lie under."""
+    """Return how many levels of folders most images lie under."""
     depths = sorted(path.count("/") for path in paths)
     return depths[(len(depths) - 1) // 2] if depths else 0
 

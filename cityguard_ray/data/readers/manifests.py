@@ -1,4 +1,6 @@
-"""Manifests, from a file or from memory, and other tools' tables that list images."""
+"""This module covers manifests, from a file or from memory, and other tools' tables that list
+images.
+"""
 
 import unicodedata
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What a reader gives back."""
+"""This module covers what a reader gives back."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from cityguard_ray.data.manifest import Manifest
 
 @dataclass(frozen=True)
 class Reading:
-    """A manifest, and how it was understood, for `data inspect` to show."""
+    """This is a manifest, and how it was understood, for `data inspect` to show."""
 
     manifest: Manifest
     levels: tuple[str, ...] = ()  # What each level of folders below the root was taken for.

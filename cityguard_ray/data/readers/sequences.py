@@ -1,4 +1,6 @@
-"""MOTChallenge's and CVAT's folders: frames or a video, with their tracks in `gt/gt.txt`."""
+"""This module covers MOTChallenge's and CVAT's folders: frames or a video, with their tracks in
+`gt/gt.txt`.
+"""
 
 import re
 from pathlib import Path
@@ -19,7 +21,7 @@ _GROUPS = ("train", "val", "test")
 
 
 def read_sequences(root: Path) -> Reading | None:
-    """One sequence, or a folder of them. Each of several is a camera."""
+    """Read one sequence, or a folder of them. Each of several is a camera."""
     groups = [root, *(folder for folder in subfolders(root) if folder.name in _GROUPS)]
     inside = (folder for group in groups for folder in subfolders(group) if _is_sequence(folder))
     if not (folders := [root] if _is_sequence(root) else list(inside)):
@@ -111,7 +113,7 @@ def _rows(
 
 
 def _clock(folder: Path, video: Video) -> tuple[float | None, float]:
-    """The time of frame 1, which the format itself has no field for, and the frame rate."""
+    """Return the time of frame 1, which the format itself has no field for, and the frame rate."""
     info = file_named(folder, "seqinfo.ini")
     lines = re.findall(r"(?m)^\s*(\w+)\s*=(.*)$", read_text(info)) if info else []
     if not (start := {name.lower(): value for name, value in lines}.get("start")):

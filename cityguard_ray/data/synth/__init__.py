@@ -1,1 +1,1 @@
-"""A synthetic city: drawn pedestrians who walk between mapped cameras."""
+"""This package covers a synthetic city: drawn pedestrians who walk between mapped cameras."""

@@ -1,4 +1,4 @@
-"""Streets, walks and the files that describe them."""
+"""This module covers streets, walks and the files that describe them."""
 
 import csv
 import math

@@ -1,4 +1,4 @@
-"""What drawn pedestrians wear, and how they look from any side."""
+"""This module covers what drawn pedestrians wear, and how they look from any side."""
 
 import math
 from dataclasses import dataclass, replace
@@ -61,7 +61,7 @@ def random_person(rng: np.random.Generator) -> Person:
 
 
 def look_alike(person: Person, rng: np.random.Generator) -> Person:
-    """Somebody else in the same clothes."""
+    """Make somebody else in the same clothes."""
     other = random_person(rng)
     return replace(person, shoes=other.shoes, hair=other.hair, build=other.build, speed=other.speed)
 
@@ -80,7 +80,7 @@ def draw_person(
     swing = math.sin(stride) * (0.02 + 0.1 * abs(side))
 
     def at(*coordinates: float) -> list[tuple[float, float]]:
-        """From body units: x from the spine, y from the crown (0) to the soles (1)."""
+        """Convert from body units: x from the spine, y from the crown (0) to the soles (1)."""
         pairs = zip(coordinates[::2], coordinates[1::2], strict=True)
         return [(centre[0] + x * height, centre[1] + (y - 0.5) * height) for x, y in pairs]
 

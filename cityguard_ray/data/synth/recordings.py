@@ -1,4 +1,7 @@
-"""The city on video. Like a recorder that motion sets off, it keeps only frames with people."""
+"""This module covers the city on video.
+
+Like a recorder that motion sets off, it keeps only frames with people.
+"""
 
 import math
 from collections import defaultdict
@@ -38,7 +41,7 @@ class _Pose:
 
     @property
     def box(self) -> np.ndarray:
-        """As loose as the city's crops, and cut by the frame's edge."""
+        """Return a box that is as loose as the city's crops, and is cut by the frame's edge."""
         half = np.array([0.28, 0.56]) * self.height
         low, high = (np.clip(self.centre + side * half, 0, (WIDTH, HEIGHT)) for side in (-1, 1))
         return np.concatenate([low, high - low]).round(1)

@@ -1,4 +1,6 @@
-"""What one camera makes of a pedestrian: its backdrop, light, blur, and things in the way."""
+"""This module covers what one camera makes of a pedestrian: its backdrop, light, blur, and things
+in the way.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +22,7 @@ class Scene:
 
 
 def make_scene(where: np.ndarray, lighting: np.ndarray, rng: np.random.Generator) -> Scene:
-    """`where` is in [0, 1]². Light drifts across town along `lighting`, so neighbours agree."""
+    """Make a scene at `where` in [0, 1]². Light drifts along `lighting`, so neighbours agree."""
     backdrop = Image.new("RGB", (WIDTH * 8, HEIGHT * 2), _dull(rng))
     canvas = ImageDraw.Draw(backdrop)
     for _ in range(40):
@@ -33,7 +35,7 @@ def make_scene(where: np.ndarray, lighting: np.ndarray, rng: np.random.Generator
 
 
 def with_cast(scene: Scene, strength: float, rng: np.random.Generator) -> Scene:
-    """A wrong white balance: one hue gains up to exp(`strength`), and the opposite loses."""
+    """Spoil the white balance: one hue gains up to exp(`strength`), and the opposite loses."""
     hue = np.cos(rng.uniform(0, 2 * np.pi) + np.arange(3) * 2 * np.pi / 3)
     return replace(scene, gain=scene.gain * np.exp(strength * hue))
 
@@ -46,7 +48,7 @@ def film_track(
     frames: int,
     rng: np.random.Generator,
 ) -> list[Image.Image]:
-    """Crops as a detector would cut them, so never quite centred."""
+    """Return crops as a detector would cut them, so never quite centred."""
     start, stride, exposure = rng.uniform(0, WIDTH * 4), rng.uniform(0, 6.3), rng.uniform(0.9, 1.1)
     crops = []
     for frame in range(frames):
@@ -65,7 +67,7 @@ def film_track(
 
 
 def drawn_crops(count: int, size: tuple[int, int]) -> np.ndarray:
-    """Always the same impostors, as uint8 (count, height, width, 3)."""
+    """Return always the same impostors, as uint8 (count, height, width, 3)."""
     rng, crops = np.random.default_rng(0), []
     for _ in range(count):
         scene = make_scene(rng.random(2), rng.normal(0, 0.3, (3, 2)), rng)

@@ -1,1 +1,3 @@
-"""Recordings: video files and folders of numbered frames, read in order and never copied."""
+"""This package covers recordings: video files and folders of numbered frames, read in order and
+never copied.
+"""

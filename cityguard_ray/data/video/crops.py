@@ -1,4 +1,6 @@
-"""The crops of a manifest's video rows, in the order in which the recordings hold them."""
+"""This module covers the crops of a manifest's video rows, in the order in which the recordings
+hold them.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator

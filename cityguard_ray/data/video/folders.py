@@ -1,4 +1,4 @@
-"""A folder of numbered frames, as MOTChallenge, CVAT and FFmpeg write them."""
+"""This module covers a folder of numbered frames, as MOTChallenge, CVAT and FFmpeg write them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

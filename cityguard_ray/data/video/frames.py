@@ -1,4 +1,4 @@
-"""What a video file and a folder of frames have in common."""
+"""This module covers what a video file and a folder of frames have in common."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Opening a recording, which is a video file or a folder of frames."""
+"""Open a recording, which is a video file or a folder of frames."""
 
 from math import inf
 from pathlib import Path

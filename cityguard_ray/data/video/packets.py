@@ -1,4 +1,6 @@
-"""What a video file's packets tell without being decoded: its frames' times, and if it is whole."""
+"""This module covers what a video file's packets tell without being decoded: its frames' times, and
+if it is whole.
+"""
 
 from array import array
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The camera and the start that a recorder writes into a file's path."""
+"""This module covers the camera and the start that a recorder writes into a file's path."""
 
 import re
 from contextlib import suppress
@@ -33,7 +33,7 @@ _WILDCARDS = {"**/": r"(?:[^/]+/)*", "*": r"[^/]*?", "%%": "%"}
 
 
 class Place(NamedTuple):
-    """What a path says. `start` is epoch seconds, or what a clock showed."""
+    """This is what a path says. `start` is epoch seconds, or what a clock showed."""
 
     camera: str  # Empty if it names none.
     start: float | datetime | None

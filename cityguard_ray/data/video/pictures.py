@@ -1,4 +1,6 @@
-"""Decoded pictures as a player would show them: turned and mirrored as their file says."""
+"""This module covers decoded pictures as a player would show them: turned and mirrored as their
+file says.
+"""
 
 from functools import cache, partial
 
@@ -12,7 +14,7 @@ from cityguard_ray.data.video.frames import Frame
 
 
 class Display:
-    """Shows every picture as the first one, since a camera may change its resolution on the way.
+    """This shows every picture as the first, since a camera may change its resolution.
 
     Args:
         first: The first picture of a file or a stream.

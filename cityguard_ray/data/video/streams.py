@@ -1,4 +1,7 @@
-"""A camera's RTSP stream. No message holds its URL, which may have a password in any part."""
+"""This module covers a camera's RTSP stream.
+
+No message holds its URL, which may have a password in any part.
+"""
 
 import socket
 import ssl
@@ -27,7 +30,7 @@ _OPTIONS = {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesi
 
 
 class Stream:
-    """One connection. A thread takes in the packets, so that a busy reader loses none.
+    """This is one connection. A thread takes in the packets, so that a busy reader loses none.
 
     Frames are timed by the camera's timestamps, held to this machine's clock. `start` is the time
     of the first, and `ended` says why the last was the last.
@@ -65,7 +68,7 @@ class Stream:
 
     @property
     def lag(self) -> float:
-        """The seconds between the frame that was read last and now."""
+        """Return the seconds between the frame that was read last and now."""
         return time.time() - self.start - self.seconds
 
     def frames(self, wanted: Sequence[int] | None = None, since: float = 0) -> Iterator[Frame]:

@@ -1,4 +1,6 @@
-"""When each frame was filmed, from timestamps that recorders get wrong in many ways."""
+"""This module covers when each frame was filmed, from timestamps that recorders get wrong in many
+ways.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,7 +18,7 @@ _BACKWARDS = 1.0  # Smaller steps back are jitter.
 
 @dataclass(frozen=True)
 class Timeline:
-    """The seconds of a file's frames from its start, in the order in which they are shown."""
+    """This is the seconds of a file's frames from its start, in the order in which they are shown."""
 
     seconds: np.ndarray
     rate: float | None  # The usual frames per second, if anything tells it.
@@ -24,7 +26,7 @@ class Timeline:
 
     @property
     def length(self) -> float:
-        """The seconds until the last frame ends."""
+        """Return the seconds until the last frame ends."""
         return float(self.seconds[-1]) + 1 / (self.rate or 1)
 
     @classmethod

@@ -1,4 +1,6 @@
-"""What a site trains on: its rows, and the anchors and templates that it derives from them."""
+"""This module covers what a site trains on: its rows, and the anchors and templates that it derives
+from them.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +32,7 @@ _MIN_TRACKS = 16
 
 
 class ProblemError(Exception):
-    """Carries the code that is sent in place of its cause."""
+    """This carries the code that is sent in place of its cause."""
 
 
 @contextmanager
@@ -93,7 +95,7 @@ class SiteInputs:
             return load_towers(config.towers, config.tokens).to(self.device)
 
     def anchors(self) -> Tensors:
-        """The prompts and their anchors. Empty unless the method has them and the site labels."""
+        """Return the prompts and their anchors, if the method has them and the site has labels."""
         if not (self.config.anchored and self.labelled):
             return {}
         config = self.config.anchors

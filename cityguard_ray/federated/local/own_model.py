@@ -1,4 +1,6 @@
-"""A site's own model: the shared one, trained on at the site and fitted to its cameras."""
+"""This module covers a site's own model: the shared one, trained on at the site and fitted to its
+cameras.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -128,7 +130,7 @@ def _by_labels(inputs: SiteInputs, *rivals: _Fitted) -> Comparison | None:
 
 
 def _by_pairs(_: SiteInputs, federated: _Fitted, alone: _Fitted) -> Comparison | None:
-    """The check of `adapt`, on the tracks that neither model was trained on."""
+    """Return the check of `adapt`, on the tracks that neither model was trained on."""
     assert federated.selection and alone.selection
     site, rival = federated.selection.site, alone.selection
     check = site.compare(

@@ -34,7 +34,7 @@ def adapt_settings(config: FederationConfig) -> AdaptConfig:
 
 @dataclass(frozen=True)
 class SiteTracks:
-    """The site's rows with their tracks' numbers, and masks of the tracks by their role."""
+    """This is the site's rows with their tracks' numbers, and masks of the tracks by their role."""
 
     rows: Manifest
     trained: np.ndarray
@@ -56,7 +56,7 @@ class SiteTracks:
         return cls(numbered(rows, numbers), *roles)
 
     def training_rows(self) -> Manifest:
-        """Numbered anew and in that order, since the loop numbers tracks as they first appear."""
+        """Number the rows anew and in order, since the loop numbers tracks as they first appear."""
         numbers = self.rows.text("track").astype(np.int64)
         rows = np.flatnonzero(self.trained[numbers])
         rows = rows[np.argsort(numbers[rows], kind="stable")]
@@ -74,7 +74,7 @@ def _whole(tracks: Tracks, rows: Manifest) -> Tracks:
 
 
 class PairedLoop(Loop):
-    """The loop under the loss of self-training, whose state holds the pairs and the memory."""
+    """This loop has the loss of self-training, and its state holds the pairs and the memory."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class PairedLoop(Loop):
         return bool(self.memory.latest.any())
 
     def pair(self, encoder: Encoder) -> int:
-        """Embeds the tracks anew, since the other sites have moved the model. Counts the pairs."""
+        """Embed the tracks anew, since the other sites have moved the model. Counts the pairs."""
         tracks = embedded(encoder, self.rows)
         matching = match_site(tracks, self.whitening)
         self.memory.latest.copy_(torch.from_numpy(tracks.means)[:, None])

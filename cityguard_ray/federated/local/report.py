@@ -1,4 +1,7 @@
-"""The report that tells a site whether federating paid. It stays at the site, and shows nobody."""
+"""This module covers the report that tells a site whether federating paid.
+
+It stays at the site, and shows nobody.
+"""
 
 from pathlib import Path
 from typing import Literal

@@ -1,4 +1,4 @@
-"""A site's training under one method, with or without labels."""
+"""This module covers a site's training under one method, with or without labels."""
 
 from collections import Counter
 
@@ -60,7 +60,7 @@ def held_out(inputs: SiteInputs, encoder: Encoder) -> Embeddings:
 
 
 class Trainer:
-    """One schedule of so many `epochs`, which may be run a few at a time."""
+    """This is one schedule of so many `epochs`, which may be run a few at a time."""
 
     def __init__(self, inputs: SiteInputs, method: FedPav, epochs: int) -> None:
         self.inputs, self.method = inputs, method
@@ -88,7 +88,7 @@ class Trainer:
         return {name: total / len(epochs) for name, total in losses.items()}
 
     def refit_anchors(self, round: int) -> None:
-        """The dynamic ablation: one more epoch for the prompts, on the model's own features."""
+        """Refit the prompts for one epoch to the model's own features, as the ablation does."""
         inputs, method, config = self.inputs, self.method, self.inputs.config.anchors
         if not isinstance(method, CoEvo) or method.anchors is None:
             return

@@ -1,1 +1,1 @@
-"""What a federated method changes in a site's training."""
+"""This package covers what a federated method changes in a site's training."""

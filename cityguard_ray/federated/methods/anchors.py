@@ -1,4 +1,6 @@
-"""Camera-invariant semantic anchoring (CO-EVO Eq. 1-4), and alignment to the anchors (Eq. 9)."""
+"""This module implements camera-invariant semantic anchoring (CO-EVO Eq. 1-4), and alignment to the
+anchors (Eq. 9).
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -31,30 +33,33 @@ class AnchorConfig(Settings):
 
 
 def similarity_logits(features: Tensor, texts: Tensor, temperature: float) -> Tensor:
-    """(B, D) and (Y, D) to cosines over the temperature, (B, Y)."""
+    """Turn (B, D) and (Y, D) into cosines over the temperature, (B, Y)."""
     return F.normalize(features) @ F.normalize(texts).T / temperature
 
 
 def image_to_text_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Eq. 1, summed over images. The columns are the batch's distinct identities."""
+    """Compute Eq. 1, summed over images. The columns are the batch's distinct identities."""
     return F.cross_entropy(logits, labels, reduction="sum")
 
 
 def text_to_image_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Eq. 2, summed over identities."""
+    """Compute Eq. 2, summed over identities."""
     own = F.one_hot(labels, logits.shape[1])
     return -((logits.log_softmax(dim=0) * own).sum(dim=0) / own.sum(dim=0)).sum()
 
 
 def cross_camera_loss(logits: Tensor, labels: Tensor, cameras: Tensor) -> Tensor:
-    """Eq. 3, over ordered pairs. On cosines, which hardly differ, it would do nothing."""
+    """Compute Eq. 3 over ordered pairs. On cosines, which hardly differ, it would do nothing."""
     own = logits.gather(1, labels[:, None])
     pairs = (labels[:, None] == labels) & (cameras[:, None] != cameras)
     return ((own - own.T).square() * pairs).sum()
 
 
 def alignment_loss(features: Tensor, anchors: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """Eq. 9, averaged over images. `anchors` has a row for each of the site's identities."""
+    """Compute Eq. 9, averaged over images.
+
+    `anchors` has a row for each of the site's identities.
+    """
     return F.cross_entropy(similarity_logits(features, anchors, temperature), labels)
 
 

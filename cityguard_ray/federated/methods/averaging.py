@@ -1,4 +1,6 @@
-"""FedPav, which every method builds on, and the methods that keep sites from drifting apart."""
+"""This module covers FedPav, which every method builds on, and the methods that keep sites from
+drifting apart.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -15,7 +17,7 @@ from cityguard_ray.training.step.objective import Batch, Extension
 
 
 class FedPav(Extension):
-    """Zhuang et al., 2020: the network is averaged, and each site keeps its own classifier.
+    """The network is averaged, and each site keeps its own classifier (Zhuang et al., 2020).
 
     A method's parameters and buffers are checkpointed with the loop's, and stay at the site.
     """
@@ -47,10 +49,10 @@ class FedPav(Extension):
         self.round = round
 
     def judge(self, validation: Mapping[str, float]) -> None:
-        """Takes the held-out scores of the model that `begin` received."""
+        """Take the held-out scores of the model that `begin` received."""
 
     def finish(self) -> dict[str, Any]:
-        """The fields of this round's message."""
+        """Return the fields of this round's message."""
         statistics = {
             name: buffer
             for prefix, module in self.network.named_modules()
@@ -65,7 +67,7 @@ class FedPav(Extension):
 
 
 class FedProx(FedPav):
-    """Li et al., 2020: adds μ/2 times the squared distance from the shared weights."""
+    """FedProx adds μ/2 times the squared distance from the shared weights (Li et al., 2020)."""
 
     def begin(self, shared: Broadcast, round: int = 1) -> None:
         super().begin(shared, round)
@@ -79,7 +81,7 @@ class FedProx(FedPav):
 
 
 class Scaffold(FedPav):
-    """Karimireddy et al., 2020: swaps the site's mean gradient for the federation's.
+    """SCAFFOLD swaps the site's mean gradient for the federation's (Karimireddy et al., 2020).
 
     The control variate is the mean of the round's own gradients. Under plain SGD that is the
     paper's option II, and unlike its formula it stays right under momentum and AdamW.
@@ -121,7 +123,7 @@ class Scaffold(FedPav):
 
 
 class Moon(FedPav):
-    """Li et al., 2021: features are drawn to the shared model's, and from the site's last."""
+    """MOON draws features to the shared model's, and from the site's last (Li et al., 2021)."""
 
     def begin(self, shared: Broadcast, round: int = 1) -> None:
         previous = copy.deepcopy(self.network)

@@ -1,4 +1,6 @@
-"""CO-EVO's local objective: both views of an image are aligned to its person's anchor."""
+"""This module covers CO-EVO's local objective: both views of an image are aligned to its person's
+anchor.
+"""
 
 from typing import Any
 
@@ -15,7 +17,7 @@ from cityguard_ray.training.step.objective import Batch
 
 
 class CoEvo(FedPav):
-    """Eq. 10. Without `anchors` or without a bank, it is one of the paper's ablations."""
+    """CO-EVO minimises Eq. 10. Without `anchors` or a bank, it is one of the paper's ablations."""
 
     prompts: Tensor
     anchors: Tensor | None

@@ -1,4 +1,4 @@
-"""The losses by which SNR and DACS put a classifier's doubts in order."""
+"""This module covers the losses by which SNR and DACS put a classifier's doubts in order."""
 
 from itertools import pairwise
 
@@ -8,10 +8,10 @@ from torch import Tensor
 
 
 def entropy(logits: Tensor) -> Tensor:
-    """(..., classes) to the entropy of each softmax."""
+    """Return the entropy of each softmax over (..., classes)."""
     return -(logits.softmax(dim=-1) * logits.log_softmax(dim=-1)).sum(dim=-1)
 
 
 def rising(*values: Tensor) -> Tensor:
-    """The sum of softplus(a - b) over neighbours, which is low where each is below the next."""
+    """Return the sum of softplus(a - b) over neighbours, which is low where each is below the next."""
     return torch.stack([F.softplus(low - high) for low, high in pairwise(values)]).sum()

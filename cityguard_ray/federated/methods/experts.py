@@ -1,4 +1,6 @@
-"""Methods that train a private expert network beside the shared one: FedReID, DACS and SSCU."""
+"""This module covers methods that train a private expert network beside the shared one: FedReID,
+DACS and SSCU.
+"""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +29,7 @@ class WithExpert(FedPav):
         self.expert = Learner(copy.deepcopy(network), people, config.loss, torch.float32)
 
     def train_expert(self, batch: Batch, learner: Learner) -> tuple[Tensor, Tensors]:
-        """The expert's features, and its own usual loss as one term."""
+        """Return the expert's features, and its own usual loss as one term."""
         self.expert.dtype = learner.dtype
         features, finer_maps = self.expert.embed(batch.images, batch.bias)
         terms = self.expert.terms(features, finer_maps, batch)
@@ -35,7 +37,7 @@ class WithExpert(FedPav):
 
 
 class FedReid(WithExpert):
-    """Wu and Gong, 2021: from round 2, the shared network learns the expert's probabilities."""
+    """From round 2, the shared network learns the expert's probabilities (Wu and Gong, 2021)."""
 
     def step_terms(self, views: Sequence[Tensor], batch: Batch, learner: Learner) -> Tensors:
         features, terms = self.train_expert(batch, learner)
@@ -48,7 +50,7 @@ class FedReid(WithExpert):
 
 
 class Dacs(WithExpert):
-    """Yang et al., 2024: a learned style that differs from the site's, yet keeps people apart."""
+    """DACS learns a style that differs from the site's, yet keeps people apart (Yang et al., 2024)."""
 
     def __init__(self, network: ReidNetwork, config: FederationConfig, people: int) -> None:
         super().__init__(network, config, people)
@@ -87,7 +89,7 @@ class Dacs(WithExpert):
 
 
 class Sscu(Dacs):
-    """After the abstract of Xu et al., 2025: DACS, with a memory of the styles that helped.
+    """SSCU adds to DACS a memory of the styles that helped (after the abstract of Xu et al., 2025).
 
     A round has helped if the next shared model has a higher mAP on the site's held-out people.
     """

@@ -1,4 +1,6 @@
-"""Methods that move styles between the images of one batch: MixStyle and CrossStyle."""
+"""This module covers methods that move styles between the images of one batch: MixStyle and
+CrossStyle.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ _LEAST_SIDE = 0.3  # Of a rectangle, as a share of the image's.
 
 
 class MixStyle(FedPav):
-    """Zhou et al., 2021: the early stages mix the feature statistics of random pairs of images."""
+    """The early stages mix the feature statistics of random pairs of images (Zhou et al., 2021)."""
 
     def __init__(self, network: ReidNetwork, config: FederationConfig) -> None:
         super().__init__(network, config)
@@ -36,7 +38,7 @@ class MixStyle(FedPav):
 
 
 class CrossStyle(FedPav):
-    """Tang et al., 2021: a rectangle of each image takes the colours of one in another image."""
+    """A rectangle of each image takes the colours of one in another image (Tang et al., 2021)."""
 
     def views(self, images: Tensor) -> list[Tensor]:
         others = images.roll(int(torch.randint(1, len(images), ())), dims=0)
@@ -44,7 +46,7 @@ class CrossStyle(FedPav):
 
 
 def rectangles(images: Tensor) -> Tensor:
-    """A random Boolean mask (B, 1, H, W) for each image."""
+    """Return a random Boolean mask (B, 1, H, W) for each image."""
 
     def band(length: int) -> Tensor:
         extents = torch.randint(round(_LEAST_SIDE * length), length + 1, (len(images), 1))

@@ -1,4 +1,7 @@
-"""SNR's loss. Its layers are in `model/layers/restitution.py`, since the shared model has them."""
+"""This module covers SNR's loss.
+
+Its layers are in `model/layers/restitution.py`, since the shared model has them.
+"""
 
 from collections.abc import Sequence
 
@@ -15,7 +18,7 @@ from cityguard_ray.training.step.objective import Batch, Learner
 
 
 class Snr(FedPav):
-    """Jin et al., 2020: the useful part must lower a classifier's doubt, and the useless raise it.
+    """The useful part must lower the entropy, and the useless raise it (Jin et al., 2020).
 
     Each stage has a private linear classifier, which learns from the features with the useful part.
     """

@@ -1,4 +1,4 @@
-"""Global style diversification (CO-EVO Eq. 5-6).
+"""This module implements global style diversification (CO-EVO Eq. 5-6).
 
 A style is six numbers: the mean and the standard deviation of each channel, in [0, 1] RGB.
 """
@@ -40,19 +40,19 @@ class StyleConfig(Settings):
 
 
 def styles_of(images: Tensor) -> Tensor:
-    """(B, 3, H, W) to (B, 6)."""
+    """Reduce images (B, 3, H, W) to styles (B, 6)."""
     return torch.cat([images.mean(dim=(2, 3)), images.std(dim=(2, 3), correction=0)], dim=1)
 
 
 def restyle(images: Tensor, styles: Tensor) -> Tensor:
-    """Eq. 6: give each of (B, 3, H, W) its row of (B, 6), and clamp to valid colours."""
+    """Give each of (B, 3, H, W) its row of (B, 6), and clamp to valid colours (Eq. 6)."""
     own_mean, own_std = styles_of(images)[..., None, None].chunk(2, dim=1)
     mean, std = styles[..., None, None].chunk(2, dim=1)
     return ((images - own_mean) * (std / (own_std.square() + 1e-6).sqrt()) + mean).clamp_(0, 1)
 
 
 def camera_templates(styles: np.ndarray, cameras: np.ndarray) -> np.ndarray:
-    """Eq. 5: the images' (n, 6) styles to one row for each camera."""
+    """Average the images' (n, 6) styles into one row for each camera (Eq. 5)."""
     return np.stack([styles[cameras == camera].mean(axis=0) for camera in np.unique(cameras)])
 
 
@@ -63,7 +63,7 @@ def shared_templates(styles: np.ndarray, cameras: np.ndarray, people: np.ndarray
 
 
 def random_templates(seed: int) -> np.ndarray:
-    """The ablation's bank, which knows nothing of any camera."""
+    """Return the ablation's bank, which knows nothing of any camera."""
     spread = np.random.default_rng(seed).uniform(-0.5, 0.5, (_RANDOM_STYLES, 6))
     return NEUTRAL * (1 + spread)
 
@@ -75,7 +75,7 @@ def private_templates(
     config: StyleConfig,
     rng: Randomness = SYSTEM,
 ) -> np.ndarray:
-    """Templates that are together (ε, δ)-private for one person, with all of their images.
+    """Return templates that are together (ε, δ)-private for one person, with all of their images.
 
     Neighbouring sites train on the same people but one. The list of cameras is public, and
     nothing else that a client sends is covered.
@@ -91,7 +91,7 @@ def private_templates(
 def bounded_totals(
     styles: np.ndarray, cameras: np.ndarray, people: np.ndarray, clip: float
 ) -> np.ndarray:
-    """Per camera, the sum of people's offsets from NEUTRAL, and then `clip` times their number.
+    """Sum people's offsets from NEUTRAL by camera, and append `clip` times their number.
 
     Offsets are clipped, and somebody in k cameras weighs 1/√k in each. So one person moves the
     whole (cameras, 7) table by at most √2 `clip`.

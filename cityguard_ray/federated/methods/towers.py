@@ -1,4 +1,4 @@
-"""The frozen image and text towers through which prompts are learned."""
+"""This module covers the frozen image and text towers through which prompts are learned."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -40,11 +40,11 @@ class Towers(nn.Module, ABC):
     std: Tensor
 
     def embed_images(self, images: Tensor) -> Tensor:
-        """(B, 3, H, W) in [0, 1] to (B, dim)."""
+        """Embed (B, 3, H, W) in [0, 1] as (B, dim)."""
         return self._see((images - self.mean) / self.std)
 
     def embed_prompts(self, prompts: Tensor) -> Tensor:
-        """Learned tokens (N, L, width), set into "a photo of a … person.", to (N, dim)."""
+        """Embed learned tokens (N, L, width), set into "a photo of a … person.", as (N, dim)."""
         words = self.template.expand(len(prompts), -1, -1)
         after = _FIRST_LEARNED + prompts.shape[1]
         return self._read(torch.cat([words[:, :_FIRST_LEARNED], prompts, words[:, after:]], dim=1))
@@ -94,7 +94,7 @@ class ClipTowers(Towers):
 
 
 class StandInTowers(Towers):
-    """Two encoders of one width that were trained apart, for where CLIP cannot be had.
+    """This is two encoders of one width that were trained apart, for where CLIP cannot be had.
 
     They share no space, so the prompts must do all of the aligning, and language lends no prior.
     """
@@ -125,7 +125,7 @@ class StandInTowers(Towers):
 
 
 def load_towers(config: TowerConfig, tokens: int) -> Towers:
-    """Pretrained towers for prompts of so many learned tokens, or an error: never random ones."""
+    """Load pretrained towers for so many learned tokens. They are never random."""
     kind = ClipTowers if config.kind == "clip" else StandInTowers
     try:
         towers = kind(config, " ".join([_BEFORE, *"X" * tokens, _AFTER]))

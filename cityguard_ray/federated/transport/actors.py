@@ -1,4 +1,4 @@
-"""The Ray shell: one actor for each client, and one for the server."""
+"""This module covers the Ray shell: one actor for each client, and one for the server."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate
@@ -39,7 +39,7 @@ class ClientActor:
 
 
 class ServerActor(Server):
-    """The server, under the name that Ray's tools show."""
+    """This is the server, under the name that Ray's tools show."""
 
 
 class Actors:

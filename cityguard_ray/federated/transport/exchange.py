@@ -1,4 +1,6 @@
-"""One request to every site: its usable answers, and its lines for the log of messages."""
+"""This module covers one request to every site: its usable answers, and its lines for the log of
+messages.
+"""
 
 import math
 from dataclasses import dataclass, field

@@ -1,4 +1,6 @@
-"""How the coordinator reaches the clients and the server, and the way that needs no Ray."""
+"""This module covers how the coordinator reaches the clients and the server, and the way that needs
+no Ray.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Concatenate, ParamSpec, Protocol, TypeVar

@@ -1,4 +1,7 @@
-"""What passes between a client and the rest. A `Message` is all that ever leaves a client."""
+"""This module covers what passes between a client and the rest.
+
+A `Message` is all that ever leaves a client.
+"""
 
 import json
 from collections.abc import Mapping
@@ -46,12 +49,12 @@ class Request:
 
 
 class Packet(BaseModel):
-    """Travels as one safetensors file, so that reading it never unpickles."""
+    """This travels as one safetensors file, so that reading it never unpickles."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
     def tensors(self) -> Tensors:
-        """All of them, named `field` or `field/key`."""
+        """Return all of them, named `field` or `field/key`."""
         found = {}
         for name, value in self:
             if isinstance(value, Tensor):
@@ -61,7 +64,7 @@ class Packet(BaseModel):
         return found
 
     def sizes(self) -> dict[str, int]:
-        """The bytes in each field that holds tensors."""
+        """Return the bytes in each field that holds tensors."""
         sizes: dict[str, int] = {}
         for name, tensor in self.tensors().items():
             group = name.partition("/")[0]
@@ -69,7 +72,7 @@ class Packet(BaseModel):
         return sizes
 
     def header(self) -> dict[str, Any]:
-        """The other fields that are set."""
+        """Return the other fields that are set."""
         return self.model_dump(exclude=set(self.sizes()), exclude_defaults=True)
 
     def encode(self) -> bytes:
@@ -91,7 +94,10 @@ class Packet(BaseModel):
 
 
 class Broadcast(Packet):
-    """What every client receives. It is also the server's whole state, and so its checkpoint."""
+    """This is what every client receives.
+
+    It is also the server's whole state, and so its checkpoint.
+    """
 
     weights: Tensors
     projection: Tensor | None = None  # From the model's features to the anchors' space.
@@ -102,7 +108,10 @@ class Broadcast(Packet):
 
 
 class Message(Packet):
-    """A client's answer. It has no field for a picture, a name, a path or one person's values."""
+    """This is a client's answer.
+
+    It has no field for a picture, a name, a path or one person's values.
+    """
 
     step: Step
     problem: Problem | None = None

@@ -1,4 +1,4 @@
-"""What each client asks of the cluster."""
+"""This module covers what each client asks of the cluster."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _PIN_SHARE = 0.001  # A pin only chooses the node, and many clients may share on
 def client_needs(
     nodes: capacity.Nodes, sites: Sequence[Site], device: capacity.Device
 ) -> dict[str, capacity.Resources]:
-    """Clients that may meet on a node share its CPUs and GPUs. Refuses what can never run."""
+    """Client that may meet on a node share its CPUs and GPUs. Refuses what can never run."""
     return {site.name: _need(nodes, site, sites, device) for site in sites}
 
 
@@ -32,7 +32,7 @@ def _need(
         sharing = sum(nodes.room_for({str(other.resource): _PIN_SHARE}) > 0 for other in sites)
 
     def share(resource: str) -> float:
-        """At most one each, rounded down so that the shares of one fit."""
+        """Give each at most one, rounded down so that the shares of one fit."""
         return 1000 // math.ceil(sharing / max(1, nodes.room_for({resource: 1}))) / 1000
 
     need = {"CPU": share("CPU")}

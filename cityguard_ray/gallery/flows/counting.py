@@ -37,7 +37,7 @@ _ROWS_AT_ONCE = 20_000
 
 
 class Tally:
-    """Counts the routes of one question, in any period."""
+    """This counts the routes of one question, in any period."""
 
     def __init__(self, gallery: StoredGallery, query: FlowQuery) -> None:
         self.streets = Streets.of(gallery)

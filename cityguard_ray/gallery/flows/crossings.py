@@ -1,4 +1,4 @@
-"""The crossings between two cameras, as a maximum matching of their tracks.
+"""This module covers the crossings between two cameras, as a maximum matching of their tracks.
 
 One track changes the size of a maximum matching by at most 1. It could change a greedy one by any
 amount.
@@ -19,7 +19,7 @@ MAX_EDGES = 10_000_000
 
 @dataclass(frozen=True)
 class Route:
-    """A directed camera pair, and the seconds that a crossing may take."""
+    """This is a directed camera pair, and the seconds that a crossing may take."""
 
     start: str
     end: str
@@ -46,7 +46,7 @@ def crossings(leaving: Sightings, arriving: Sightings, route: Route, threshold: 
 def chance_crossings(
     leaving: Sightings, arriving: Sightings, route: Route, rate: float, rng: np.random.Generator
 ) -> int:
-    """What impostors would make at these times, if each pair of them passed with this chance."""
+    """Count the crossings of impostors at these times, if each pair passed with this chance."""
     edges = (
         first + np.flatnonzero(rng.random(last - first) < rate)
         for first, last in _in_reach(leaving, arriving, route)
@@ -55,14 +55,14 @@ def chance_crossings(
 
 
 def _in_reach(leaving: Sightings, arriving: Sightings, route: Route) -> Iterator[tuple[int, int]]:
-    """For each leaving track, the range of the arrivals whose times fit."""
+    """Return for each leaving track, the range of the arrivals whose times fit."""
     first = np.searchsorted(arriving.times, leaving.times + route.shortest)
     last = np.searchsorted(arriving.times, leaving.times + route.longest, side="right")
     return zip(first, np.maximum(first, last), strict=True)
 
 
 def _matched(edges: Iterable[np.ndarray], arrivals: int) -> int:
-    """As a flow, since SciPy's own matching takes minutes on dense bands such as these."""
+    """Solve it as a flow, since SciPy's own matching takes minutes on dense bands such as these."""
     # A refusal is free, so a sharp limit would let repeated questions find single tracks.
     room, rows = MAX_EDGES + secrets.randbelow(MAX_EDGES), []
     for ends in edges:

@@ -17,7 +17,7 @@ MAX_PERIODS = 10_000
 
 @dataclass(frozen=True)
 class FlowQuery:
-    """What to count.
+    """This is what to count.
 
     Attributes:
         since: The start, in epoch seconds.

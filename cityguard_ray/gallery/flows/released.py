@@ -30,7 +30,7 @@ class Released:
 
     @property
     def complete(self) -> bool:
-        """Whether the period had ended when it was counted."""
+        """Tell whether the period had ended when it was counted."""
         return self.counted >= self.window.until
 
 

@@ -1,4 +1,5 @@
-"""Which camera pairs to count and what to expect of them, from the map and the transit prior.
+"""This module covers which camera pairs to count and what to expect of them, from the map and the
+transit prior.
 
 Nothing here reads a record.
 """
@@ -28,7 +29,7 @@ _SAME_PLACE = 1.0  # Metres.
 
 @dataclass(frozen=True)
 class Streets:
-    """A gallery's map, and what its model has learned of the cameras that stand there."""
+    """This is a gallery's map, and what its model has learned of the cameras that stand there."""
 
     camera_map: CameraMap | None
     prior: TransitPrior

@@ -1,1 +1,1 @@
-"""Keys, the privacy ledger, the audit log and erasure."""
+"""This package covers keys, the privacy ledger, the audit log and erasure."""

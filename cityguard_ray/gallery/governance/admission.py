@@ -1,4 +1,4 @@
-"""Admitting requests in groups: budgets, quotas and the audit log, in one short transaction.
+"""Admit requests in groups: budgets, quotas and the audit log, in one short transaction.
 
 The number of statements does not depend on the size of the group.
 """
@@ -18,7 +18,7 @@ Releases = Mapping[tuple[int, int], releases.Release]  # By the query's place an
 
 @dataclass(frozen=True)
 class Request:
-    """Queries that are admitted together, or not at all. Each has an entry in the log."""
+    """This is queries that are admitted together, or not at all. Each has an entry in the log."""
 
     key: keys.Key | None  # None for the operator, who has no quota and no account.
     entries: Sequence[audit.Entry]

@@ -1,4 +1,7 @@
-"""The audit log: who did what, when and why. Each entry's keyed hash covers the one before."""
+"""This module covers the audit log: who did what, when and why.
+
+Each entry's keyed hash covers the one before.
+"""
 
 import base64
 import csv
@@ -71,7 +74,7 @@ class Verification:
 
 
 class Link(NamedTuple):
-    """A place in the chain: the number of an entry, and its hash."""
+    """This is a place in the chain: the number of an entry, and its hash."""
 
     entries: int = 0
     head: str = ""
@@ -85,7 +88,7 @@ def log(
 
 
 def append(store: Store, db: Connection, group: Sequence[Entry]) -> list[Receipt]:
-    """Any number of entries, in two statements."""
+    """Append any number of entries, in two statements."""
     if not group:
         return []
     count, head, signature = store.lock_audit(db)
@@ -106,7 +109,7 @@ def append(store: Store, db: Connection, group: Sequence[Entry]) -> list[Receipt
 
 
 def sealed(vault: Vault, entry: dict[str, Any]) -> dict[str, Any]:
-    """The row that stores an entry."""
+    """Return the row that stores an entry."""
     row = entry | {"generation": vault.generation}
     if vault.generation:
         texts, row["purpose"] = json.dumps([entry["purpose"], entry["detail"]]).encode(), ""
@@ -129,7 +132,7 @@ def opened(store: Store, row: Mapping[Any, Any]) -> dict[str, Any]:
 def entries(
     store: Store, after: int = 0, where: Where | None = None, before: int | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Those with an id above `after`, oldest first; or below `before`, newest first."""
+    """List those with an id above `after`, oldest first, or below `before`, newest first."""
     where = where or Where()
     query = select(audit).where(*_conditions(where)).limit(MAX_PAGE)
     query = query.order_by(audit.c.id if before is None else audit.c.id.desc())

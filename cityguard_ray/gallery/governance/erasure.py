@@ -1,4 +1,4 @@
-"""Erasure: what it would take, the deed in short transactions, and its receipt."""
+"""This module covers erasure: what it would take, the deed in short transactions, and its receipt."""
 
 import math
 import time
@@ -95,7 +95,7 @@ def described(record: Record) -> StoredTrack:
 
 
 def mentioned(store: Store, found: Sequence[StoredTrack]) -> dict[str, list[str]]:
-    """How an audit entry names records: by id, and by the keyed digests of their names."""
+    """Name records as an audit entry does: by id, and by the keyed digests of their names."""
     digests = [store.track_digest(name) for name in dict.fromkeys(r["track"] for r in found)]
     return {"ids": [record["id"] for record in found], "tracks": digests}
 

@@ -40,14 +40,14 @@ _REMEDY = "Ask with no more than is left, or for another period. Repeating a que
 
 
 class Window(NamedTuple):
-    """The times from `since` up to but not at `until`."""
+    """This is the times from `since` up to but not at `until`."""
 
     since: float = -math.inf
     until: float = math.inf
 
 
 class _Peak(NamedTuple):
-    """The most that any moment of some windows has spent, and the first such moment."""
+    """This is the most that any moment of some windows has spent, and the first such moment."""
 
     spent: float
     at: float

@@ -1,4 +1,7 @@
-"""API keys: roles, quotas and budgets. The store holds only a signed hash of each key."""
+"""This module covers API keys: roles, quotas and budgets.
+
+The store holds only a signed hash of each key.
+"""
 
 import hashlib
 import secrets
@@ -128,7 +131,7 @@ def create_key(
 
 
 def revoke_key(gallery: StoredGallery, *names: str) -> None:
-    """All of them, or none if one is unknown."""
+    """Revoke all of them, or none if one is unknown."""
     with gallery.store.write() as db:
         gallery.store.lock_audit(db)  # Searches update a key's row under this lock.
         for name in names:
@@ -187,7 +190,7 @@ class Quotas:
         }
 
     def count(self, key: Key, queries: int = 1) -> None:
-        """All of them, or none."""
+        """Count all of them, or none."""
         if key.name not in self._used:
             raise UnknownKeyError(key.name)
         if (left := key.quota - self._used[key.name]) < queries:

@@ -1,4 +1,4 @@
-"""The ledger: what each track, each key and the gallery have spent."""
+"""This module covers the ledger: what each track, each key and the gallery have spent."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,10 @@ class Account:
 
 
 class Entry(NamedTuple):
-    """An account's row. With an `hour`, it is forgotten once that hour's tracks have expired."""
+    """This is an account's row.
+
+    With an `hour`, it is forgotten once that hour's tracks have expired.
+    """
 
     pure: float = 0.0
     mu_squared: float = 0.0

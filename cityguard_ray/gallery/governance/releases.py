@@ -1,4 +1,4 @@
-"""Releases that are not records: noised queries and embeddings.
+"""This module covers releases that are not records: noised queries and embeddings.
 
 Each is charged and kept before it is returned. A retry gets the kept reply, and so neither pays
 again nor draws fresh noise that could be averaged with the first.
@@ -43,7 +43,7 @@ class Release:
 
 
 class Balances:
-    """The kept replies and the balances that bear on any number of releases."""
+    """This is the kept replies and the balances that bear on any number of releases."""
 
     def __init__(self, gallery: StoredGallery, db: Connection, releases: Sequence[Release]) -> None:
         self._delta = gallery.policy.delta

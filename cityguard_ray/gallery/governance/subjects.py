@@ -1,4 +1,4 @@
-"""Answering somebody who asks what is held about them."""
+"""Answer somebody who asks what is held about them."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,21 +20,21 @@ _SHOWING = ("results", "preview-erasure", "disclose")
 
 
 def spending(gallery: StoredGallery, found: Sequence[Record]) -> list[Spend]:
-    """What each track has spent, also on earlier records of it that were erased."""
+    """Return what each track has spent, also on earlier records of it that were erased."""
     with gallery.store.read() as db:
         accounts = TrackAccounts(gallery.store, db, found)
     return [accounts.spent(number) for number in range(len(found))]
 
 
 def spending_by_id(gallery: StoredGallery, ids: Sequence[str]) -> dict[str, Spend]:
-    """Of those that are still stored."""
+    """Return the spending of those that are still stored."""
     with gallery.store.read() as db:
         found = rows.numbered(gallery.store, db, list(map(rows.sequence_of, ids)))
     return dict(zip((record.id for record in found), spending(gallery, found), strict=True))
 
 
 def epsilon_of(gallery: StoredGallery, spent: Iterable[Spend]) -> float | None:
-    """Of these together, at the gallery's δ. None if the gallery adds no noise."""
+    """Compose these at the gallery's δ. Give None if the gallery adds no noise."""
     policy = gallery.policy
     return None if policy.epsilon is None else sum(spent, Spend()).epsilon(policy.delta)
 

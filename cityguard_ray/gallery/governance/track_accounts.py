@@ -1,4 +1,4 @@
-"""What a track has spent. A track is a name, in one camera, on one passage.
+"""This module covers what a track has spent. A track is a name, in one camera, on one passage.
 
 Trackers reuse their numbers, so a name alone is not a track. Accounts are by the half hour, and a
 track answers for its own and both neighbours. So a name that returns to a camera within half an
@@ -41,7 +41,10 @@ def same_passage(one: float | None, other: float | None) -> bool:
 
 
 class TrackAccounts:
-    """The balances of some tracks, by their positions. Charges stay here until they are saved."""
+    """This is the balances of some tracks, by their positions.
+
+    Charges stay here until they are saved.
+    """
 
     def __init__(self, store: Store, db: Connection, tracks: Sequence[Seen]) -> None:
         self._names = [_accounts(store, track) for track in tracks]
@@ -63,7 +66,7 @@ class TrackAccounts:
         return untimed + timed + self.spent_by_name(number)
 
     def spent_by_name(self, number: int) -> Spend:
-        """Under format 2, by a track that was gone before its camera and time could be noted."""
+        """Return what a track spent under format 2, before its camera and time were noted."""
         name = self._by_name[number]
         if not name or self._balances[name] == self._balances[name + _MOVED]:
             return Spend()
@@ -109,7 +112,7 @@ def _period(time: float) -> int:
 
 
 def _accounts(store: Store, seen: Seen) -> list[str]:
-    """That for no time, that of the costliest passage, and those of the periods about its time."""
+    """Name the accounts for no time, for the costliest passage, and for the periods about its time."""
     periods = () if seen.time is None else range(_period(seen.time) - 1, _period(seen.time) + 2)
     name = bare_name(seen)
     return [

@@ -1,4 +1,6 @@
-"""Where a gallery keeps what is not in its database: a folder, or a prefix in an object store."""
+"""This package covers where a gallery keeps what is not in its database: a folder, or a prefix in
+an object store.
+"""
 
 from pathlib import Path
 from urllib.parse import unquote, urlsplit

@@ -1,4 +1,6 @@
-"""A gallery's files in an object store, so that its nodes need no shared file system."""
+"""This module covers a gallery's files in an object store, so that its nodes need no shared file
+system.
+"""
 
 import atexit
 import json

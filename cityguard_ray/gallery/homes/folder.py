@@ -1,4 +1,6 @@
-"""A gallery's folder: `gallery.json`, `journal`, its models, snapshots and perhaps its store."""
+"""This module covers a gallery's folder: `gallery.json`, `journal`, its models, snapshots and
+perhaps its store.
+"""
 
 import re
 import secrets
@@ -18,7 +20,7 @@ _ERASING = f"{leftovers.PARTIAL}erasing-"
 
 
 class Folder:
-    """The home of a gallery on a disk. `Bucket` has the same methods."""
+    """This is the home of a gallery on a disk. `Bucket` has the same methods."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()

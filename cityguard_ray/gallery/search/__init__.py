@@ -1,1 +1,1 @@
-"""Shards and their indexes: caches of the store that answer searches."""
+"""This package covers shards and their indexes: caches of the store that answer searches."""

@@ -1,4 +1,4 @@
-"""The FAISS indexes that propose candidates, which a shard then scores exactly.
+"""This module covers the FAISS indexes that propose candidates, which a shard then scores exactly.
 
 Noised vectors lie almost evenly over the sphere, so skipping inverted lists loses more recall than
 it saves time. IVF-PQ therefore has one list, whose short codes it scans in SIMD registers.
@@ -97,5 +97,5 @@ def _gpu_resources() -> Any:
 
 
 def _subvectors(dim: int) -> int:
-    """Four bits for each dimension, or for every two above 64. FAISS sums at most 256."""
+    """Allow four bits for each dimension, or for every two above 64. FAISS sums at most 256."""
     return max(count for count in range(1, min(256, max(64, dim // 2)) + 1) if dim % count == 0)

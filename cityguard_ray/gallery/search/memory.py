@@ -1,4 +1,6 @@
-"""A shard's records in memory, laid out by time, so that a search reads only its period."""
+"""This module covers a shard's records in memory, laid out by time, so that a search reads only its
+period.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The records of one model within one shard, and the upkeep of their indexes."""
+"""This module covers the records of one model within one shard, and the upkeep of their indexes."""
 
 import threading
 import time

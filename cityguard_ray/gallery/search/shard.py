@@ -1,4 +1,4 @@
-"""A shard: a cache that follows the store, and may be thrown away at any time."""
+"""This module covers a shard: a cache that follows the store, and may be thrown away at any time."""
 
 import threading
 from collections import defaultdict
@@ -39,7 +39,7 @@ class Answer:
 
 
 class Shard:
-    """Holds the records whose sequence number is `number` modulo `count`, apart for each model."""
+    """A shard holds the records whose sequence is `number` modulo `count`, by model."""
 
     def __init__(self, gallery: StoredGallery, number: int, count: int, gpu: bool = False) -> None:
         self.gallery, self.number, self.count, self.gpu = gallery, number, count, gpu
@@ -52,7 +52,7 @@ class Shard:
 
     @property
     def snapshot(self) -> snapshots.Snapshot:
-        """Of the current model's records."""
+        """Save the indexes of the current model's records."""
         return self._current().snapshot
 
     def status(self) -> Status:
@@ -73,7 +73,7 @@ class Shard:
         at_least: int = 0,
         weights: TransitWeights | None = None,
     ) -> Hits:
-        """The current model's best k that pass the filter, as of sequence `at_least` or later."""
+        """Find the current model's best k that pass the filter, as of sequence `at_least`."""
         return self._current().search(query[None], k, where, [weights], at_least)[0]
 
     def answer(self, queries: list[Query], at_least: int) -> Answer:

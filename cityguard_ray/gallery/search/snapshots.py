@@ -1,4 +1,5 @@
-"""Shards' snapshots: files in the gallery's home, which may be deleted at any time.
+"""This module covers shards' snapshots: files in the gallery's home, which may be deleted at any
+time.
 
 They are sealed if the gallery is, and otherwise signed.
 """
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class Snapshot:
-    """One partition's saved indexes."""
+    """This is one partition's saved indexes."""
 
     def __init__(self, home: Home, name: str, store: Store) -> None:
         self._home, self._store, self.name = home, store, f"{name}.safetensors"

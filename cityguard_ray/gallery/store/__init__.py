@@ -1,1 +1,1 @@
-"""The SQL store that is a gallery's truth, with its journal and backups."""
+"""This package covers the SQL store that is a gallery's truth, with its journal and backups."""

@@ -1,4 +1,6 @@
-"""The time that the gallery's own history bears out. Nothing is destroyed by any other.
+"""This module covers the time that the gallery's own history bears out.
+
+Nothing is destroyed by any other.
 
 A clock is believed while it moves on in short steps. After a longer gap, whether the clock jumped
 or nobody used the gallery, the new time is in doubt until it has held for a day.

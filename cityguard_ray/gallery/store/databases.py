@@ -1,4 +1,4 @@
-"""All that differs between SQLite and PostgreSQL."""
+"""This module covers all that differs between SQLite and PostgreSQL."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""Bringing a store of an earlier version up to date, in one transaction.
+"""Bring a store of an earlier version up to date, in one transaction.
 
 It writes nothing to the journal, and the same store always comes to the same keys. So an older
 database or a backup that is migrated later still fits the journal.

@@ -1,4 +1,6 @@
-"""The store's tables. None holds a pixel or, unless the mechanism is `none`, a clean vector.
+"""This module covers the store's tables.
+
+None holds a pixel or, unless the mechanism is `none`, a clean vector.
 
 A row's `generation` names the key that seals it, and is 0 if none does.
 """

@@ -1,4 +1,4 @@
-"""Whether every node of a cluster can use a gallery."""
+"""This module covers whether every node of a cluster can use a gallery."""
 
 import secrets
 import socket

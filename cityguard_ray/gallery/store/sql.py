@@ -1,4 +1,6 @@
-"""Transactions on the SQL store, which also keep this process's keys and settings up to date."""
+"""This module covers transactions on the SQL store, which also keep this process's keys and
+settings up to date.
+"""
 
 import threading
 import time
@@ -70,7 +72,7 @@ class Store:
 
     @contextmanager
     def creating(self) -> Iterator[Connection]:
-        """A transaction with new, empty tables, which are gone again if it fails."""
+        """Open a transaction with new, empty tables, which are gone again if it fails."""
         with self.failures_explained():
             self.database.make_private()
         with self.locked() as db:
@@ -130,7 +132,10 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[Connection]:
-        """One writer at a time, across processes. Unlike `write`, it leaves the journal alone."""
+        """Admit one writer at a time, across processes.
+
+        Unlike `write`, it leaves the journal alone.
+        """
         # Threads queue here, so that waiting writers never hold the connections that searches need.
         if not self._writing.acquire(timeout=BUSY_SECONDS):
             raise StoreUnavailableError("The gallery's store is busy with a long write. Try again.")
@@ -143,7 +148,7 @@ class Store:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """Durable, in the database and in the journal, when the block ends."""
+        """Open a transaction that ends durably in both the database and the journal."""
         with self.failures_explained():
             with self.locked() as db:
                 at = db.execute(POSITION).one()
@@ -158,7 +163,7 @@ class Store:
     def logging(
         self, query: Select[Any] = POSITION, **parameters: object
     ) -> Iterator[tuple[Connection, Sequence[Row[Any]]]]:
-        """For audit entries and quotas alone. Also gives the rows of `query`.
+        """Open a transaction for audit entries and quotas alone, and give the rows of `query` too.
 
         That is `POSITION`, joined to whatever else is needed: every round trip holds the lock.
         On PostgreSQL it runs beside a writer, until that one logs its own entry and commits.
@@ -171,7 +176,7 @@ class Store:
             yield db, found().all()
 
     def lock_audit(self, db: Connection) -> tuple[int, str, str]:
-        """The end of the audit log, which nobody else can move until this transaction ends."""
+        """Return the end of the audit log, which nobody else can move until this transaction ends."""
         if "audit_end" not in db.info:
             self.database.lock(db, "audit")
             db.info["audit_end"] = tuple(db.execute(select(schema.audit_end)).one())
@@ -201,7 +206,7 @@ class Store:
         return written >= last.end
 
     def scrub(self) -> bool:
-        """Whether what was deleted is out of the files, as far as the database allows."""
+        """Tell whether what was deleted is out of the files, as far as the database allows."""
         with self.failures_explained(), self.engine.connect() as db:
             return self.database.scrub(db)
 
@@ -252,7 +257,7 @@ class Store:
 
 
 def sequence(db: Connection) -> int:
-    """The number of the latest record or erasure."""
+    """Return the number of the latest record or erasure."""
     return db.execute(select(schema.state.c.sequence)).scalar_one()
 
 

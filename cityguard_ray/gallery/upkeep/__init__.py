@@ -1,1 +1,1 @@
-"""Changing, sealing, checking and copying a gallery that is in use."""
+"""Change, seal, check and copy a gallery that is in use."""

@@ -1,4 +1,4 @@
-"""Moving the audit log's oldest entries to a file, so that the chain can still be proved.
+"""Move the audit log's oldest entries to a file, so that the chain can still be proved.
 
 An archive is one line of JSON that says where its entries lie in the chain, and then one sealed
 page of entries to a line. Its key derives from that of the digests, which no rotation replaces.

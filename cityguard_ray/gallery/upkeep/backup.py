@@ -1,4 +1,6 @@
-"""Backups: one moment of a gallery, with its secret wrapped under the recovery key."""
+"""This module covers backups: one moment of a gallery, with its secret wrapped under the recovery
+key.
+"""
 
 import time
 from collections.abc import Iterable

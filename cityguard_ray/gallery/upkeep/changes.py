@@ -1,4 +1,4 @@
-"""Changing settings with their consequences, and the chores that keep the retention period."""
+"""Change settings with their consequences, and keep the retention period."""
 
 import math
 import time

@@ -1,4 +1,7 @@
-"""Copies of the stored vectors for other systems. They cost no ε, and no erasure reaches them."""
+"""This module covers copies of the stored vectors for other systems.
+
+They cost no ε, and no erasure reaches them.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -43,7 +46,7 @@ def to_parquet(gallery: StoredGallery, path: Path) -> int:
 
 
 def to_pgvector(gallery: StoredGallery, url: str, table: str) -> int:
-    """A new table, filled in one transaction."""
+    """Fill a new table in one transaction."""
     address, models, count = databases.store_url(url), gallery.config.models, 0
     kind = f"vector({dim})" if (dim := _common_dim(models)) else "vector"
     if address.drivername == "sqlite":

@@ -1,4 +1,4 @@
-"""Finding damage, and mending what the store or the recovery key can give again."""
+"""Find damage, and mend what the store or the recovery key can give again."""
 
 import struct
 from collections import Counter, deque

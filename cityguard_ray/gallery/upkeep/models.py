@@ -1,4 +1,4 @@
-"""Changing a gallery's model. No picture is kept, so a record stays with the model that made it."""
+"""Change a gallery's model. No picture is kept, so a record stays with the model that made it."""
 
 from pathlib import Path
 

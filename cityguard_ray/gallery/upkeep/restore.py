@@ -1,4 +1,4 @@
-"""Restoring a backup without undoing a later charge, erasure, setting or key."""
+"""Restore a backup without undoing a later charge, erasure, setting or key."""
 
 import secrets
 import shutil

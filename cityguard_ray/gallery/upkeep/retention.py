@@ -1,4 +1,4 @@
-"""Keeping the retention period: destroying expired records, and forgetting what they left.
+"""Keep the retention period: destroy expired records, and forget what they left.
 
 Expired records are hidden by the machine's clock, and destroyed only by the time that the gallery
 trusts. A track that is too old to be added needs no account, and the gallery remembers how old that

@@ -1,4 +1,4 @@
-"""Sealing a gallery, and changing its key. Either may be killed, and is then run again.
+"""Seal a gallery, and change its key. Either may be killed, and is then run again.
 
 The new key is stored first, beside the old one, and every writer takes it up at once. Then the
 rows are sealed anew in short transactions, the files are rewritten, and the old key is forgotten.
@@ -36,7 +36,7 @@ def seal(
     actor: str = audit.OPERATOR,
     on_progress: OnProgress = silent,
 ) -> bool:
-    """Whether there was anything to do. To `rotate` is to take a new secret too."""
+    """Seal, and tell whether there was anything to do. To `rotate` is to take a new secret too."""
     store = gallery.store
     with store.write() as db:
         vault = store.vault

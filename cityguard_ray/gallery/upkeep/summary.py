@@ -1,4 +1,4 @@
-"""Checking the journal against the store, and writing it anew as a summary of the store.
+"""Check the journal against the store, and write it anew as a summary of the store.
 
 All of it goes page by page, so no step holds much in memory or leaves a transaction idle.
 """

@@ -1,1 +1,1 @@
-"""Finding people in frames: the detectors, and the choice of where to run them."""
+"""Find people in frames, and choose where to run the detectors."""

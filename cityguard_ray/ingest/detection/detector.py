@@ -1,4 +1,4 @@
-"""What a detector does, and which one a name stands for."""
+"""This module covers what a detector does, and which one a name stands for."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -20,7 +20,7 @@ LISTED = {
 
 
 class Detections(NamedTuple):
-    """The people in one picture."""
+    """This is the people in one picture."""
 
     corners: np.ndarray  # (people, 4): left, top, right and bottom, in pixels.
     scores: np.ndarray
@@ -37,7 +37,7 @@ NOBODY = Detections(np.empty((0, 4)), np.empty(0))
 
 
 class Detector(Protocol):
-    """Finds people in pictures of any size."""
+    """This finds people in pictures of any size."""
 
     side: int  # The pixels across to which it scales a picture.
     batch: int  # How many pictures it should be given at once.

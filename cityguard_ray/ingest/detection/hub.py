@@ -1,4 +1,4 @@
-"""Any object-detection model of transformers as a detector."""
+"""This module covers any object-detection model of transformers as a detector."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ _GPU_BATCH = 8
 
 
 class HubDetector:
-    """Runs a model of transformers in float32, on a GPU if there is one.
+    """This runs a model of transformers in float32, on a GPU if there is one.
 
     It loads safetensors only, and runs no code that comes with the model.
 

@@ -1,4 +1,4 @@
-"""Running a detector only where a recording has changed since it last looked there."""
+"""Run a detector only where a recording has changed since it last looked there."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class _Look:
 
 
 class Scanner:
-    """Finds the people in successive frames of one camera.
+    """This finds the people in successive frames of one camera.
 
     Where nothing has changed, the last boxes still hold. So a still scene costs no detection,
     and somebody who stands still keeps their box.

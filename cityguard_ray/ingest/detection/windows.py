@@ -1,4 +1,4 @@
-"""Cutting a large frame into few windows, in which distant people stay large enough to find."""
+"""Cut a large frame into few windows, in which distant people stay large enough to find."""
 
 import math
 from itertools import product

@@ -1,4 +1,6 @@
-"""An ONNX file in YOLOX's layout, or in one that Ultralytics exports, as a detector."""
+"""This module covers an ONNX file in YOLOX's layout, or in one that Ultralytics exports, as a
+detector.
+"""
 
 import re
 from collections.abc import Sequence
@@ -36,7 +38,7 @@ def without_duplicates(found: Detections) -> Detections:
 
 
 class YoloDetector:
-    """Runs the file on the CPU, and tells its layout from the shape of its output."""
+    """This runs the file on the CPU, and tells its layout from the shape of its output."""
 
     batch = 1
 

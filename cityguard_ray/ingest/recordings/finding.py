@@ -1,4 +1,4 @@
-"""From what a user gives to a list of recordings, with how it was understood."""
+"""Go from what a user gives to a list of recordings, with how it was understood."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What `data inspect` says of recordings."""
+"""This module covers what `data inspect` says of recordings."""
 
 from dataclasses import asdict
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""A recorder's folder: files for each camera, whose paths hold their starts."""
+"""This module covers a recorder's folder: files for each camera, whose paths hold their starts."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class _Listing:
 
 
 class RecorderFolder:
-    """Lists a folder's videos, and after that the new ones, reading only folders that changed."""
+    """This lists a folder's videos, and after that the new ones, reading only folders that changed."""
 
     def __init__(self, root: Path, options: VideoOptions) -> None:
         self.root, self.options, self.pictures = root, options, 0

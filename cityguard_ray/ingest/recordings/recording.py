@@ -1,4 +1,4 @@
-"""One file of a camera's footage, and how to read it."""
+"""This module covers one file of a camera's footage, and how to read it."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -103,7 +103,7 @@ class Recording:
 
 
 class OpenRecording(Recording):
-    """Keeps what it has opened and parsed, so it must not outlive one reading."""
+    """This keeps what it has opened and parsed, so it must not outlive one reading."""
 
     @cached_property
     def video(self) -> Video:

@@ -1,4 +1,6 @@
-"""When a recording starts, from what a user, a path or a file says, and the time zone."""
+"""This module covers when a recording starts, from what a user, a path or a file says, and the time
+zone.
+"""
 
 from contextlib import suppress
 from datetime import UTC, datetime

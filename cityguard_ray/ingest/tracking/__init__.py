@@ -1,1 +1,1 @@
-"""From one recording to its tracks: detect, follow, then split and join by appearance."""
+"""Go from one recording to its tracks: detect, follow, then split and join by appearance."""

@@ -1,4 +1,4 @@
-"""Splitting swapped tracklets and joining broken ones, by how the people look and could move."""
+"""Split swapped tracklets and join broken ones, by how the people look and could move."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +7,12 @@ from itertools import pairwise
 import numpy as np
 
 from cityguard_ray.ingest.tracking.config import TrackingConfig
-from cityguard_ray.ingest.tracking.tracklets import Tracklet
+from cityguard_ray.ingest.tracking.tracklets import WALKING_SPEED, Tracklet
 
 _SAMPLES_A_SIDE = 2
 # Until people have had company, impostors are this much further apart than one person's samples,
 # or this far at least. The guess counts as a few pairs.
 _PRIOR_RATIO, _PRIOR_DISTANCE, _PRIOR_PAIRS = 3.0, 0.3, 3
-_SPEED = 1.5  # Body heights a second: a brisk walk, with room to spare.
 _SLACK = 0.5  # Body heights, for boxes that jump.
 _SHARED_SECONDS = 1.5  # For so long a detector may give one person two boxes.
 _MOTION = 0.1  # The weight of distance against likeness.
@@ -25,7 +24,7 @@ _TOUCHING, _WELL_INSIDE = 0.05, 0.5  # Body heights from the frame's left or rig
 
 @dataclass
 class Likeness:
-    """A cosine on a scale that fits any model and camera: 1 for one person, 0 for impostors.
+    """Likeness is a cosine on a scale for any camera: 1 for one person, 0 for impostors.
 
     The recording gives both ends. Successive samples of a tracklet mostly show one person, and
     tracklets that are seen at once show two.
@@ -50,7 +49,7 @@ class Likeness:
 
 
 class Scene:
-    """The part of the frame in which people are seen. They come and go at its edge."""
+    """This is the part of the frame in which people are seen. They come and go at its edge."""
 
     def __init__(self, frame_size: tuple[int, int]) -> None:
         self._size = np.array(frame_size, float)
@@ -106,7 +105,7 @@ def _split_by_looks(tracklet: Tracklet, likeness: Likeness, threshold: float) ->
 
 
 def _sharpest_jump(boxes: np.ndarray, after: int, until: int) -> int:
-    """The frame in which the box most likely passed from one person to another."""
+    """Return the frame in which the box most likely passed from one person to another."""
     between = boxes[(after <= boxes["frame"]) & (boxes["frame"] <= until)]
     return int(between["frame"][1 + np.abs(np.diff(between["xywh"], axis=0)).sum(axis=1).argmax()])
 
@@ -117,7 +116,10 @@ def join(
     config: TrackingConfig,
     scene: Scene,
 ) -> list[list[Tracklet]]:
-    """Groups that each show one person. The most alike join first, by their samples' mean."""
+    """Return groups that each show one person.
+
+    The most alike join first, by their samples' mean.
+    """
     closeness = _closeness(tracklets, config.gap_seconds, scene)
     bridged = np.isfinite(closeness)
     counts = np.array([len(tracklet.features) for tracklet in tracklets], float)
@@ -142,7 +144,7 @@ def join(
 
 
 def _unbroken(tracklets: Sequence[Tracklet], group: list[int], bridged: np.ndarray) -> bool:
-    """Whether every gap in the group can be bridged."""
+    """Tell whether every gap in the group can be bridged."""
     latest, *rest = sorted(group, key=lambda number: tracklets[number].start)
     for number in rest:
         if not bridged[latest, number]:
@@ -152,7 +154,7 @@ def _unbroken(tracklets: Sequence[Tracklet], group: list[int], bridged: np.ndarr
 
 
 def _closeness(tracklets: Sequence[Tracklet], gap_seconds: float, scene: Scene) -> np.ndarray:
-    """What motion adds to each pair's likeness.
+    """Return what motion adds to each pair's likeness.
 
     It is -inf for those too far apart in time to tell, and NaN for those who cannot be one person.
     So the maximum over two groups' pairs is their best, unless any pair forbids the join.
@@ -168,7 +170,7 @@ def _closeness(tracklets: Sequence[Tracklet], gap_seconds: float, scene: Scene) 
     gaps, steps, outside, turned = (
         np.where(in_order, each, each.T) for each in (gaps, steps, outside, left[:, None] & entered)
     )
-    reach = _SLACK + _SPEED * np.abs(gaps)
+    reach = _SLACK + WALKING_SPEED * np.abs(gaps)
     closeness = -_MOTION * steps / np.sqrt(reach)
     closeness[(gaps > gap_seconds) | turned | (outside & (gaps > _OUTSIDE_SECONDS))] = -np.inf
     closeness[(gaps < -_SHARED_SECONDS) | (steps > reach)] = np.nan

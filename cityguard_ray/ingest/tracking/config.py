@@ -1,4 +1,7 @@
-"""The settings of tracking. The defaults were chosen on the first half of PETS."""
+"""This module covers the settings of tracking.
+
+The defaults were chosen on the first half of PETS.
+"""
 
 from pydantic import Field
 

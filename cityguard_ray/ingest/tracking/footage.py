@@ -1,4 +1,4 @@
-"""Reading one camera's consecutive recordings as one, from frames to passages."""
+"""Read one camera's consecutive recordings as one, from frames to passages."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ _SLIVER = 0.15  # Width over height. People are at least twice as wide.
 
 
 class Footage:
-    """Follows people through recordings, each of which must continue the one before.
+    """This follows people through recordings, each of which must continue the one before.
 
     Args:
         first: The first recording, which also decides how all are tracked.
@@ -71,7 +71,7 @@ class Footage:
 
     @property
     def first_frame(self) -> float:
-        """The first frame that a passage which has not settled may have."""
+        """Return the first frame that a passage which has not settled may have."""
         return self._clock[0][0] if self._clock else inf
 
     def append(self, recording: OpenRecording) -> bool:

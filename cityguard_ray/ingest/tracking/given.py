@@ -1,4 +1,4 @@
-"""Another tool's tracks, carried across the cuts between a camera's files."""
+"""This module covers another tool's tracks, carried across the cuts between a camera's files."""
 
 from dataclasses import replace
 from itertools import count
@@ -8,14 +8,15 @@ from scipy.optimize import linear_sum_assignment
 
 from cityguard_ray.data.readers.boxes import NO_TRACK, Boxes
 from cityguard_ray.ingest.tracking.segments import Segment
+from cityguard_ray.ingest.tracking.tracklets import WALKING_SPEED
 
-_SPEED, _SLACK = 1.5, 0.25  # Body heights a second, and body heights.
+_SLACK = 0.25  # Body heights.
 _SAME_NUMBER = 0.5  # Body heights in favour of a track that has kept its number.
 _FIRST_NUMBERS = 3  # A tool that starts again may have dropped its first few tracks.
 
 
 class GivenTracks:
-    """Numbers tracks anew for the whole footage, since tools start again in each file.
+    """This numbers tracks anew for the whole footage, since tools start again in each file.
 
     A track at the start of a file goes on from the nearest at the end of the last, if a walker
     could have got there. Where the tool's numbers run on, they must agree too.
@@ -58,7 +59,7 @@ class GivenTracks:
         new, old = starts[:, None], self._waiting[None]
         gaps = np.abs(new[..., 0] - old[..., 0])
         steps = np.linalg.norm(new[..., 1:3] - old[..., 1:3], axis=2) / old[..., 4].clip(1)
-        possible = (gaps <= 2 * self._lost) & (steps <= _SLACK + _SPEED * gaps)
+        possible = (gaps <= 2 * self._lost) & (steps <= _SLACK + WALKING_SPEED * gaps)
         same = new[..., 5] == old[..., 5]
         possible &= same | (not run_on)
         costs = np.where(possible, steps - _SAME_NUMBER * same, 1e6)

@@ -1,4 +1,4 @@
-"""Areas of the frame in which nobody is tracked."""
+"""This module covers areas of the frame in which nobody is tracked."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ def is_picture(mask: str) -> bool:
 
 
 def masked_area(masks: Sequence[str], size: tuple[int, int]) -> np.ndarray:
-    """Boolean (height, width). A mask is x,y,w,h in pixels, or a picture that is black there."""
+    """Return Boolean (height, width).
+
+    A mask is x,y,w,h in pixels, or a picture that is black there.
+    """
     area = np.zeros(size[::-1], bool)
     for mask in masks:
         part = np.asarray((_picture if is_picture(mask) else _rectangle)(mask, size)) < 128
@@ -30,7 +33,7 @@ def masked_area(masks: Sequence[str], size: tuple[int, int]) -> np.ndarray:
 
 
 def unmasked(xywh: np.ndarray, area: np.ndarray) -> np.ndarray:
-    """Which boxes have their centre outside the area."""
+    """Tell which boxes have their centre outside the area."""
     x, y = (xywh[:, :2] + xywh[:, 2:] / 2).clip(0, np.array(area.shape[::-1]) - 1).astype(int).T
     return ~area[y, x]
 

@@ -1,4 +1,4 @@
-"""Following boxes from frame to frame, with ByteTrack from Roboflow's `trackers`."""
+"""Follow boxes from frame to frame, with ByteTrack from Roboflow's `trackers`."""
 
 from types import ModuleType
 
@@ -37,7 +37,7 @@ class MotionTracker:
         )
 
     def __call__(self, xywh: np.ndarray, confidence: np.ndarray, seconds: float) -> np.ndarray:
-        """Each box's tracklet, or -1."""
+        """Return each box's tracklet, or -1."""
         from supervision import Detections
 
         corners = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])

@@ -1,4 +1,4 @@
-"""One person's way through a camera's view, and its rows in a manifest."""
+"""This module covers one person's way through a camera's view, and its rows in a manifest."""
 
 import hashlib
 from bisect import bisect_left
@@ -24,7 +24,7 @@ class Passage:
 
     @cached_property
     def name(self) -> str:
-        """Depends on where and when it began, so the same footage gives the same names."""
+        """Depend on where and when it began, so the same footage gives the same names."""
         began = f"{self.time:.2f} {self.track.boxes['xywh'][0].round().astype(int).tolist()}"
         digest = hashlib.sha256(began.encode()).hexdigest()[:12]
         return f"{self.segments[0].recording.camera}/{digest}"

@@ -1,4 +1,6 @@
-"""Active tracklets, and embedding few of their boxes, since that is nearly all of the work."""
+"""This module covers active tracklets, and embedding few of their boxes, since that is nearly all
+of the work.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +21,7 @@ _SOONEST = 0.15  # Of the usual time between samples.
 
 @dataclass(eq=False)
 class ActiveTracklet:
-    """A tracklet that may go on. Its features arrive later than its samples."""
+    """This is a tracklet that may go on. Its features arrive later than its samples."""
 
     boxes: list[np.void] = field(default_factory=list)
     samples: list[np.void] = field(default_factory=list)
@@ -33,10 +35,10 @@ class ActiveTracklet:
 
 
 class Sampler:
-    """Samples a tracklet every `interval` seconds, and sooner wherever it may have been swapped:
-    at both ends, among neighbours, and after it was lost. `step` is the time between frames.
+    """This samples every `interval` seconds, and sooner where a tracklet may be swapped.
 
-    With `skip_still`, a box that has not moved at all shows what it showed, and is not embedded.
+    That is at both ends, among neighbours, and after it was lost. `step` is the time between
+    frames. With `skip_still`, a box that has not moved at all is not embedded again.
     """
 
     def __init__(

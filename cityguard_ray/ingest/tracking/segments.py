@@ -1,4 +1,4 @@
-"""Consecutive files of a camera, laid end to end on one clock."""
+"""This module covers consecutive files of a camera, laid end to end on one clock."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ _ROUNDING = 1.5  # Names give whole seconds, so a smaller gap is none.
 
 @dataclass(eq=False)
 class Segment:
-    """A recording within longer footage, whose frames and seconds count on from those before."""
+    """A segment is a recording whose frames and seconds count on from those before."""
 
     recording: OpenRecording
     first: int = 0  # The footage's frames before it.

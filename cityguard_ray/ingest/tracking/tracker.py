@@ -1,4 +1,4 @@
-"""From the boxes of each frame to finished tracks, holding only what may still change."""
+"""Go from the boxes of each frame to finished tracks, holding only what may still change."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -38,7 +38,7 @@ class Tracker:
         self.settled = 0.0  # Every track that starts before this second has been given out.
 
     def see(self, boxes: np.ndarray, numbers: np.ndarray, image: Callable[[], Image.Image]) -> None:
-        """The boxes of one frame, with the number of each one's tracklet."""
+        """Take the boxes of one frame, with the number of each one's tracklet."""
         self.scene.observe(boxes["xywh"])
         present = [self._open.setdefault(number, ActiveTracklet()) for number in numbers.tolist()]
         for growing, box in zip(present, boxes, strict=True):
@@ -56,7 +56,7 @@ class Tracker:
                     self.sampler.see_end(growing)
 
     def settle(self, now: float) -> Iterator[Tracklet]:
-        """The tracks that nothing later can change, in the order in which they start."""
+        """Return the tracks that nothing later can change, in the order in which they start."""
         if self.sampler:
             self.sampler.flush()
         ended, self._ended = self._pieces(self._ended), []

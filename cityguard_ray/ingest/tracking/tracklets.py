@@ -1,4 +1,4 @@
-"""Boxes that follow one person, with the appearance of a few of them."""
+"""This module covers boxes that follow one person, with the appearance of a few of them."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 
 from cityguard_ray.data.manifest import Manifest
 
+WALKING_SPEED = 1.5  # Body heights a second: a brisk walk, with room to spare.
 BOX = np.dtype([("frame", "i8"), ("seconds", "f8"), ("xywh", "f8", 4), ("visible", "f8")])
 _PLACE_SECONDS, _SIZE_SECONDS, _SMOOTHING_SECONDS = 1.5, 4.0, 0.4
 _SHARE = re.compile(r"[01]([.,][0-9]+)?")
@@ -40,7 +41,7 @@ class Tracklet:
         return self.boxes[place] if place < len(self.boxes) else None
 
     def best(self) -> Self:
-        """Only the best frames. With features, they are chosen among those that have one."""
+        """Keep only the best frames. With features, they are chosen among those that have one."""
         boxes, sampled = self.boxes, len(self.sampled) > 0
         boxes = boxes[np.isin(boxes["frame"], self.sampled)] if sampled else boxes
         boxes = boxes[best_frames(boxes["xywh"][:, 2:].prod(axis=1), boxes["visible"])]
@@ -48,7 +49,7 @@ class Tracklet:
         return type(self)(boxes, self.sampled[kept], self.features[kept])
 
     def part(self, first: float, stop: float) -> Self:
-        """From frame `first` to the one before `stop`."""
+        """Cut out the part from frame `first` to the one before `stop`."""
         frames = self.boxes["frame"]
         kept = (first <= self.sampled) & (self.sampled < stop)
         boxes = self.boxes[(first <= frames) & (frames < stop)]
@@ -64,7 +65,7 @@ class Tracklet:
 
 
 def visible_shares(xywh: np.ndarray) -> np.ndarray:
-    """For each box of one frame, the share of it that its closest neighbour leaves free."""
+    """Return for each box of one frame, the share of it that its closest neighbour leaves free."""
     low, high = xywh[:, :2], xywh[:, :2] + xywh[:, 2:]
     sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
     shared = sides.clip(0).prod(axis=2)
@@ -73,7 +74,7 @@ def visible_shares(xywh: np.ndarray) -> np.ndarray:
 
 
 def filled(boxes: np.ndarray, clock: np.ndarray) -> np.ndarray:
-    """A smoothed box in every frame of `clock` from the first box to the last.
+    """Return a smoothed box in every frame of `clock` from the first box to the last.
 
     `clock` has a row of (frame, seconds) for each frame of the recording. A box that is
     filled in is not `visible`.
@@ -104,7 +105,7 @@ def _window(frames: float) -> tuple[int, int]:
 
 
 def best_frames(areas: np.ndarray, visible: np.ndarray) -> np.ndarray:
-    """The positions of a track's whole, uncovered boxes, spread over its length."""
+    """Return the positions of a track's whole, uncovered boxes, spread over its length."""
     quality = visible * np.minimum(1, areas / max(np.median(areas), 1))
     stretches = np.array_split(np.arange(len(quality)), min(len(quality), _BEST_FRAMES))
     best = np.array([stretch[quality[stretch].argmax()] for stretch in stretches])
@@ -112,7 +113,7 @@ def best_frames(areas: np.ndarray, visible: np.ndarray) -> np.ndarray:
 
 
 def best_rows(manifest: Manifest, rows: np.ndarray) -> np.ndarray:
-    """Of one track. Only a recording's rows are thinned, by `visible` if `track` wrote them."""
+    """Choose one track's best rows. Only a recording's are thinned, by `visible` if it has that."""
     if not manifest.frames[rows].all():
         return rows
     cells = manifest.table.take(rows)

@@ -1,1 +1,1 @@
-"""`gallery watch`: keeping a gallery current from recorders' folders and RTSP streams."""
+"""Implement `gallery watch`: keeping a gallery current from recorders' folders and RTSP streams."""

@@ -1,4 +1,4 @@
-"""Following the files that a recorder writes for one camera."""
+"""Follow the files that a recorder writes for one camera."""
 
 import heapq
 import os
@@ -24,7 +24,7 @@ _State = tuple[int, int]
 
 
 class FileFollower(Follower):
-    """Reads files in the order of their starts, each once its recorder has closed it.
+    """This reads files in the order of their starts, each once its recorder has closed it.
 
     People at the end of the newest file are held for the next, unless that is overdue.
     """

@@ -1,4 +1,7 @@
-"""The thread that follows one camera. Whatever goes wrong with it stops no other."""
+"""This module covers the thread that follows one camera.
+
+Whatever goes wrong with it stops no other.
+"""
 
 import threading
 import time
@@ -26,7 +29,10 @@ _PACES = {
 
 @dataclass(frozen=True)
 class Site:
-    """What the followers of one process share. `news` takes their results and their warnings."""
+    """This is what the followers of one process share.
+
+    `news` takes their results and their warnings.
+    """
 
     gallery: StoredGallery
     encoder: Callable[[], Encoder]
@@ -36,7 +42,7 @@ class Site:
 
 
 class Follower(threading.Thread, ABC):
-    """Starts again from the gallery's checkpoints after any failure, ever more slowly."""
+    """This starts again from the gallery's checkpoints after any failure, ever more slowly."""
 
     live: bool
 

@@ -1,4 +1,4 @@
-"""Spreading the cameras over Ray actors, and keeping those alive."""
+"""Spread the cameras over Ray actors, and keep those alive."""
 
 import threading
 import time
@@ -88,7 +88,7 @@ def watch(
 
 
 class _Crew:
-    """Polls each actor by itself, so that a lost one holds up no other."""
+    """This polls each actor by itself, so that a lost one holds up no other."""
 
     def __init__(self, actors: list[Any], on_progress: OnProgress) -> None:
         self.actors, self.on_progress, self.total = actors, on_progress, Ingested()

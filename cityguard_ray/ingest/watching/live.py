@@ -1,4 +1,4 @@
-"""Following one camera's RTSP stream."""
+"""Follow one camera's RTSP stream."""
 
 import time
 from contextlib import closing
@@ -20,7 +20,7 @@ _TAKEN_SECONDS = 2 * PATIENCE
 
 
 class StreamFollower(Follower):
-    """Reconnects after a drop, and goes on with its tracks if the drop was short."""
+    """This reconnects after a drop, and goes on with its tracks if the drop was short."""
 
     live = True
 

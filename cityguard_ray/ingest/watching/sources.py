@@ -1,4 +1,6 @@
-"""What to watch: a recorder's folder, or a table with a folder or a stream for each camera."""
+"""This module covers what to watch: a recorder's folder, or a table with a folder or a stream for
+each camera.
+"""
 
 import time
 from collections.abc import Sequence
@@ -19,7 +21,7 @@ _AHEAD_SECONDS = 300
 
 @dataclass(frozen=True)
 class Source:
-    """A folder, whose paths name the cameras unless `options` does, or else a stream."""
+    """This is a folder, whose paths name the cameras unless `options` does, or else a stream."""
 
     options: VideoOptions
     folder: Path | None = None

@@ -1,4 +1,7 @@
-"""One process's share of the cameras. It is plain code, which a Ray actor wraps."""
+"""This module covers one process's share of the cameras.
+
+It is plain code, which a Ray actor wraps.
+"""
 
 import threading
 import zlib
@@ -36,7 +39,7 @@ class Share:
 
 
 class Watcher:
-    """Runs a thread for each of its cameras. They share one encoder and one detector.
+    """This runs a thread for each of its cameras. They share one encoder and one detector.
 
     It keeps nothing that the gallery lacks, so a new one goes on where a killed one was.
     """

@@ -1,1 +1,1 @@
-"""The networks that turn an image into feature maps."""
+"""This package covers the networks that turn an image into feature maps."""

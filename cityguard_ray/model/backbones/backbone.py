@@ -1,4 +1,6 @@
-"""Backbones under one contract: images in [0, 1] to the last two feature maps, as NCHW."""
+"""This module covers backbones under one contract: images in [0, 1] to the last two feature maps,
+as NCHW.
+"""
 
 import re
 from pathlib import Path
@@ -24,7 +26,7 @@ _EARLY = re.compile(
 
 
 class Backbone(nn.Module):
-    """Random weights unless `download`: a stored model must load without the network."""
+    """A backbone has random weights unless `download`, since a stored model must load offline."""
 
     mean: Tensor
     std: Tensor
@@ -74,7 +76,7 @@ class Backbone(nn.Module):
         return load_fully(self.trunk, kept, source, remedy)
 
     def _resized(self, weights: Weights) -> Weights:
-        """A transformer's position tables, for this input size."""
+        """Resize a transformer's position tables for this input size."""
         match self.family:
             case "vit":
                 from timm.models import vision_transformer
@@ -105,7 +107,7 @@ class Backbone(nn.Module):
         self.zero_grad()
 
     def early_stages(self) -> tuple[list[nn.Module], tuple[int, ...]]:
-        """The modules whose output still carries an image's style, and its spatial axes."""
+        """Return the modules whose output still carries an image's style, and its spatial axes."""
         stages = [module for name, module in self.trunk.named_modules() if _EARLY.fullmatch(name)]
         return stages, {"vit": (1,), "clip": (1,), "swin": (1, 2)}.get(self.family, (2, 3))
 
@@ -134,7 +136,7 @@ class Backbone(nn.Module):
 
 
 def weights_file(config: BackboneConfig) -> Path | None:
-    """None where timm or OpenCLIP fetches the weights."""
+    """Return the weights' file, or None where timm or OpenCLIP fetches them."""
     if config.weights:
         if not (file := Path(config.weights).expanduser()).is_file():
             raise WeightsUnavailableError(f"{file} is not a file. {WITHOUT_HUB}")

@@ -1,4 +1,4 @@
-"""The backbones, and their settings."""
+"""This module covers the backbones, and their settings."""
 
 import difflib
 from dataclasses import dataclass
@@ -133,12 +133,15 @@ class BackboneConfig(Settings):
         return self.name.startswith(CUSTOM)
 
     def timm_weights(self) -> "PretrainedCfg":
-        """What timm knows of them: their source, their licence and the size that they take."""
+        """Return what timm knows of them: their source, their licence and the size that they take."""
         import timm
 
         return timm.get_pretrained_cfg(self.timm_name) or timm.models.PretrainedCfg()
 
     def own_modules(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """`optimizer.freeze` for this backbone. Names that are not a ResNet's pass through."""
+        """Translate `optimizer.freeze` for this backbone.
+
+        Names that are not a ResNet's pass through.
+        """
         alike = _LIKE_RESNET.get(SPECS[self.name].family, {}) if self.name in SPECS else {}
         return tuple(own for name in names for own in alike.get(name, (name,)))

@@ -1,4 +1,7 @@
-"""A backbone that the user wrote. Its code comes from the caller, and never from a folder."""
+"""This module covers a backbone that the user wrote.
+
+Its code comes from the caller, and never from a folder.
+"""
 
 import copy
 from collections.abc import Callable
@@ -38,7 +41,7 @@ def name_of(module: nn.Module) -> str:
 
 
 class CustomBackbone(nn.Module):
-    """The last two maps of the user's module. A lone map or a vector serves as both."""
+    """This gives the last two maps of the user's module. A lone map or a vector serves as both."""
 
     def __init__(self, source: ModuleSource, size: tuple[int, int]) -> None:
         super().__init__()

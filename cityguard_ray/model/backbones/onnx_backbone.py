@@ -1,4 +1,7 @@
-"""Somebody's ONNX graph as a backbone. It runs on the CPU, and has no gradients."""
+"""This module covers somebody's ONNX graph as a backbone.
+
+It runs on the CPU, and has no gradients.
+"""
 
 import math
 import os
@@ -81,7 +84,7 @@ class OnnxBackbone(nn.Module):
         return {config.input: np.ascontiguousarray(filled.numpy(), config.dtype)}
 
     def cost(self, size: tuple[int, int]) -> dict[str, int]:
-        """The graph's stored numbers, and the FLOPs per image of its convolutions and products."""
+        """Count the graph's stored numbers, and its convolutions' and products' FLOPs."""
         from onnx import helper
 
         model = parse_graph(self.graph, "The model's ONNX graph")
@@ -104,7 +107,7 @@ class OnnxBackbone(nn.Module):
 
 
 def parse_graph(graph: bytes, source: str) -> Any:
-    """Refuses a graph that names other files, since ONNX Runtime would read them."""
+    """Refuse a graph that names other files, since ONNX Runtime would read them."""
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -141,7 +144,7 @@ def import_onnxruntime() -> ModuleType:
 
 
 def open_session(graph: Path | bytes) -> Any:
-    """Uses as many threads as PyTorch has been given."""
+    """Use as many threads as PyTorch has been given."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()

@@ -1,4 +1,5 @@
-"""OSNet (Zhou et al., ICCV 2019), its IBN and AIN kinds (TPAMI 2021), and Intel's LCT kind.
+"""This module implements OSNet (Zhou et al., ICCV 2019), its IBN and AIN kinds (TPAMI 2021), and
+Intel's LCT kind.
 
 Modules are named as in torchreid's OSNet-AIN. `names.py` maps its other checkpoints onto them.
 """
@@ -39,7 +40,7 @@ def _pointwise(inputs: int, outputs: int, norm: bool = True, relu: bool = True) 
 
 
 def _light(channels: int) -> nn.Sequential:
-    """The paper's Lite 3x3: pointwise first, and then depthwise."""
+    """Build the paper's Lite 3x3, which is pointwise first, and then depthwise."""
     return _named(
         conv1=nn.Conv2d(channels, channels, 1, bias=False),
         conv2=nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False),
@@ -49,7 +50,7 @@ def _light(channels: int) -> nn.Sequential:
 
 
 class StemInstanceNorm(nn.InstanceNorm2d):
-    """Gives its maps back channels-last, in which the pooling after it is eight times as fast."""
+    """This gives its maps back channels-last, in which the pooling after it is eight times as fast."""
 
     def forward(self, maps: Tensor) -> Tensor:
         return super().forward(maps).contiguous(memory_format=torch.channels_last)
@@ -68,7 +69,7 @@ class AggregationGate(nn.Module):
 
 
 class ContextGate(nn.Module):
-    """Weighs a stream's channels by a linear context transform (LCT; Ruan et al., AAAI 2020)."""
+    """This weighs a stream's channels by a linear context transform (LCT; Ruan et al., AAAI 2020)."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -81,7 +82,7 @@ class ContextGate(nn.Module):
 
 
 class PlaceWeights(nn.Module):
-    """Scales each place of each channel, so that the map's mean is a learned pooling.
+    """This scales each place of each channel, so that the map's mean is a learned pooling.
 
     Intel pools by a depthwise convolution over the whole map. In this form the result is still
     a map, so it works at any size and with stripes.
@@ -131,7 +132,7 @@ class OmniScaleBlock(nn.Module):
 
 
 class OSNet(nn.Module):
-    """Up to `last` of its four stages, without the final `fc`, which is the network's projection.
+    """An OSNet has up to `last` of its four stages. Its `fc` is the network's projection.
 
     Returns the maps of the last two stages.
     """

@@ -1,4 +1,4 @@
-"""Public weights: where each file is, what it was trained on, and on what terms."""
+"""This module covers public weights: where each file is, what it was trained on, and on what terms."""
 
 import difflib
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _AIN_MSMT17 = "msmt17_256x128_amsgrad_ep50_lr0.0015_coslr_b64_fb10_softmax_labsm
 
 @dataclass(frozen=True)
 class PublicWeights:
-    """A published file of weights for one of the backbones."""
+    """This is a published file of weights for one of the backbones."""
 
     architecture: str
     publisher: str

@@ -9,7 +9,7 @@ NON_LOCAL_BLOCKS = {2: (2, 3), 3: (3, 4, 5)}  # By stage, the blocks of a ResNet
 
 
 class InstanceBatchNorm(nn.Module):
-    """IBN-a (Pan et al., 2018): half of the channels are normalised within each image."""
+    """This is IBN-a (Pan et al., 2018): half of the channels are normalised within each image."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class InstanceBatchNorm(nn.Module):
 
 
 class NonLocal(nn.Module):
-    """The dot-product block of Wang et al. (2018), with one inner channel, as fast-reid has it."""
+    """This is Wang et al.'s (2018) dot-product block, with fast-reid's one inner channel."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

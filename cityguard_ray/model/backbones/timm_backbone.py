@@ -1,4 +1,4 @@
-"""Any model in timm's registry, as `timm:NAME`."""
+"""This module covers any model in timm's registry, as `timm:NAME`."""
 
 import inspect
 from pathlib import Path
@@ -15,7 +15,7 @@ from cityguard_ray.model.downloads import WeightsUnavailableError
 
 
 class TimmBackbone(nn.Module):
-    """As `Backbone`. A model whose stages timm does not expose gives one map twice."""
+    """This works as `Backbone`. A model whose stages timm does not expose gives one map twice."""
 
     mean: Tensor
     std: Tensor
@@ -70,7 +70,7 @@ class TimmBackbone(nn.Module):
         return list(range(stages - self.config.drop_stages))[-2:]
 
     def _load(self, file: Path) -> None:
-        """Not through timm's loader, which passes over missing weights once the head is gone."""
+        """Load without timm's loader, which passes over missing weights once the head is gone."""
         weights, source = read_weights(file), f"For {self.config.name}, {file}"
         remedy = "Set model.backbone to the architecture that it was saved from."
         # Where an architecture has this function, it resizes the position tables.

@@ -1,4 +1,7 @@
-"""The one reader of other people's checkpoints. It runs none of their code, and misses nothing."""
+"""This module covers the one reader of other people's checkpoints.
+
+It runs none of their code, and misses nothing.
+"""
 
 import pickle
 import re
@@ -32,7 +35,7 @@ _NOTES = (
 
 
 class _Ignored:
-    """Is built in place of each of the `_NOTES`, so that not even NumPy reads the file's data."""
+    """This is built in place of each of the `_NOTES`, so that not even NumPy reads the file's data."""
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -55,12 +58,12 @@ def require_weights_file(file: Path) -> None:
 
 
 def is_checkpoint(file: Path) -> bool:
-    """safetensors, or either of `torch.save`'s formats, whatever the file is called."""
+    """Recognise safetensors, or either of `torch.save`'s formats, whatever the file is called."""
     return _is_safetensors(file) or _start_of(file).startswith((b"PK", b"\x80"))
 
 
 def read_weights(file: Path) -> Weights:
-    """A checkpoint's tensors, without the prefixes of DataParallel and similar wrappers."""
+    """Read a checkpoint's tensors, without the prefixes of DataParallel and similar wrappers."""
     require_weights_file(file)
     saved = _load(file)
     while isinstance(saved, Mapping) and (

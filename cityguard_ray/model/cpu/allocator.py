@@ -1,4 +1,6 @@
-"""A process-wide setting of the C allocator, so only for the Ray workers that we start."""
+"""This module covers a process-wide setting of the C allocator, so only for the Ray workers that we
+start.
+"""
 
 import ctypes
 import platform

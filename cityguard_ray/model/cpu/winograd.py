@@ -1,4 +1,5 @@
-"""Faster 3x3 convolutions for training on a CPU in float32 (Lavin and Gray, 2016).
+"""This module covers faster 3x3 convolutions for training on a CPU in float32 (Lavin and Gray,
+2016).
 
 Each 4x4 tile of the output costs 36 multiplications in place of 144. PyTorch has this only for
 GPUs. Results differ from the direct sum by about one part in 10⁵.
@@ -45,7 +46,7 @@ class Winograd(TorchFunctionMode):
 
 
 def _is_plain_3x3(*arguments: Any) -> bool:
-    """As `nn.Conv2d` gives them: maps, filters, bias, stride, padding, dilation and groups."""
+    """Judge `nn.Conv2d`'s arguments: maps, filters, bias, stride, padding, dilation and groups."""
     return (
         arguments[3:] == ((1, 1), (1, 1), (1, 1), 1)
         and arguments[2] is None
@@ -108,7 +109,7 @@ class Convolution(torch.autograd.Function):
 
 @cache
 def _band_transforms(width: int) -> tuple[Tensor, Tensor]:
-    """From six rows of pixels to their tiles' 36 values each, and from those to four rows."""
+    """Build the maps from six rows of pixels to their tiles' 36 values, and back to four rows."""
     spread, collect = torch.zeros(6, width // 4, width + 2), torch.zeros(width, 6, width // 4)
     for tile in range(width // 4):
         spread[:, tile, 4 * tile : 4 * tile + 6] = _DATA
@@ -118,7 +119,7 @@ def _band_transforms(width: int) -> tuple[Tensor, Tensor]:
 
 
 def _bands(height: int, width: int) -> Iterator[tuple[int, slice, slice]]:
-    """Each band's pixels, and their places in its six rows. The others are padding."""
+    """Return each band's pixels, and their places in its six rows. The others are padding."""
     for band in range(height // 4):
         top = 4 * band - 1
         first, last = max(top, 0), min(top + 6, height)
@@ -127,7 +128,7 @@ def _bands(height: int, width: int) -> Iterator[tuple[int, slice, slice]]:
 
 
 def _as_rows(maps: Tensor) -> Tensor:
-    """(B, C, H, W) to (H·W, B·C)."""
+    """Reshape (B, C, H, W) to (H·W, B·C)."""
     return maps.permute(2, 3, 0, 1).contiguous().flatten(2).flatten(0, 1)
 
 

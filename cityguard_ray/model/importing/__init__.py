@@ -1,1 +1,1 @@
-"""From other people's weights to a model folder."""
+"""Go from other people's weights to a model folder."""

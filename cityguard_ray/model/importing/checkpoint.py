@@ -1,4 +1,6 @@
-"""A checkpoint of torchreid, fast-reid or DINOv2 as a network that gives the same features."""
+"""This module covers a checkpoint of torchreid, fast-reid or DINOv2 as a network that gives the
+same features.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -50,7 +52,7 @@ def from_checkpoint(file: Path, options: ImportOptions) -> tuple[ReidNetwork, st
 
 
 def _architecture(file: Path, given: str | None) -> str:
-    """Also as torchreid spells it."""
+    """Recognise an architecture, also as torchreid spells it."""
     spellings = {n.replace("-", "_").replace(".", "_"): n for n in ARCHITECTURES}
     spellings["resnet50_fc512"] = "resnet50"
     if (name := spellings.get(given or "", given)) not in ARCHITECTURES:
@@ -63,7 +65,7 @@ def _architecture(file: Path, given: str | None) -> str:
 
 
 def _torchreid(weights: Weights) -> tuple[dict[str, Any], dict[str, Any], Weights]:
-    """The backbone's settings, the model's, and the weights with the head under our names."""
+    """Return the backbone's settings, the model's, and the weights with the head under our names."""
     weights = renamed(weights, [(r"^fc\.", "projection.")])
     settings: dict[str, Any] = {"neck": "none"}
     if (linear := weights.get("projection.0.weight")) is not None:
@@ -73,7 +75,7 @@ def _torchreid(weights: Weights) -> tuple[dict[str, Any], dict[str, Any], Weight
 
 
 def _fast_reid(weights: Weights) -> tuple[dict[str, Any], dict[str, Any], Weights]:
-    """As `_torchreid`."""
+    """Return for fast-reid what `_torchreid` returns."""
     weights = renamed(weights, [(r"^heads\.pool_layer\.p$", "gem.p")])
     settings: dict[str, Any] = {}
     if (filters := weights.get("heads.bottleneck.0.weight")) is not None and filters.ndim == 4:

@@ -1,4 +1,4 @@
-"""Intel's ONNX files of the Open Model Zoo, as networks that can be trained."""
+"""This module covers Intel's ONNX files of the Open Model Zoo, as networks that can be trained."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,6 @@
-"""Anybody's ONNX file as a network, once it has shown that it embeds each image on its own."""
+"""This module covers anybody's ONNX file as a network, once it has shown that it embeds each image
+on its own.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -79,7 +81,7 @@ def _preprocessing(file: Path, options: ImportOptions) -> Preprocessing:
 def _input(
     file: Path, inputs: list[Any], options: ImportOptions
 ) -> tuple[tuple[int, int], dict[str, Any]]:
-    """The size of the images, and the part of `OnnxConfig` that describes their tensor."""
+    """Return the size of the images, and the part of `OnnxConfig` that describes their tensor."""
     shape = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape] if inputs else []
     dtype = _DTYPES.get(inputs[0].type.removeprefix("tensor(")[:-1]) if inputs else None
     if len(inputs) != 1 or len(shape) != 4 or not {3, None} & {shape[1], shape[3]} or not dtype:

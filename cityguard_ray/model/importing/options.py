@@ -1,4 +1,4 @@
-"""What a file of weights does not say about itself."""
+"""This module covers what a file of weights does not say about itself."""
 
 from typing import Literal
 

@@ -1,1 +1,1 @@
-"""The parts of the network that follow the backbone."""
+"""This package covers the parts of the network that follow the backbone."""

@@ -1,4 +1,6 @@
-"""Geometry-conditioned attention (CityGuard Eq. 7-8), from one image to learned camera tokens."""
+"""This module implements geometry-conditioned attention (CityGuard Eq. 7-8), from one image to
+learned camera tokens.
+"""
 
 from collections.abc import Sequence
 
@@ -65,7 +67,7 @@ class CameraAttention(nn.Module):
         nn.init.zeros_(self.value.weight)
 
     def attend(self, features: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, D) and (B, N + 1) to the tokens attended to and their weights, both (B, k)."""
+        """Return the tokens attended to and their weights, both (B, k), from (B, D) and (B, N + 1)."""
         keys = self.key(self.graph.softmax(dim=1) @ self.tokens)
         queries = self.query(features) / _WIDTH**0.5
         if self.config.top_k is None or self.config.top_k >= len(keys):

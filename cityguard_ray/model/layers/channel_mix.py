@@ -1,4 +1,6 @@
-"""The neck of a privately trained model: few parameters, and no statistics of a batch."""
+"""This module covers the neck of a privately trained model: few parameters, and no statistics of a
+batch.
+"""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""Multi-scale fusion (CityGuard Eq. 6)."""
+"""This module implements multi-scale fusion (CityGuard Eq. 6)."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""Pooling a feature map in horizontal stripes, to (B, C, stripes, 1)."""
+"""Pool a feature map in horizontal stripes, to (B, C, stripes, 1)."""
 
 from collections.abc import Callable
 
@@ -28,7 +28,7 @@ def _sliced(pool: Callable[..., Tensor], maps: Tensor, stripes: int) -> Tensor:
 
 
 class GeneralizedMean(nn.Module):
-    """GeM (Radenović et al., 2018): the mean at p = 1, and nearer to the maximum as p grows."""
+    """GeM is the mean at p = 1, and nears the maximum as p grows (Radenović et al., 2018)."""
 
     def __init__(self) -> None:
         super().__init__()

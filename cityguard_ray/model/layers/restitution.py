@@ -1,4 +1,6 @@
-"""Style normalisation and restitution (SNR; Jin et al., 2020), after a backbone's stages."""
+"""This module implements style normalisation and restitution (SNR; Jin et al., 2020), after a
+backbone's stages.
+"""
 
 from typing import Any
 
@@ -14,7 +16,7 @@ _FIRST_GATE = 2.0  # 88% is given back at first, so that trained stages still kn
 
 
 class Restitution(nn.Module):
-    """Instance normalisation, and a gate that adds back the useful part of what it removed."""
+    """This is instance normalisation, and a gate that adds back the useful part of what it removed."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -34,7 +36,7 @@ class Restitution(nn.Module):
         return (normalised + useful * (maps - normalised)).to(maps.dtype)
 
     def pooled_parts(self, maps: Tensor) -> Tensor:
-        """(3, B, channels): the means with the useful part, normalised, and with the useless."""
+        """Return (3, B, channels): the useful, the normalised and the useless part's means."""
         removed = maps.float().mean(dim=(2, 3)) - self.bias
         useful = self.gate(removed) * removed
         return self.bias + torch.stack([useful, torch.zeros_like(removed), removed - useful])

@@ -1,4 +1,4 @@
-"""The temporal graph (CityGuard Eq. 9-11), over the frames of one track."""
+"""This module implements the temporal graph (CityGuard Eq. 9-11), over the frames of one track."""
 
 import torch
 import torch.nn.functional as F
@@ -27,7 +27,7 @@ class TemporalGraph(nn.Module):
         nn.init.zeros_(self.update.weight)
 
     def forward(self, frames: Tensor, times: Tensor, membership: Tensor) -> Tensor:
-        """Unit frames (T, D), float64 times (T,) and Boolean (tracks, T) to (tracks, D)."""
+        """Pool unit frames (T, D), by float64 times (T,) and Boolean (tracks, T), to (tracks, D)."""
         scale = frames.shape[1] ** 0.5
         lag = (times[:, None] - times).abs() / self.tau
         lag = lag.nan_to_num(1).clamp(max=30).float()  # Frames without times are τ apart.

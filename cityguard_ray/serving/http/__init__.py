@@ -1,1 +1,1 @@
-"""The routes, their JSON and errors, and what a request passes first."""
+"""This package covers the routes, their JSON and errors, and what a request passes first."""

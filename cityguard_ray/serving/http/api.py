@@ -1,4 +1,6 @@
-"""The HTTP application: its routes, behind the gate, with errors as problem documents."""
+"""This module covers the HTTP application: its routes, behind the gate, with errors as problem
+documents.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator

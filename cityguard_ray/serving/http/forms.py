@@ -1,4 +1,4 @@
-"""The fields that requests take, and reading them from a form or from JSON."""
+"""This module covers the fields that requests take, and reading them from a form or from JSON."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -33,13 +33,13 @@ Cameras = Annotated[list[str], about(f"Where it was seen. {_EACH}")]
 
 
 class Fields(BaseModel):
-    """Parsed here and not by FastAPI, which would take the last of a repeated field in silence."""
+    """These are parsed here, since FastAPI would take the last of a repeated field in silence."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     @classmethod
     def described(cls, media_type: str = "application/json") -> dict[str, Any]:
-        """As a route's `openapi_extra`."""
+        """Describe the fields as a route's `openapi_extra`."""
         content = {media_type: {"schema": cls.model_json_schema()}}
         return {"requestBody": {"required": True, "content": content}}
 
@@ -77,7 +77,7 @@ class Upload(Fields):
         return Sighting(self.image, camera, optional_moment(time, "time"), self.boxes())
 
     def sightings(self, cameras: Sequence[str], times: Sequence[str]) -> list[Sighting]:
-        """One for each image."""
+        """Make one sighting for each image."""
         count, boxes = len(self.image), self.boxes()
         places = for_each(cameras, count, "camera") or [""] * count
         moments = for_each(times, count, "time") or [""] * count

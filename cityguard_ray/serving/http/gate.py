@@ -1,4 +1,6 @@
-"""What every `/v1` request passes before its body is read: a key, room, and limits."""
+"""This module covers what every `/v1` request passes before its body is read: a key, room, and
+limits.
+"""
 
 import asyncio
 import hashlib

@@ -1,4 +1,6 @@
-"""The routes outside `/v1`: the console, the API's documentation, health and metrics."""
+"""This module covers the routes outside `/v1`: the console, the API's documentation, health and
+metrics.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -45,7 +47,7 @@ def docs(request: Request) -> Response:
 
 @router.get("/healthz")
 async def health(request: Request) -> dict[str, str]:
-    """200 when the store takes writes and every shard answers, and otherwise 503."""
+    """Answer 200 when the store takes writes and every shard answers, and otherwise 503."""
     store_up, shards = await request.app.state.service.health()
     if not (store_up and all(shards)):
         raise NotReadyError("A shard is not answering." if store_up else "The store is failing.")
@@ -54,7 +56,7 @@ async def health(request: Request) -> dict[str, str]:
 
 @router.get("/readyz")
 async def readiness(request: Request) -> dict[str, str]:
-    """200 when this node's replica reaches the store, and otherwise 503. It is for balancers."""
+    """Tell a balancer whether this node's replica reaches the store, by 200 or 503."""
     if not request.app.state.service.ready:
         raise NotReadyError("This node does not reach the gallery's store.")
     return {"status": "ready"}
@@ -62,7 +64,7 @@ async def readiness(request: Request) -> dict[str, str]:
 
 @router.get("/metrics", response_class=Response)
 async def metrics(request: Request, bearer: Bearer) -> Response:
-    """Prometheus metrics of the whole service. They hold exact counts, so they need a key."""
+    """Give Prometheus the whole service's metrics. They hold exact counts, so they need a key."""
     service, token = request.app.state.service, bearer.credentials if bearer else ""
     try:
         async with asyncio.timeout(_KEY_SECONDS):

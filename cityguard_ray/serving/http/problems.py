@@ -1,4 +1,4 @@
-"""Errors as RFC 9457 problem documents."""
+"""This module covers errors as RFC 9457 problem documents."""
 
 from collections.abc import Mapping
 from http import HTTPStatus

@@ -1,4 +1,4 @@
-"""Logging the requests that were refused for their key, at a pace that cannot fill a disk."""
+"""Log the requests that were refused for their key, at a pace that cannot fill a disk."""
 
 import asyncio
 
@@ -14,7 +14,7 @@ _Kind = tuple[str, str, str | None, str]  # Actor, action, route and cause. A ca
 
 
 def route_of(scope: Scope) -> str:
-    """The pattern that the request matched, which holds no name."""
+    """Return the pattern that the request matched, which holds no name."""
     return getattr(scope.get("route"), "path", "")
 
 

@@ -1,4 +1,7 @@
-"""The replies that only the HTTP API has. `replies` and the gallery's `documents` hold the rest."""
+"""This module covers the replies that only the HTTP API has.
+
+`replies` and the gallery's `documents` hold the rest.
+"""
 
 from typing import Annotated
 

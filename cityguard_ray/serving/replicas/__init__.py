@@ -1,1 +1,1 @@
-"""Placing replicas and shards on nodes, and reaching those that are healthy."""
+"""Place replicas and shards on nodes, and reach those that are healthy."""

@@ -1,4 +1,5 @@
-"""A stock HAProxy in front of the replicas, which each take HTTP on a loopback port of their own.
+"""This module covers a stock HAProxy in front of the replicas, which each take HTTP on a loopback
+port of their own.
 
 Ray's own HAProxy mode would open further ports on every interface, and log URLs.
 """

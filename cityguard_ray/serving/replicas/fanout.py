@@ -1,4 +1,4 @@
-"""Asking every shard, and going on without those that do not answer."""
+"""Ask every shard, and go on without those that do not answer."""
 
 import asyncio
 import logging

@@ -1,4 +1,7 @@
-"""Whether the store takes writes. Anybody may ask, so asking must never load it."""
+"""This module covers whether the store takes writes.
+
+Anybody may ask, so asking must never load it.
+"""
 
 import asyncio
 import time

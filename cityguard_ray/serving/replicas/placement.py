@@ -1,4 +1,4 @@
-"""How many replicas the service has, what each is given, and where they may run."""
+"""This module covers how many replicas the service has, what each is given, and where they may run."""
 
 import math
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ ShardsIn = Literal["auto", "replicas", "deployments"]
 
 
 class Arguments(Settings):
-    """The `args` of a file in `serve_configs/`. CPUs and GPUs are per replica."""
+    """This is the `args` of a file in `serve_configs/`. CPUs and GPUs are per replica."""
 
     gallery: str = ""
     min_replicas: int = Field(1, ge=1)
@@ -64,7 +64,7 @@ class Arguments(Settings):
         return {"num_cpus": cpus, "num_gpus": gpus, "runtime_env": {"env_vars": variables}}
 
     def shard_replicas_per_node(self, nodes: Nodes) -> int:
-        """As few as the cluster allows at its largest, so that losing a node loses no shard."""
+        """Allow as few as the cluster can at its largest, so that losing a node loses no shard."""
         hosts = nodes.hosts_for({"CPU": self.shard_cpus, "GPU": self.shard_gpus})
         return math.ceil(self.shard_replicas / hosts) if hosts else 1
 

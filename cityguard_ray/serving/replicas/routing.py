@@ -1,4 +1,6 @@
-"""Which replica gets a request. Serve's own router would not ask whether it reaches the store.
+"""This module covers which replica gets a request.
+
+Serve's own router would not ask whether it reaches the store.
 
 Serve sends this module to its proxies by value, so it imports nothing else of the package.
 """
@@ -14,7 +16,10 @@ _PROBES = ("/healthz", "/readyz")
 
 
 class _ReadyFirst(FIFOMixin, RequestRouter):
-    """Passes over replicas that say they are not ready, unless all do. None is restarted for it."""
+    """This passes over replicas that say they are not ready, unless all do.
+
+    None is restarted for it.
+    """
 
     def __init__(self, *args: Any, self_node_id: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -38,7 +43,7 @@ class _ReadyFirst(FIFOMixin, RequestRouter):
 
 
 class ApiRouter(_ReadyFirst):
-    """Prefers the proxy's own node, and lets no other answer that node's probes."""
+    """This prefers the proxy's own node, and lets no other answer that node's probes."""
 
     def rank(
         self, ready: list[RunningReplica], every: list[RunningReplica], request: PendingRequest
@@ -54,7 +59,7 @@ class ApiRouter(_ReadyFirst):
 
 
 class ShardRouter(_ReadyFirst):
-    """Takes the copy whose number is the call's session, so that a second call reaches another."""
+    """This takes the copy that the call's session numbers, so a second call reaches another."""
 
     def rank(
         self, ready: list[RunningReplica], every: list[RunningReplica], request: PendingRequest

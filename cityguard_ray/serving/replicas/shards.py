@@ -1,4 +1,7 @@
-"""Shard deployments. Each is an application of its own, so their number can change under load."""
+"""This module covers shard deployments.
+
+Each is an application of its own, so their number can change under load.
+"""
 
 import asyncio
 import hashlib
@@ -25,7 +28,10 @@ _GRACE_SECONDS = 10.0  # For every replica to hear of new shards, before the old
 
 
 class ShardUpkeep:
-    """A shard's background tasks. Searches catch up by themselves, but an idle shard must too."""
+    """This is a shard's background tasks.
+
+    Searches catch up by themselves, but an idle shard must too.
+    """
 
     def __init__(self, shard: Shard) -> None:
         self.following, self._maintaining = (
@@ -61,7 +67,10 @@ async def copies_of(name: str, count: int) -> Copies:
 
 
 class Layout:
-    """Keeps the applications that the gallery needs. With none, replicas search by themselves."""
+    """This keeps the applications that the gallery needs.
+
+    With none, replicas search by themselves.
+    """
 
     def __init__(self, gallery: StoredGallery, arguments: Arguments) -> None:
         self.names: list[str] = []

@@ -1,4 +1,4 @@
-"""Training projection heads with the gallery's noise in the loop."""
+"""Train projection heads with the gallery's noise in the loop."""
 
 from itertools import cycle, islice
 

@@ -1,4 +1,4 @@
-"""Calibrating with labels, which is the paper's last phase."""
+"""Calibrate with labels, which is the paper's last phase."""
 
 from dataclasses import replace
 

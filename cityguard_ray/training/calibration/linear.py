@@ -1,4 +1,4 @@
-"""Whitening and projection heads from scatter matrices."""
+"""This module covers whitening and projection heads from scatter matrices."""
 
 from collections.abc import Iterable
 

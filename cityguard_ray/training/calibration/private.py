@@ -1,4 +1,5 @@
-"""Private fitting of a public model: a few noised sums, to which each identity adds one term.
+"""This module covers private fitting of a public model: a few noised sums, to which each identity
+adds one term.
 
 The network stays as it is. The sums give its centre, the directions in which one person's images
 differ, its projection heads and its score distributions. Each sum is one Gaussian release, so they
@@ -81,7 +82,7 @@ def _people(manifest: Manifest, directions: np.ndarray) -> list[Person]:
 
 
 def _centre(sums: NoisedSums, means: np.ndarray) -> tuple[np.ndarray, float]:
-    """And the number of identities, which stands in for the true one from here on."""
+    """Return the centre, and the noised number of identities that is used from here on."""
     totals = np.append(means.sum(axis=0), _COUNT_WEIGHT * len(means))
     totals = sums.release("centre", totals, np.hypot(1, _COUNT_WEIGHT))
     count = max(1.0, totals[-1] / _COUNT_WEIGHT)
@@ -101,7 +102,7 @@ def _whitening(sums: NoisedSums, differences: np.ndarray, count: float) -> np.nd
 def _histograms(
     sums: NoisedSums, by_dim: Sequence[Sequence[Person]], count: float
 ) -> list[ScoreHistogram]:
-    """Normal after Fisher's transform: impostors about 0, and matches about their mean.
+    """Fit normals after Fisher's transform: impostors about 0, and matches about their mean.
 
     Each identity draws its group alone, so adding one changes the term of one group.
     """

@@ -1,4 +1,4 @@
-"""A calibration, and how it is put into a model."""
+"""This module covers a calibration, and how it is put into a model."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

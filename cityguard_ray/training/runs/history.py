@@ -21,7 +21,7 @@ class Epoch:
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self:
-        """From an entry of `history.json`."""
+        """Read an entry of `history.json`."""
         losses, scores = dict(record["losses"]), dict(record.get("validation") or {})
         return cls(record["epoch"], losses, scores, record.get("lr"), record["seconds"])
 

@@ -1,4 +1,4 @@
-"""The Ray Train job: a thin shell around `fit`."""
+"""This module covers the Ray Train job: a thin shell around `fit`."""
 
 import shutil
 import threading

@@ -1,4 +1,7 @@
-"""What the folders of runs, sweeps and federations have in common. Asking imports no torch."""
+"""This module covers what the folders of runs, sweeps and federations have in common.
+
+Asking imports no torch.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +16,10 @@ from cityguard_ray.runtime.storage import CHECKPOINTS, Place, locate
 
 
 class JobFolder:
-    """A job's description, checkpoints and model. What is written here goes to its URI too."""
+    """This is a job's description, checkpoints and model.
+
+    What is written here goes to its URI too.
+    """
 
     KIND: ClassVar[str]  # The description is KIND.json.
     VERSION: ClassVar[int]

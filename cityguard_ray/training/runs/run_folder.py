@@ -64,7 +64,7 @@ def description_of(plan: Plan) -> dict[str, Any]:
 
 
 def changed_settings(before: Settings, now: Settings) -> list[str]:
-    """Those that bear on the result."""
+    """List the changed settings that bear on the result."""
     old, new = (dict(flatten(config.model_dump())) for config in (before, now))
     return [name for name in new if new[name] != old[name] and name not in _MAY_CHANGE]
 

@@ -1,4 +1,4 @@
-"""Logging to MLflow or Weights & Biases through Ray's integrations, and only when asked."""
+"""Log to MLflow or Weights & Biases through Ray's integrations, and only when asked."""
 
 import os
 from collections.abc import Iterator

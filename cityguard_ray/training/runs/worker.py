@@ -1,4 +1,4 @@
-"""What each Ray Train worker runs."""
+"""This module covers what each Ray Train worker runs."""
 
 import time
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_EVENTS = 3.0
 
 
 class AnnounceRestarts(train.UserCallback):
-    """Tells the driver, from Ray Train's controller, that the workers start again."""
+    """This tells the driver, from Ray Train's controller, that the workers start again."""
 
     def __init__(self, events: Any, config: TrainConfig, resources: capacity.Resources) -> None:
         self._events, self._left = events, config.max_failures

@@ -1,1 +1,1 @@
-"""The parts of one training step."""
+"""This package covers the parts of one training step."""

@@ -1,4 +1,4 @@
-"""Collectives that also work in a lone process, so that the loop needs no Ray."""
+"""This module covers collectives that also work in a lone process, so that the loop needs no Ray."""
 
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ def workers() -> int:
 
 
 def gather(values: Tensor) -> Tensor:
-    """Every worker's rows, which must be equally many, in rank order."""
+    """Return every worker's rows, which must be equally many, in rank order."""
     if workers() == 1:
         return values
     parts = [torch.empty_like(values) for _ in range(workers())]

@@ -1,4 +1,4 @@
-"""Adversarial training: part of each batch is attacked before the step sees it."""
+"""This module covers adversarial training: part of each batch is attacked before the step sees it."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ class AttackConfig(Settings):
 def attacked(
     learner: Learner, batch: Batch, share: float, config: AttackConfig, done: float
 ) -> Batch:
-    """From a random start (Wong et al., 2020), away from each identity's prototype.
+    """Attack from a random start (Wong et al., 2020), away from each identity's prototype.
 
     `done` is the share of all steps that are taken.
     """

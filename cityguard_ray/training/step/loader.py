@@ -1,4 +1,6 @@
-"""The input pipeline: threads make the next batches while the device works on this one."""
+"""This module covers the input pipeline: threads make the next batches while the device works on
+this one.
+"""
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor

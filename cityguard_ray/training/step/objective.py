@@ -1,4 +1,6 @@
-"""The total loss (CityGuard Eq. 22), and the parameters that exist only for training."""
+"""This module implements the total loss (CityGuard Eq. 22), and the parameters that exist only for
+training.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,7 +40,7 @@ class LossConfig(Settings):
 
 
 class Groups(NamedTuple):
-    """Indices whose shapes depend on a batch's values. Finding them on a GPU would stall it."""
+    """These indices' shapes depend on a batch's values. Finding them on a GPU would stall it."""
 
     first: Tensor  # The rows of the transport loss's two halves.
     second: Tensor
@@ -68,28 +70,28 @@ Loss: TypeAlias = Callable[[Tensor, Batch], Tensor | Mapping[str, Tensor]]
 
 
 class Extension(nn.Module):
-    """Where a federated method changes a training step. This one changes nothing."""
+    """This is where a federated method changes a training step. This one changes nothing."""
 
     def views(self, images: Tensor) -> list[Tensor]:
-        """Versions of a batch's images. Each gets the whole loss."""
+        """Return versions of a batch's images. Each gets the whole loss."""
         return [images]
 
     def terms(self, features: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Further weighted terms, from one view's features."""
+        """Return further weighted terms, from one view's features."""
         return {}
 
     def step_terms(
         self, views: Sequence[Tensor], batch: Batch, learner: "Learner"
     ) -> dict[str, Tensor]:
-        """Terms that are taken once a step, from every view's features and the classifier."""
+        """Return terms that are taken once a step, from every view's features and the classifier."""
         return {}
 
     def correct_gradients(self) -> None:
-        """Runs between the backward pass and the optimizer's step."""
+        """This runs between the backward pass and the optimizer's step."""
 
 
 class Learner(nn.Module):
-    """A network and its losses as one module, so that DDP sees every parameter."""
+    """This is a network and its losses as one module, so that DDP sees every parameter."""
 
     def __init__(
         self,
@@ -114,7 +116,7 @@ class Learner(nn.Module):
             self.auxiliary = nn.Sequential(nn.BatchNorm1d(width), nn.Linear(width, identities))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted terms, whose sum is the loss."""
+        """Return the weighted terms, whose sum is the loss."""
         images = self.extension.views(batch.images)
         embedded = self.embed(torch.cat(images), batch.bias.repeat(len(images), 1))
         views, finer_maps = (each.chunk(len(images)) for each in embedded)
@@ -126,20 +128,20 @@ class Learner(nn.Module):
         return sums | self.extension.step_terms(views, batch, self)
 
     def embed(self, images: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """Raw features, and the finer maps. Only the backbone runs in half precision."""
+        """Return raw features, and the finer maps. Only the backbone runs in half precision."""
         with autocast(images.device, self.dtype):
             maps = self.network.backbone(images)
         maps = [scale.float() for scale in maps]
         return self.network.head(maps, bias), maps[0]
 
     def logits(self, features: Tensor) -> Tensor:
-        """The classifier's, without any margin."""
+        """Return the classifier's logits, without any margin."""
         if not self.config.act.enabled:
             return features @ self.prototypes.T
         return self.config.act.scale * F.normalize(features) @ F.normalize(self.prototypes).T
 
     def terms(self, features: Tensor, finer_maps: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Of one view, without the extension's."""
+        """Return the terms of one view, without the extension's."""
         if self.loss is not None:
             return _named_terms(self.loss(features, batch))
         config, labels = self.config, batch.labels

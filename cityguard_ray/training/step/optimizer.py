@@ -1,4 +1,4 @@
-"""The optimizer and its schedule."""
+"""This module covers the optimizer and its schedule."""
 
 import math
 import re
@@ -89,14 +89,14 @@ def merged_groups(optimizer: torch.optim.Optimizer) -> Iterator[None]:
 
 
 def _depths(learner: nn.Module) -> dict[str, int]:
-    """For each parameter of the backbone, the number of blocks or stages after its own."""
+    """Return for each parameter of the backbone, the number of blocks or stages after its own."""
     stages = {n: found[1] for n, _ in learner.named_parameters() if (found := _STAGE.search(n))}
     from_last = list(dict.fromkeys(stages.values()))[::-1]
     return {name: from_last.index(stage) for name, stage in stages.items()}
 
 
 def set_rate(optimizer: torch.optim.Optimizer, config: OptimizerConfig, done: float) -> float:
-    """Returns `lr` as scheduled when `done`, a share in (0, 1), of all steps are taken."""
+    """Return `lr` as scheduled when `done`, a share in (0, 1), of all steps are taken."""
     if done < config.warmup:
         factor = done / config.warmup
     elif config.decay == "steps":

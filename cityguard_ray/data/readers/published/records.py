@@ -1,4 +1,4 @@
-"""What the readers of public data sets share."""
+"""This module covers what the readers of public data sets share."""
 
 from pathlib import Path, PurePosixPath
 

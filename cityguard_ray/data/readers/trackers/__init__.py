@@ -1,1 +1,1 @@
-"""The files of detectors and trackers, one module for each family of formats."""
+"""This package covers the files of detectors and trackers, one module for each family of formats."""

@@ -1,4 +1,6 @@
-"""JSON files of boxes: COCO's annotations and results, and Label Studio's video export."""
+"""This module covers JSON files of boxes: COCO's annotations and results, and Label Studio's video
+export.
+"""
 
 import json
 import re

@@ -1,4 +1,6 @@
-"""What every format is first read into: its boxes, numbered and labelled as the tool wrote them."""
+"""This module covers what every format is first read into: its boxes, numbered and labelled as the
+tool wrote them.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""MOTChallenge's text files, and CVAT's export of them.
+"""This module covers MOTChallenge's text files, and CVAT's export of them.
 
 A line is `frame, id, left, top, width, height`, then perhaps a confidence or a use flag. With
 eight or nine columns a class follows; with ten, a position in the world. The AI City
@@ -33,7 +33,7 @@ _STARTS_WITH_NUMBERS = re.compile(r"""[\s"]*[+-]?\d[\d.eE+]*[\s",;]+[+-]?\d[\d.e
 
 
 def has_header(text: str) -> bool:
-    """Whether words that could name columns come before the first row of numbers."""
+    """Tell whether words that could name columns come before the first row of numbers."""
     for line in text[:10_000].splitlines():
         if _STARTS_WITH_NUMBERS.match(line):
             break

@@ -1,4 +1,6 @@
-"""Folders with one text file a frame: Ultralytics' labels and DeepStream's KITTI files."""
+"""This module covers folders with one text file a frame: Ultralytics' labels and DeepStream's KITTI
+files.
+"""
 
 import re
 from collections import defaultdict
@@ -52,7 +54,7 @@ def _files_of_one_source(folder: Path, source: str | None) -> Files:
 
 
 def _lines(files: Files) -> Iterator[tuple[int, str, str]]:
-    """Each line with its frame, and its place for a message."""
+    """Return each line with its frame, and its place for a message."""
     for frame, path in files:
         for number, line in enumerate(map(str.strip, read_text(path).splitlines()), start=1):
             if line and not line.startswith("#"):
@@ -76,7 +78,7 @@ def _meaning_of_sixth_column(files: Files) -> str | None:
 
 
 def _ultralytics(files: Files, sixth: str | None) -> Iterator[Entry]:
-    """`class, centre x, centre y, width, height`, then perhaps a confidence, then perhaps an id."""
+    """Read `class, centre x, centre y, width, height`, and perhaps a confidence and an id."""
     for frame, where, line in _lines(files):
         if not 5 <= len(values := _values(line, where)) <= 7:
             raise InputError(
@@ -103,7 +105,7 @@ def _ultralytics(files: Files, sixth: str | None) -> Iterator[Entry]:
 
 
 def _kitti(files: Files) -> Iterator[Entry]:
-    """A label, perhaps an id, three unused numbers, corners, seven more, perhaps a confidence."""
+    """Read a label, perhaps an id, three unused numbers, corners, seven more, perhaps a confidence."""
     for frame, where, line in _lines(files):
         if not (found := _KITTI_LINE.fullmatch(line)):
             raise InputError(

@@ -1,1 +1,1 @@
-"""The journal, which outlives a rollback of the database."""
+"""This package covers the journal, which outlives a rollback of the database."""

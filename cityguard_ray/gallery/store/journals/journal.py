@@ -1,4 +1,4 @@
-"""A second record, outside the database, of what may never be undone.
+"""This module covers a second record, outside the database, of what may never be undone.
 
 Every transaction that charges, adds, erases, revokes or changes a setting gives one signed line,
 which holds no vector and no track name. The store knows how long the journal should be, so a longer
@@ -52,7 +52,7 @@ class Changes:
 
 
 class Extent(NamedTuple):
-    """Where the store expects the journal's last line to start and to end."""
+    """This is where the store expects the journal's last line to start and to end."""
 
     last_start: int
     end: int

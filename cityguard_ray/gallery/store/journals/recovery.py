@@ -1,4 +1,4 @@
-"""Bringing a store that was rolled back level with its journal."""
+"""Bring a store that was rolled back level with its journal."""
 
 import time
 from collections import deque

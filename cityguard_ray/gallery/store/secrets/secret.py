@@ -1,4 +1,4 @@
-"""Where a gallery's secret is kept, and its file.
+"""This module covers where a gallery's secret is kept, and its file.
 
 A file has one line for each gallery: its id, a colon, and its secrets in hexadecimal, the newest
 first. The older ones open earlier backups, so no line ever needs editing. A line without an id is
@@ -27,7 +27,7 @@ _BYTES = 32
 
 @dataclass
 class Keyring:
-    """The secrets within reach of one gallery."""
+    """This is the secrets within reach of one gallery."""
 
     folders: list[Path]  # Earlier releases kept a file `secret` in a gallery and in its backups.
     gallery_id: str = ""

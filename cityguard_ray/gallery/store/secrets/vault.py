@@ -1,4 +1,5 @@
-"""A gallery's keys, and sealing with them, bound to the place where a value is kept.
+"""This module covers a gallery's keys, and sealing with them, bound to the place where a value is
+kept.
 
 The cipher is AES-256-GCM-SIV. It derives a key of its own from each value's random nonce, so it
 does not have GCM's limit of 2³² values for a key, which a busy audit log would reach.
@@ -32,7 +33,7 @@ class DamageError(InputError):
 
 
 class Header(NamedTuple):
-    """A vault as the store and the journal keep it."""
+    """This is a vault as the store and the journal keep it."""
 
     gallery: str  # The gallery's id, which names its secret.
     revision: int

@@ -1,1 +1,1 @@
-"""Reading and writing the rows of each table."""
+"""Read and write the rows of each table."""

@@ -1,4 +1,6 @@
-"""Each camera's number of records and last addition, so that telling them opens no record."""
+"""This module covers each camera's number of records and last addition, so that telling them opens
+no record.
+"""
 
 import json
 from collections import Counter

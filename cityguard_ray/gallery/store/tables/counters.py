@@ -1,4 +1,6 @@
-"""The service's running totals. They are in the store so that they outlive any replica or node.
+"""This module covers the service's running totals.
+
+They are in the store so that they outlive any replica or node.
 
 The table is no part of the gallery's format: it is not backed up, and may be dropped at any time.
 """

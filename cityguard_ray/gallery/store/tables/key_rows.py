@@ -1,4 +1,7 @@
-"""The rows of API keys. Each is signed, so that nobody gets a key by writing to the database."""
+"""This module covers the rows of API keys.
+
+Each is signed, so that nobody gets a key by writing to the database.
+"""
 
 import hmac
 import time

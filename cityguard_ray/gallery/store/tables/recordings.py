@@ -1,4 +1,6 @@
-"""How far each recording has been added: a sealed checkpoint, found by its camera and hours."""
+"""This module covers how far each recording has been added: a sealed checkpoint, found by its
+camera and hours.
+"""
 
 import json
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""Taking records out of the store, and telling the shards."""
+"""Take records out of the store, and tell the shards."""
 
 from collections.abc import Sequence
 

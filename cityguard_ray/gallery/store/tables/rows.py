@@ -1,4 +1,6 @@
-"""Records as the store keeps them: packed, sealed, and found by digest and by hour."""
+"""This module covers records as the store keeps them: packed, sealed, and found by digest and by
+hour.
+"""
 
 import math
 import re
@@ -42,7 +44,10 @@ class Record(NamedTuple):
 
     @property
     def id(self) -> str:
-        """Never reused, and with a check, so that a mistyped one names nobody else."""
+        """Return an id that is never reused.
+
+        It has a check, so a mistyped one names nobody else.
+        """
         return f"{self.sequence}-{self.content[:4].hex()}"
 
 
@@ -57,13 +62,13 @@ def hour(seconds: float) -> int:
 
 
 def around(since: float, until: float) -> ColumnElement[bool]:
-    """Includes all records that have such a time or none. Only opening them tells which do."""
+    """Select all records that have such a time or none, and more. Only opening them tells which."""
     hours = and_(records.c.hour >= hour(since), records.c.hour <= hour(until))
     return or_(hours, records.c.aged_from_adding == true())
 
 
 def readable(store: Store, record: Record) -> dict[str, Any]:
-    """The columns that are never sealed, apart from those that a `Record` holds as they are."""
+    """Return the columns that are never sealed, apart from those that a `Record` holds as they are."""
     return {
         "track_digest": store.track_digest(record.track),
         "hour": hour(record.age_from),
@@ -101,7 +106,7 @@ def insert(store: Store, db: Connection, new: Iterable[Record]) -> None:
 
 
 def opened(store: Store, found: Iterable[Sequence[Any]]) -> list[Record]:
-    """From rows of `WITHOUT_VECTORS` or `WITH_VECTORS`."""
+    """Open rows of `WITHOUT_VECTORS` or `WITH_VECTORS`."""
     result, unseal, start = [], store.unseal, _HEAD.size
     for number, model, slot, generation, details, *vector in found:
         plain = unseal(generation, details, b"record %d %d" % (number, model))
@@ -139,7 +144,10 @@ def numbered(
 def pages(
     store: Store, *conditions: ColumnElement[bool], after: int = 0, query: Select = WITH_VECTORS
 ) -> Iterator[list[Record]]:
-    """Records in order of sequence. Each page is its own transaction, so no erasure waits long."""
+    """Return records in order of sequence.
+
+    Each page is its own transaction, so no erasure waits long.
+    """
     query = query.where(*conditions).order_by(records.c.sequence).limit(_PAGE)
     while True:
         with store.read() as db:
@@ -152,7 +160,7 @@ def pages(
 
 
 def picked(store: Store, *conditions: ColumnElement[bool]) -> Iterator[list[Record]]:
-    """As `pages`, without vectors, where an index picks few records out of many."""
+    """Page as `pages` does, without vectors, where an index picks few records out of many."""
     with store.read() as db:
         numbers = sorted(db.scalars(select(records.c.sequence).where(*conditions)))
     for some in chunks(numbers, _PAGE):
@@ -162,5 +170,5 @@ def picked(store: Store, *conditions: ColumnElement[bool]) -> Iterator[list[Reco
 
 
 def unpack(page: Sequence[Record]) -> np.ndarray:
-    """The vectors of one model's records."""
+    """Return the vectors of one model's records."""
     return vectors.stacked([record.vector for record in page]).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The slots that hold records' vectors, as float16."""
+"""This module covers the slots that hold records' vectors, as float16."""
 
 from collections.abc import Mapping, Sequence
 

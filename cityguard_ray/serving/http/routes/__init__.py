@@ -1,1 +1,4 @@
-"""The routes under `/v1`. They parse and check roles; `Service` and the gallery do the work."""
+"""This package covers the routes under `/v1`.
+
+They parse and check roles; `Service` and the gallery do the work.
+"""

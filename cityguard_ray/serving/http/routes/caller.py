@@ -1,4 +1,4 @@
-"""What a route knows of its request."""
+"""This module covers what a route knows of its request."""
 
 from fastapi import Request
 

@@ -29,7 +29,7 @@ async def flows(request: Request) -> Any:
 
 @router.post("/series", response_model=FlowSeries, openapi_extra=FlowSeriesRequest.described())
 async def series(request: Request) -> Any:
-    """Counts for each hour or day. Periods that this question has counted before are free."""
+    """Count each hour or day. Periods that this question has counted before are free."""
     key, asked = key_of(request, "aggregate"), await FlowSeriesRequest.of(request)
     query, purpose = _query(asked, asked.zone), stated(asked.purpose)
     count = partial(
@@ -48,7 +48,7 @@ async def released(request: Request, since: Since = None, until: Until = None) -
 
 @router.get("/budget", response_model=FlowBalance)
 def flow_budget(request: Request, since: Since = None, until: Until = None) -> Any:
-    """What the gallery and this key have left for counting a period."""
+    """Show what the gallery and this key have left for counting a period."""
     key = key_of(request, "aggregate")
     return balance_of(service_of(request).gallery, key, window_of(since, until))
 

@@ -1,4 +1,4 @@
-"""Budgets, cameras and the audit log."""
+"""This module covers budgets, cameras and the audit log."""
 
 import asyncio
 import io
@@ -22,20 +22,20 @@ Names = list[str] | None
 
 @router.get("/budget", response_model=BudgetReply)
 def budget(request: Request) -> Any:
-    """This key's privacy budget and quota."""
+    """Show this key's privacy budget and quota."""
     return keys.budget_of(service_of(request).gallery, request.state.key)
 
 
 @router.get("/site", response_model=schemas.SiteReply)
 def site(request: Request) -> Any:
-    """Whose key this is, the gallery's guarantee and budgets, and its camera map."""
+    """Show whose key this is, the gallery's guarantee and budgets, and its camera map."""
     key = request.state.key
     return site_info(service_of(request).gallery) | {"name": key.name, "role": key.role}
 
 
 @router.get("/cameras", response_model=schemas.CamerasReply)
 def cameras(request: Request) -> Any:
-    """Each camera's records, and how far its footage has been read."""
+    """Show each camera's records, and how far its footage has been read."""
     key_of(request, "search", "officer")
     return {"cameras": camera_info(service_of(request).gallery), "now": format_time(time.time())}
 
@@ -58,7 +58,7 @@ async def audit_page(
     record: Annotated[Names, Query(description="Only those that mention this id")] = None,
     format: Annotated[Literal["json", "csv"], Query(description="Of the reply")] = "json",
 ) -> Any:
-    """Who did what, when and why."""
+    """Show who did what, when and why."""
     key, service = key_of(request, "audit", "officer"), service_of(request)
     period = optional_moment(since, "since"), optional_moment(until, "until")
     where = audit.Where(actor or (), action or (), *period, track or (), record or ())

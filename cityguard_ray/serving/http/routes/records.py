@@ -1,4 +1,4 @@
-"""Adding and erasing records, and answering somebody who asks what is held about them."""
+"""Add and erase records, and answer somebody who asks what is held about them."""
 
 from dataclasses import replace
 from functools import partial
@@ -83,7 +83,7 @@ async def erase(request: Request) -> Any:
 
 @router.post("/subjects/search", response_model=SubjectReply, openapi_extra=SearchForm.described())
 async def find_subject(request: Request) -> Any:
-    """A search for somebody who asks what is held about them. Its results are always logged."""
+    """Search for somebody who asks what is held about them. The results are always logged."""
     key, form = key_of(request, "officer"), await SearchForm.of(request)
     reply = await service_of(request).find_subject(key, form.search())
     reply["warnings"] += form.warnings()
@@ -94,7 +94,7 @@ async def find_subject(request: Request) -> Any:
     "/subjects/export", response_model=Disclosure, openapi_extra=DisclosureRequest.described()
 )
 async def disclose(request: Request) -> Any:
-    """All that the gallery holds on some records, and who has been shown them."""
+    """Export all that the gallery holds on some records, and who has been shown them."""
     key, asked = key_of(request, "officer"), await DisclosureRequest.of(request)
     work = partial(subjects.disclose, ids=asked.records, purpose=asked.purpose, actor=key.name)
     return await service_of(request).chore(key, work)

@@ -1,4 +1,4 @@
-"""Searching and embedding."""
+"""Search and embed."""
 
 from typing import Any
 
