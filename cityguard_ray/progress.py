@@ -1,6 +1,4 @@
-"""This module covers how long jobs tell their caller where they are, without knowing about
-terminals.
-"""
+"""This covers how long jobs tell their caller where they are, without knowing about terminals."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ import typer
 from cityguard_ray.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md"]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 STARTS_RAY = re.compile(r"cityguard\.(running|train)\(")
 COMMANDS = typer.main.get_command(app)

@@ -1,6 +1,4 @@
-"""This module covers a manifest that comes with its crops' features, so that nobody decodes them
-again.
-"""
+"""This covers a manifest that comes with its crops' features, so that nobody decodes them again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields

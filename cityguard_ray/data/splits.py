@@ -13,7 +13,7 @@ TEST_SHARE = 0.3
 
 
 def shuffled(names: Iterable[str], salt: str) -> list[str]:
-    """Return an order that depends on the names alone, so every machine and release agrees on it."""
+    """Give an order that depends on the names alone, so every machine and release agrees on it."""
     return sorted(names, key=lambda name: hashlib.sha256(f"{salt}/{name}".encode()).digest())
 
 

@@ -77,7 +77,7 @@ def measure(
     draws: int = 3,
     on_progress: OnProgress = silent,
 ) -> dict[str, Any]:
-    """Return the table, and the smallest ε that gives `wanted`: by default 90% of the clean Rank-1."""
+    """Return the table, and the smallest ε that gives `wanted`: by default 90% of Rank-1."""
     searches = OpenSet.of(embeddings, SEARCHES) if "matched" in (wanted or ()) else None
     if searches is not None and not searches:
         raise InputError("Nobody has two tracks, so nobody can be matched. Ask for a Rank-1.")

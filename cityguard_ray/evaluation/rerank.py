@@ -13,7 +13,7 @@ from cityguard_ray.evaluation.metrics import cosine_rows
 def reranked_rows(
     queries: np.ndarray, gallery: np.ndarray, k1: int = 20, k2: int = 6, blend: float = 0.3
 ) -> Iterator[np.ndarray]:
-    """Return for each query, 1 - (`blend` · original distance + (1 - `blend`) · Jaccard distance)."""
+    """Yield rows of 1 - (`blend` · original distance + (1 - `blend`) · Jaccard distance)."""
     items = np.concatenate([queries, gallery])
     neighbours, farthest = _nearest(items, k1 + 1)
     sets = _expanded_sets(neighbours, k1)

@@ -1,4 +1,4 @@
-"""This module covers a gallery in memory, whose searches are scored exactly as the service's are."""
+"""This covers a gallery in memory, whose searches are scored exactly as the service's are."""
 
 from dataclasses import dataclass
 from functools import cached_property

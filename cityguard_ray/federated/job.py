@@ -207,7 +207,7 @@ def _outcome(split: Split, run: FederationFolder, on_progress: OnProgress) -> Ou
 
 
 def _evaluation(run: FederationFolder, target: Site, on_progress: OnProgress) -> dict[str, Any]:
-    """Keep the scores as `evaluate --out` writes them, so that `compare` takes two methods' runs."""
+    """Keep the scores as `evaluate --out` writes them, so that `compare` can read them."""
     file = run.location / "evaluation.json"
     if not file.path.is_file():
         data, model = target.data[0], load_model(run.model)

@@ -1,6 +1,4 @@
-"""This module covers the server: the style bank, the average, and calibration from the sites'
-totals.
-"""
+"""This covers the server: the style bank, the average, and calibration from the sites' totals."""
 
 from collections.abc import Collection, Mapping
 

@@ -1,4 +1,4 @@
-"""Implement `model import`: from other people's weights to a model folder that runs at full speed."""
+"""Turn other people's weights into a model folder that runs at full speed."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,6 +1,4 @@
-"""This module covers a copy of a recording with its tracks drawn on it, which shows why tracks
-break.
-"""
+"""This covers a copy of a recording with its tracks drawn on it, which shows why tracks break."""
 
 from collections import defaultdict
 from fractions import Fraction

@@ -61,7 +61,7 @@ def relative_divergence(spreads: Tensor, pooled: Tensor) -> Tensor:
 
 
 class AdaptiveMargins(nn.Module):
-    """This is running within-identity variances, and the margin that each identity earns by them."""
+    """This tracks within-identity variances, and gives each identity its margin by them."""
 
     squares: Tensor
     freedom: Tensor

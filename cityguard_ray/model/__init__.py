@@ -1,1 +1,1 @@
-"""This package covers the network, and the model folder that carries it from training to serving."""
+"""This covers the network, and the model folder that carries it from training to serving."""

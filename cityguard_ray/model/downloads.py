@@ -1,4 +1,4 @@
-"""This module covers published files, each pinned by its checksum or its commit, and fetched once."""
+"""This covers published files, each pinned by its checksum or its commit, and fetched once."""
 
 import hashlib
 import os

@@ -33,7 +33,7 @@ class Nodes:
     free: Sequence[Resources] | None = None  # Of each node now, unless more nodes can start.
 
     def hosts_for(self, need: Resources) -> int:
-        """Return on how many nodes the cluster, at its largest, can give this."""
+        """Count on how many nodes the cluster, at its largest, can give this."""
 
         def fits(node: Resources) -> bool:
             return all(node.get(name, 0) >= amount for name, amount in need.items())
@@ -42,7 +42,7 @@ class Nodes:
         return sum(map(fits, self.fixed)) + int(min(grown, self.limit))
 
     def room_for(self, need: Resources) -> int:
-        """Return how many times over the cluster, at its largest, can give this on a single node."""
+        """Give how many times over the cluster, at its largest, can give this on a single node."""
 
         def fits(node: Resources) -> int:
             shares = (node.get(name, 0) / amount for name, amount in need.items() if amount)

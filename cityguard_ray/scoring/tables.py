@@ -30,7 +30,7 @@ _HARD_PAIRS = 0.15  # The share of one person's scores by whose best a size is j
 
 @dataclass(frozen=True)
 class ScoreTables:
-    """This is the normalised scores of impostors, and how far one person's scores lie above them."""
+    """The tables hold impostors' normalised scores, and how far one person's lie above them."""
 
     impostors: ImpostorScores  # Of a query against a record.
     between_records: ImpostorScores

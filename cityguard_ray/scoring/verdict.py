@@ -55,7 +55,7 @@ def with_prior(
     returns: np.ndarray,
     records: int,
 ) -> np.ndarray:
-    """Return for each, the similarity that would be as convincing by appearance alone.
+    """Return the similarities that would be as convincing by appearance alone.
 
     `similarities` descend. `returns` marks those from the query's own camera, where any gap is
     possible: nothing is lifted over one that is closer than the nearest impostor usually gets.

@@ -73,7 +73,7 @@ class TransitWeights:
         return Tally(records, float(spare @ timed), float(likelihood))
 
     def of(self, cameras: Sequence[str | None], times: np.ndarray, searched: Tally) -> np.ndarray:
-        """Give 1 where the prior knows nothing, and never less for a return to the query's camera."""
+        """Give 1 where the prior knows nothing, and never less in the query's own camera."""
         if not searched.spare:
             return np.ones(len(times))
         mean, spread, spare = self._by_camera(cameras)

@@ -1,6 +1,4 @@
-"""This module covers Ray Tune's Optuna search over a space, begun from the trials that a sweep has
-had.
-"""
+"""This covers Ray Tune's Optuna search over a space, begun from the trials that a sweep has had."""
 
 from collections.abc import Mapping
 from contextlib import suppress

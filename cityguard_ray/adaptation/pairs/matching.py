@@ -35,7 +35,7 @@ class Matching:
 
     @property
     def chances(self) -> np.ndarray:
-        """Return for each track, the chance of its surest pair, or 1 if it has none."""
+        """Return the chance of each track's surest pair, or 1 if it has none."""
         chances = np.ones(len(self.people))
         ends = np.stack([self.pairs.first, self.pairs.second], axis=1)[::-1].ravel()
         chances[ends] = self.pairs.weight[::-1].repeat(2)

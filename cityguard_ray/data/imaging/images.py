@@ -28,7 +28,7 @@ class ImageTooLargeError(ImageError, TooLargeError):
 
 
 def decode(source: str | Path | bytes, size: Size, box: Box | None = None) -> np.ndarray:
-    """Return upright RGB pixels, uint8 (height, width, 3), of the image or of its x, y, w, h box."""
+    """Return upright RGB pixels, uint8 (height, width, 3), of the image or its x, y, w, h box."""
     return cut(open_frame(source), size, box)
 
 

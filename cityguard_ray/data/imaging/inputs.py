@@ -1,6 +1,4 @@
-"""This module covers images as a program holds them: a path, a file's bytes, a PIL image or an
-array.
-"""
+"""This covers images as a program holds them: a path, a file's bytes, a PIL image or an array."""
 
 import io
 import os

@@ -1,6 +1,4 @@
-"""This module covers manifests, from a file or from memory, and other tools' tables that list
-images.
-"""
+"""This covers manifests, from a file or from memory, and other tools' tables that list images."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence

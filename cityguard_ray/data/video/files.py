@@ -1,6 +1,4 @@
-"""This module covers video files, through PyAV. FFmpeg may open this one file, and no URL or
-playlist.
-"""
+"""This covers video files, through PyAV. FFmpeg may open this one file, and no URL or playlist."""
 
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence

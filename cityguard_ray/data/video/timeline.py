@@ -1,6 +1,4 @@
-"""This module covers when each frame was filmed, from timestamps that recorders get wrong in many
-ways.
-"""
+"""This covers when each frame was filmed, from timestamps that recorders get wrong in many ways."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,7 +16,7 @@ _BACKWARDS = 1.0  # Smaller steps back are jitter.
 
 @dataclass(frozen=True)
 class Timeline:
-    """This is the seconds of a file's frames from its start, in the order in which they are shown."""
+    """This holds the seconds of a file's frames from its start, in the order shown."""
 
     seconds: np.ndarray
     rate: float | None  # The usual frames per second, if anything tells it.

@@ -13,5 +13,5 @@ def entropy(logits: Tensor) -> Tensor:
 
 
 def rising(*values: Tensor) -> Tensor:
-    """Return the sum of softplus(a - b) over neighbours, which is low where each is below the next."""
+    """Return the sum of softplus(a - b) over neighbours, which is low where the values rise."""
     return torch.stack([F.softplus(low - high) for low, high in pairwise(values)]).sum()

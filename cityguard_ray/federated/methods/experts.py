@@ -50,7 +50,7 @@ class FedReid(WithExpert):
 
 
 class Dacs(WithExpert):
-    """DACS learns a style that differs from the site's, yet keeps people apart (Yang et al., 2024)."""
+    """DACS learns a style unlike the site's that keeps people apart (Yang et al., 2024)."""
 
     def __init__(self, network: ReidNetwork, config: FederationConfig, people: int) -> None:
         super().__init__(network, config, people)

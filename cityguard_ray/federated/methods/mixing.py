@@ -1,6 +1,4 @@
-"""This module covers methods that move styles between the images of one batch: MixStyle and
-CrossStyle.
-"""
+"""This covers methods that move styles between the images of one batch: MixStyle and CrossStyle."""
 
 import torch
 from torch import Tensor, nn

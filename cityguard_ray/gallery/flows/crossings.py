@@ -55,7 +55,7 @@ def chance_crossings(
 
 
 def _in_reach(leaving: Sightings, arriving: Sightings, route: Route) -> Iterator[tuple[int, int]]:
-    """Return for each leaving track, the range of the arrivals whose times fit."""
+    """Return the range of the arrivals whose times fit each leaving track."""
     first = np.searchsorted(arriving.times, leaving.times + route.shortest)
     last = np.searchsorted(arriving.times, leaving.times + route.longest, side="right")
     return zip(first, np.maximum(first, last), strict=True)

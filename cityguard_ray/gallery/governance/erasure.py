@@ -1,4 +1,4 @@
-"""This module covers erasure: what it would take, the deed in short transactions, and its receipt."""
+"""This covers erasure: what it would take, the deed in short transactions, and its receipt."""
 
 import math
 import time

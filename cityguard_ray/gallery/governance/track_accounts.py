@@ -112,7 +112,7 @@ def _period(time: float) -> int:
 
 
 def _accounts(store: Store, seen: Seen) -> list[str]:
-    """Name the accounts for no time, for the costliest passage, and for the periods about its time."""
+    """Name the accounts for no time, the costliest passage, and the periods about its time."""
     periods = () if seen.time is None else range(_period(seen.time) - 1, _period(seen.time) + 2)
     name = bare_name(seen)
     return [

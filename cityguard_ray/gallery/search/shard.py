@@ -1,4 +1,4 @@
-"""This module covers a shard: a cache that follows the store, and may be thrown away at any time."""
+"""This covers a shard: a cache that follows the store, and may be thrown away at any time."""
 
 import threading
 from collections import defaultdict

@@ -176,7 +176,7 @@ class Store:
             yield db, found().all()
 
     def lock_audit(self, db: Connection) -> tuple[int, str, str]:
-        """Return the end of the audit log, which nobody else can move until this transaction ends."""
+        """Give the end of the audit log, which nobody else can move until this transaction ends."""
         if "audit_end" not in db.info:
             self.database.lock(db, "audit")
             db.info["audit_end"] = tuple(db.execute(select(schema.audit_end)).one())

@@ -1,6 +1,4 @@
-"""This module covers backups: one moment of a gallery, with its secret wrapped under the recovery
-key.
-"""
+"""This covers backups: one moment of a gallery, with its secret wrapped under the recovery key."""
 
 import time
 from collections.abc import Iterable

@@ -1,6 +1,4 @@
-"""This module covers an ONNX file in YOLOX's layout, or in one that Ultralytics exports, as a
-detector.
-"""
+"""This covers an ONNX file in YOLOX's layout, or in one that Ultralytics exports, as a detector."""
 
 import re
 from collections.abc import Sequence

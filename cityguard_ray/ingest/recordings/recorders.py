@@ -29,7 +29,7 @@ class _Listing:
 
 
 class RecorderFolder:
-    """This lists a folder's videos, and after that the new ones, reading only folders that changed."""
+    """This lists a folder's videos, and later the new ones, reading only folders that changed."""
 
     def __init__(self, root: Path, options: VideoOptions) -> None:
         self.root, self.options, self.pictures = root, options, 0

@@ -65,7 +65,7 @@ class Tracklet:
 
 
 def visible_shares(xywh: np.ndarray) -> np.ndarray:
-    """Return for each box of one frame, the share of it that its closest neighbour leaves free."""
+    """Return the share of each box in a frame that its closest neighbour leaves free."""
     low, high = xywh[:, :2], xywh[:, :2] + xywh[:, 2:]
     sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
     shared = sides.clip(0).prod(axis=2)

@@ -133,7 +133,7 @@ class BackboneConfig(Settings):
         return self.name.startswith(CUSTOM)
 
     def timm_weights(self) -> "PretrainedCfg":
-        """Return what timm knows of them: their source, their licence and the size that they take."""
+        """Give what timm knows of them: their source, their licence and the size that they take."""
         import timm
 
         return timm.get_pretrained_cfg(self.timm_name) or timm.models.PretrainedCfg()

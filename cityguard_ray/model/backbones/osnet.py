@@ -50,7 +50,7 @@ def _light(channels: int) -> nn.Sequential:
 
 
 class StemInstanceNorm(nn.InstanceNorm2d):
-    """This gives its maps back channels-last, in which the pooling after it is eight times as fast."""
+    """This gives its maps back channels-last, in which the next pooling is eight times as fast."""
 
     def forward(self, maps: Tensor) -> Tensor:
         return super().forward(maps).contiguous(memory_format=torch.channels_last)
@@ -69,7 +69,7 @@ class AggregationGate(nn.Module):
 
 
 class ContextGate(nn.Module):
-    """This weighs a stream's channels by a linear context transform (LCT; Ruan et al., AAAI 2020)."""
+    """This weighs a stream's channels by a linear context transform (LCT; Ruan et al., 2020)."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""This module covers public weights: where each file is, what it was trained on, and on what terms."""
+"""This covers public weights: where each file is, what it was trained on, and on what terms."""
 
 import difflib
 from dataclasses import dataclass

@@ -65,7 +65,7 @@ def _architecture(file: Path, given: str | None) -> str:
 
 
 def _torchreid(weights: Weights) -> tuple[dict[str, Any], dict[str, Any], Weights]:
-    """Return the backbone's settings, the model's, and the weights with the head under our names."""
+    """Give the backbone's settings, the model's, and the weights with the head under our names."""
     weights = renamed(weights, [(r"^fc\.", "projection.")])
     settings: dict[str, Any] = {"neck": "none"}
     if (linear := weights.get("projection.0.weight")) is not None:

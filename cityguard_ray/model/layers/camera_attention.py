@@ -67,7 +67,7 @@ class CameraAttention(nn.Module):
         nn.init.zeros_(self.value.weight)
 
     def attend(self, features: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the tokens attended to and their weights, both (B, k), from (B, D) and (B, N + 1)."""
+        """Return the chosen tokens and their weights, both (B, k), from (B, D) and (B, N + 1)."""
         keys = self.key(self.graph.softmax(dim=1) @ self.tokens)
         queries = self.query(features) / _WIDTH**0.5
         if self.config.top_k is None or self.config.top_k >= len(keys):

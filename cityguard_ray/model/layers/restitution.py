@@ -16,7 +16,7 @@ _FIRST_GATE = 2.0  # 88% is given back at first, so that trained stages still kn
 
 
 class Restitution(nn.Module):
-    """This is instance normalisation, and a gate that adds back the useful part of what it removed."""
+    """This normalises each instance, and gates the useful part of what it removed back in."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -27,7 +27,7 @@ class TemporalGraph(nn.Module):
         nn.init.zeros_(self.update.weight)
 
     def forward(self, frames: Tensor, times: Tensor, membership: Tensor) -> Tensor:
-        """Pool unit frames (T, D), by float64 times (T,) and Boolean (tracks, T), to (tracks, D)."""
+        """Pool unit frames (T, D), by float64 times (T,) and a mask (tracks, T), to (tracks, D)."""
         scale = frames.shape[1] ** 0.5
         lag = (times[:, None] - times).abs() / self.tau
         lag = lag.nan_to_num(1).clamp(max=30).float()  # Frames without times are τ apart.

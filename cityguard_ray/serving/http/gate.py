@@ -1,6 +1,4 @@
-"""This module covers what every `/v1` request passes before its body is read: a key, room, and
-limits.
-"""
+"""This covers what every `/v1` request passes before its body is read: a key, room, and limits."""
 
 import asyncio
 import hashlib

@@ -1,4 +1,4 @@
-"""This module covers adversarial training: part of each batch is attacked before the step sees it."""
+"""This covers adversarial training: part of each batch is attacked before the step sees it."""
 
 from dataclasses import replace
 

@@ -83,7 +83,7 @@ class Extension(nn.Module):
     def step_terms(
         self, views: Sequence[Tensor], batch: Batch, learner: "Learner"
     ) -> dict[str, Tensor]:
-        """Return terms that are taken once a step, from every view's features and the classifier."""
+        """Give terms that are taken once a step, from every view's features and the classifier."""
         return {}
 
     def correct_gradients(self) -> None:

@@ -89,7 +89,7 @@ def merged_groups(optimizer: torch.optim.Optimizer) -> Iterator[None]:
 
 
 def _depths(learner: nn.Module) -> dict[str, int]:
-    """Return for each parameter of the backbone, the number of blocks or stages after its own."""
+    """Count the blocks or stages that follow each parameter of the backbone."""
     stages = {n: found[1] for n, _ in learner.named_parameters() if (found := _STAGE.search(n))}
     from_last = list(dict.fromkeys(stages.values()))[::-1]
     return {name: from_last.index(stage) for name, stage in stages.items()}

@@ -1,1 +1,1 @@
-"""This package covers the files of detectors and trackers, one module for each family of formats."""
+"""This covers the files of detectors and trackers, one module for each family of formats."""

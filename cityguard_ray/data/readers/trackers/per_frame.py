@@ -105,7 +105,7 @@ def _ultralytics(files: Files, sixth: str | None) -> Iterator[Entry]:
 
 
 def _kitti(files: Files) -> Iterator[Entry]:
-    """Read a label, perhaps an id, three unused numbers, corners, seven more, perhaps a confidence."""
+    """Read a label, perhaps an id, three unused numbers, corners, seven more and any confidence."""
     for frame, where, line in _lines(files):
         if not (found := _KITTI_LINE.fullmatch(line)):
             raise InputError(

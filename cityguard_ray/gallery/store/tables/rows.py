@@ -1,6 +1,4 @@
-"""This module covers records as the store keeps them: packed, sealed, and found by digest and by
-hour.
-"""
+"""This covers records as the store keeps them: packed, sealed, and found by digest and by hour."""
 
 import math
 import re
@@ -68,7 +66,7 @@ def around(since: float, until: float) -> ColumnElement[bool]:
 
 
 def readable(store: Store, record: Record) -> dict[str, Any]:
-    """Return the columns that are never sealed, apart from those that a `Record` holds as they are."""
+    """Return the columns that are never sealed, but for those that a `Record` holds as they are."""
     return {
         "track_digest": store.track_digest(record.track),
         "hour": hour(record.age_from),
