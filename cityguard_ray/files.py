@@ -30,6 +30,8 @@ def read_text(path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
         raw = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if not raw:  # It would warn of that.
+        return ""
     text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")

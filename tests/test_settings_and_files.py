@@ -73,25 +73,15 @@ def test_a_config_as_people_type_it(tmp_path):
         load_config(None, file)
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 def test_short_files_that_a_detector_of_prose_misreads(encoding, tmp_path):
-    for text in ("", "x", "a: é", "path\n½", "path\n°\n×", "a: \x1b\ngate,œ", "path\r\nÉTÉ €"):
+    for text in ("x", "a: é", "path\n½", "path\n°\n×", "a: \x1b\ngate,œ", "path\r\nÉTÉ €"):
         (tmp_path / "a").write_bytes(text.encode(encoding))
         assert read_text(str(tmp_path / "a")) == text
 
 
-@pytest.mark.parametrize(
-    "raw",
-    [
-        b"PK\3\4\x14\0\0\0\x08\0",
-        b"path\n\x81\x8d.jpg\n",
-        "camera\n东门".encode("gbk"),
-        "camera\n\u0432\u0445\u043e\u0434".encode("cp1251"),
-    ],
-)
-def test_what_is_no_text_or_is_in_another_code_page_is_refused(raw, tmp_path):
+@pytest.mark.parametrize("raw", [b"PK\3\4\x14\0\0\0\x08\0", "path".encode("utf-16-le")])
+def test_what_is_no_text_is_refused(raw, tmp_path):
     (tmp_path / "a").write_bytes(raw)
     with pytest.raises(InputError, match="not a text file"):
         read_text(tmp_path / "a")

@@ -30,7 +30,7 @@ class _Document(Settings):
 
 @dataclass(frozen=True)
 class Step:
-    """This is the words after `cityguard`. A step that is not `on_gpu` starts on the head node."""
+    """A step is the words after `cityguard`. Unless it is `on_gpu`, it starts on the head node."""
 
     words: Sequence[str]
     on_gpu: bool = False

@@ -117,7 +117,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Request(admission.Request):
-    """This is the queries of one caller, with what the accountant must know of them."""
+    """These are the queries of one caller, with what the accountant must know of them."""
 
     sightings: Sequence[Sighting] = ()
     searches: Sequence[Search] = ()

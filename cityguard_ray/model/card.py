@@ -20,7 +20,7 @@ class Source(Settings):
 
 
 class Origin(Settings):
-    """This is the weights that the model began with.
+    """These are the weights that the model began with.
 
     Their terms hold for all that is made from them.
     """
@@ -32,7 +32,7 @@ class Origin(Settings):
 
 
 class ScoreHistogram(Settings):
-    """This is cosines of held-out pairs, in equal bins over [-1, 1]. It holds nobody's vector."""
+    """These are cosines of held-out pairs, in equal bins over [-1, 1]. It holds nobody's vector."""
 
     same: list[int]
     different: list[int]

@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 from cityguard_ray.adaptation.config import load_adapt_config
-from cityguard_ray.adaptation.fit import finish, fit_linear, fit_site
+from cityguard_ray.adaptation.fit import finish, fit_linear
 from cityguard_ray.adaptation.job import adapt
 from cityguard_ray.adaptation.reading import site_tracks
 from cityguard_ray.adaptation.steps.memory_loss import MemoryLoss
@@ -98,7 +98,7 @@ def test_too_little_gets_what_is_possible_and_a_statement(
     notes, model = " ".join(result.summary.notes), load_model(result.model)
     assert said in notes
     assert "No threshold could be fitted" in notes
-    assert "Self-training needs" in notes
+    assert "self-training" in notes.lower() and "was left out" in notes
     assert not model.card.scores
     assert np.isfinite(Encoder(model).embed(site.take([0, 1])).vectors).all()
 
@@ -109,6 +109,9 @@ def test_the_command_takes_lone_crops_and_shows_people_only_on_request(
     blank, rows = [None] * len(site), site.with_text("camera", "<b>" + site.text("camera"))
     write_manifest(
         rows.with_text("track", blank).with_text("identity", blank), tmp_path / "crops.csv"
+    )
+    (tmp_path / "cameras.csv").write_text(
+        (site.root / "cameras.csv").read_text().replace("\ncam", "\n<b>cam")
     )
     command = ["adapt", tmp_path / "crops.csv", "--model", model_folder, "--out", tmp_path / "m"]
     result = cli(*command, "--epochs", 0, "--show-pairs", tmp_path / "pairs.html")
@@ -192,8 +195,11 @@ def test_self_training_beats_the_linear_fit_and_resumes_bit_for_bit(adapted, sit
 
 
 def test_self_training_that_does_harm_is_dropped(adapted, site, model_folder):
-    config = LINEAR.updated({"epochs": 1, "self_training": {"lr": 1.0, "blend": 1}})
-    result = fit_site(load_model(model_folder), site.split("train"), config)
+    parent, config = load_model(model_folder), LINEAR.updated({"epochs": 1})
+    linear = fit_linear(parent, site_tracks(Encoder(parent), site.split("train"), 16), config)
+    spoilt = fit(linear.plan, CPU)
+    spoilt.model.network.projection.weight.data[2:] = 0  # Two dimensions are left.
+    result = finish(linear, spoilt)
     assert (result.chosen.decisions[-1].step, result.chosen.decisions[-1].kept) == (
         "self-training",
         False,

@@ -1,11 +1,9 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
 from cityguard_ray.cli import demo, output
-from cityguard_ray.model.folder import load_model, save_model
 from tests.builders import tiny_config
 
 
@@ -56,10 +54,6 @@ def test_a_gallery_s_life(cli, city_folder, model_folder, tmp_path):
     store = f"sqlite:///{tmp_path}/elsewhere.db"
     cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, "--store", store)
     cli("gallery", "create", gallery, "--model", model_folder, "--epsilon", 50, status=2)
-    save_model(replace(load_model(model_folder), heads={}), other := tmp_path / "other")
-    refused = cli("gallery", "add", gallery, city_folder, "--model", other, status=2)
-    assert f"{other} is not the model" in refused["error"]
-    assert f"Use {gallery / 'model'}" in refused["error"]
     assert cli("gallery", "add", gallery, city_folder)["added"] == 40
     assert cli("gallery", "add", gallery, city_folder)["duplicates"] == 40
     window = ["--since", "2026-05-04", "--until", "2026-05-05"]

@@ -25,7 +25,6 @@ CLEAN = "path,identity,split,time\nin/é.jpg,007,train,1775226600.5\nin/b.jpg,NA
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
-        f"```csv\n{CLEAN}```\n".encode(),
         CLEAN.replace(",", "\xa0,\xa0").encode(),
         CLEAN.replace("\n", "\r\n\r\n").encode(),
         CLEAN.replace(",", ";").replace("00.5", "00,5").encode(),

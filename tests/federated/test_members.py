@@ -166,7 +166,7 @@ def test_a_site_that_fails_to_make_its_model_is_asked_again(run, sites, monkeypa
 def test_a_site_keeps_the_model_that_scores_higher(run, sites, monkeypatch, alone, kept):
     found = Comparison(measure="mAP", count=9, federated=0.6, alone=alone, interval=(-0.1, 0.1))
     monkeypatch.setattr(own_model, "_by_labels", lambda *_: found)
-    own = run(OWN | {"method": "fedpav", "rounds": 1}, data=sites[:1]).runs[0].own["north"]
+    own = run(OWN | {"method": "fedpav", "rounds": 1}, data=sites[:2]).runs[0].own["north"]
     prints = {name: load_model(own / name).fingerprint for name in ("model", "federated", "alone")}
     assert prints["model"] == prints[kept] and prints["federated"] != prints["alone"]
     assert report_of(own)["kept"] == kept and f"copy of `{kept}`" in (own / "report.md").read_text()

@@ -121,11 +121,11 @@ def test_a_setting_holds_when_the_disk_has_no_room_for_its_copy(gallery, cli, mo
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(settings_file, "write_json", full)
+        patch.setattr(type(gallery.home), "write_settings", full)
         assert cli("gallery", "configure", gallery.path, "--shards", 5)["shards"] == 5
         assert cli("gallery", "info", gallery.path)["shards"] == 5
     Gallery.open(gallery.path)
-    assert settings_file.read(gallery.path)["policy"]["shards"] == 5
+    assert settings_file.read(gallery.home)["policy"]["shards"] == 5
 
 
 def test_a_shorter_retention_first_shows_what_it_would_erase(gallery, cli, tmp_path):

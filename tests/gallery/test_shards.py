@@ -1,4 +1,5 @@
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -72,11 +73,11 @@ def test_a_restart_takes_the_snapshot_and_catches_up(saved):
 
 @sqlite_only
 def test_a_damaged_snapshot_is_replaced_from_the_store(saved):
-    whole = saved.snapshot.path.read_bytes()
+    whole = (file := Path(saved.snapshot.place)).read_bytes()
     places = (3, 200, len(whole) // 2, len(whole) - 1)
     flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
     for damaged in (b"", whole[:-9], *flipped):
-        saved.snapshot.path.write_bytes(damaged)
+        file.write_bytes(damaged)
         restarted = Shard(saved.gallery, 0, 1)
         assert restarted.status() == shard.Status(1100, "exact", from_snapshot=False)
     restarted.maintain()

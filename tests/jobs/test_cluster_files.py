@@ -42,7 +42,8 @@ def launcher():
 
 @pytest.fixture
 def kuberay():
-    return KUBERNETES["RayCluster", "cityguard"]
+    shipped = KUBERNETES["RayCluster", "cityguard"]
+    return shipped | {"metadata": shipped["metadata"] | {"namespace": "default"}}  # As applied.
 
 
 def cluster_specs():

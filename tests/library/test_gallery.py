@@ -39,7 +39,7 @@ def every_kind(crop):
 
 def test_it_adds_searches_erases_and_counts_under_the_ledger_and_the_audit_log(create, crop):
     with create(epsilon=500) as gallery:
-        assert isinstance(gallery, folder.Gallery)
+        assert isinstance(gallery, folder.StoredGallery)
         assert gallery.search(crop, "empty")["matches"] == []
         noon = datetime(2026, 5, 4, 12, tzinfo=UTC)
         assert not gallery.add(crop, "t1", "cam01", time=noon)["duplicate"]

@@ -16,7 +16,7 @@ from cityguard_ray.data.synth.scenes import drawn_crops
 from cityguard_ray.errors import InputError
 from cityguard_ray.files import write_json
 from cityguard_ray.inference.encoder import Encoder
-from cityguard_ray.inference.importing import import_model
+from cityguard_ray.inference.importing import import_model, start_folder
 from cityguard_ray.model.backbones.osnet import ContextGate, PlaceWeights
 from cityguard_ray.model.backbones.public import READY_MODELS
 from cityguard_ray.model.downloads import Download
@@ -93,16 +93,14 @@ def test_intels_file_is_known_by_its_checksum_and_equals_the_mended_graph(tmp_pa
 @needs_the_file
 def test_the_default_start_is_downloaded_runs_fast_and_trains(mirror, city_folder, tmp_path):
     (mirror / FILE.name).symlink_to(FILE)
-    record = tmp_path / "run.json"
-    assert start_of(None, "cpu", record) is None
-    encoder = Encoder(folder := start_of(None, "fine-tune", record), "cpu")
+    encoder = Encoder(folder := start_folder(load_config("accurate").start), "cpu")
     assert encoder.model.card.origin.source == READY_MODELS["intel-0287"].file.url
     crops = list(drawn_crops(3, encoder.size))
     exact, fast = (Encoder(folder, "cpu", name).encode(crops) for name in ("torch", "float32"))
     assert np.allclose(exact, fast, atol=1e-4)
     for parent, start in (("fingerprint", folder), (None, None)):
-        write_json(record, {"parent": parent})
-        assert start_of(None, "fine-tune", record) == start
+        write_json(record := tmp_path / "run.json", {"parent": parent})
+        assert start_of(None, record) == start
     small = import_model(FILE, height=64, width=32)
     short = {"epochs": 1, "sampler.steps": 2, "sampler.identities": 4, "calibration.images": 16}
     config = load_config("fine-tune", overrides=short | {"calibration.release_dims": []})

@@ -99,7 +99,7 @@ def test_a_federation_goes_on_and_leaves_finished_members_alone(facts):
     own = all_bytes(Path("federation-2/sites"))
     for out in map(Path, ("federation-2", "unfinished-2")):
         given = ["north.csv", "south.csv"], out, stored_config(out)
-        result = federate(*given, start_from="model-2", resume=True, in_process=True)
+        result = federate(*given, start_from="backup-2/model", resume=True, in_process=True)
         assert len(result.runs[0].own) == 2
     assert all_bytes(Path("federation-2/sites")) == own
     assert_same_losses(

@@ -102,7 +102,7 @@ def test_an_unfinished_sweep_goes_on_from_its_record_and_its_checkpoint(stored):
         assert (first.status, second.status) == ("finished", "running")
         (waiting,) = known_trials(record.space, record.base, record.trials)
         assert (waiting.number, waiting.settings) == (2, second.settings)
-        run = RunFolder(folder.trial(2))
+        run = folder.trial(2)
         train_here(plan.variant(second.config(record.base)), run, CPU, lambda epochs: None)
     released = read("sweep/trials/2/history.json")["epochs"]
     assert_same_losses(released, run.history()["epochs"])

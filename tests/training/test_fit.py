@@ -130,12 +130,12 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(city_folder, 
         pass
     with pytest.raises(ConflictError, match="`resume=True`"):
         run.require_usable(resume=False)
-    changed = replace(plan, config=tiny_config({"epochs": 9}), train=plan.train.take(range(50)))
-    with (
-        pytest.raises(ConflictError, match="'epochs', 'the training data'"),
-        run.claim(changed),
+    for cause, changed in (
+        ("'epochs' changed", replace(plan, config=tiny_config({"epochs": 9}))),
+        ("'the training data' changed", replace(plan, train=plan.train.take(range(50)))),
     ):
-        pass
+        with pytest.raises(ConflictError, match=cause), run.claim(changed):
+            pass
 
 
 @pytest.mark.parametrize("validation", [0.06, 0])

@@ -144,7 +144,7 @@ def test_data_is_a_path_a_manifest_rows_or_a_list_of_them(city, city_folder):
     for data in (str(city_folder), city, [city], rows):
         plan = make_plan(data, settings(), backbone=Net)
         assert plan.train.text("identity").tolist() == wanted.train.text("identity").tolist()
-        assert bool(plan.data) == isinstance(data, str)  # A run names only what it can read again.
+        assert bool(plan.data) == (data is not rows)  # A run names only what it can read again.
 
 
 def test_levels_are_used_and_kept_for_export_and_whole_frames_are_warned_of(tmp_path):
@@ -188,7 +188,7 @@ def test_curves_and_callbacks_get_each_epoch_once(city, tmp_path):
     found = curves(tmp_path)
     for tag, wanted in {
         "loss": [(e["epoch"], sum(e["losses"].values())) for e in epochs],
-        "loss/triplet": [(e["epoch"], e["losses"]["triplet"]) for e in epochs],
+        "losses/triplet": [(e["epoch"], e["losses"]["triplet"]) for e in epochs],
         "validation/mAP": [(e["epoch"], e["validation"]["mAP"]) for e in epochs[1:]],
         "lr": [(number, 0.001 * (1 - (3 * number - 0.5) / 9)) for number in (1, 2, 3)],
     }.items():
@@ -224,4 +224,4 @@ def test_classes_of_a_script_reach_two_workers(city_folder, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == [[1, 2], 16]
-    assert [step for step, _ in curves(tmp_path / "run")["loss/custom"]] == [1, 2]
+    assert [step for step, _ in curves(tmp_path / "run")["losses/custom"]] == [1, 2]

@@ -15,7 +15,7 @@ def test_blending_keeps_a_share_of_the_change_and_the_last_counts():
     first = {"weight": torch.tensor([0.0, 10.0]), "batches": torch.tensor(1)}
     last = {"weight": torch.tensor([5.0, 0.0]), "batches": torch.tensor(9)}
     found = blended(first, last, 0.8)
-    assert (found["weight"].tolist(), found["batches"].item()) == ([4, 2], 9)
+    assert (found["weight"].tolist(), found["batches"].item()) == (pytest.approx([4, 2]), 9)
 
 
 @pytest.mark.parametrize("centred", [False, True])

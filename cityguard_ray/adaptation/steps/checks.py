@@ -23,7 +23,7 @@ _QUERIES_PER_FOLD = 1000
 
 @dataclass(frozen=True)
 class Fold:
-    """This is the vectors that a transform gives when it is fitted without the `held` tracks."""
+    """These are the vectors that a transform gives when it is fitted without the `held` tracks."""
 
     held: np.ndarray
     transform: Transform

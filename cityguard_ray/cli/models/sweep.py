@@ -23,6 +23,7 @@ from cityguard_ray.cli.options import (
 from cityguard_ray.runtime import storage
 from cityguard_ray.runtime.objects import is_uri
 from cityguard_ray.runtime.storage import Location
+from cityguard_ray.settings import parse_overrides
 
 
 def sweep(
@@ -57,14 +58,14 @@ def sweep(
 ) -> None:
     """Search settings on held-out training people, and trace accuracy against ε."""
     long_jobs.require_new(out, "sweep", resume)
+    flags = parse_overrides(overrides or [], workers=workers, seed=seed)
 
     from cityguard_ray.adaptation.config import load_adapt_config
     from cityguard_ray.model.folder import load_model
-    from cityguard_ray.settings import parse_overrides
     from cityguard_ray.sweeps import job
     from cityguard_ray.sweeps.folder import SweepFolder
     from cityguard_ray.sweeps.space import Space, load_space
-    from cityguard_ray.training.config import load_config
+    from cityguard_ray.training.config import default_config, load_config
     from cityguard_ray.training.runs.run_folder import config_of_model
 
     start_from = long_jobs.start_of(start_from, out.path / "sweep.json")
@@ -81,7 +82,6 @@ def sweep(
     else:
         chosen = Space.parse(search) if vary else load_space("default", search)
 
-    flags = parse_overrides(overrides or [], workers=workers, seed=seed)
     if record and not (recipe or config):
         base = record.base.updated(flags)
     elif chosen.options.job == "adapt":
@@ -90,11 +90,13 @@ def sweep(
         recipe or config or chosen.options.recipe or load_model(start_from).card.imported
     ):
         base = config_of_model(start_from).updated(chosen.fixed()).updated(flags)
-    else:
-        recipe = (
-            recipe or chosen.options.recipe or ("accurate" if start_from and not config else None)
-        )
+    elif (recipe := recipe or chosen.options.recipe) or config:
         base = load_config(recipe, config, chosen.fixed() | flags)
+    elif not start_from and any(name.startswith(("model.", "private.")) for name in chosen.names):
+        base = load_config("cpu", None, chosen.fixed() | flags)
+    else:
+        with output.progress() as on_progress:
+            base = default_config(chosen.fixed() | flags, start_from is not None, on_progress)
     with output.progress() as on_progress:
         summary = job.sweep(
             data,

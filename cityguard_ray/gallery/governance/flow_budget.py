@@ -40,7 +40,7 @@ _REMEDY = "Ask with no more than is left, or for another period. Repeating a que
 
 
 class Window(NamedTuple):
-    """This is the times from `since` up to but not at `until`."""
+    """These are the times from `since` up to but not at `until`."""
 
     since: float = -math.inf
     until: float = math.inf

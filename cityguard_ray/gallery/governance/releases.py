@@ -43,7 +43,7 @@ class Release:
 
 
 class Balances:
-    """This is the kept replies and the balances that bear on any number of releases."""
+    """These are the kept replies and the balances that bear on any number of releases."""
 
     def __init__(self, gallery: StoredGallery, db: Connection, releases: Sequence[Release]) -> None:
         self._delta = gallery.policy.delta

@@ -32,7 +32,7 @@ class Epoch:
     def scalars(self) -> dict[str, float]:
         return (
             {"loss": self.loss}
-            | {f"loss/{name}": value for name, value in self.losses.items()}
+            | {f"losses/{name}": value for name, value in self.losses.items()}
             | {f"validation/{name}": value for name, value in self.validation.items()}
             | ({} if self.lr is None else {"lr": self.lr})
         )

@@ -27,7 +27,7 @@ _BYTES = 32
 
 @dataclass
 class Keyring:
-    """This is the secrets within reach of one gallery."""
+    """These are the secrets within reach of one gallery."""
 
     folders: list[Path]  # Earlier releases kept a file `secret` in a gallery and in its backups.
     gallery_id: str = ""

@@ -45,4 +45,4 @@ def add(store: Store, amounts: Mapping[str, float]) -> None:
 def read(store: Store) -> list[tuple[str, float, float]]:
     """Return each series, its total, and when it was last added to."""
     with store.read() as db:
-        return list(db.execute(select(_table)).tuples())
+        return [(series, total, added) for series, total, added in db.execute(select(_table))]
