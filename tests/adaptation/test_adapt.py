@@ -198,7 +198,8 @@ def test_self_training_that_does_harm_is_dropped(adapted, site, model_folder):
     parent, config = load_model(model_folder), LINEAR.updated({"epochs": 1})
     linear = fit_linear(parent, site_tracks(Encoder(parent), site.split("train"), 16), config)
     spoilt = fit(linear.plan, CPU)
-    spoilt.model.network.projection.weight.data[2:] = 0  # Two dimensions are left.
+    for weights in spoilt.model.network.projection.parameters():
+        weights.data[2:] = 0  # Two dimensions are left.
     result = finish(linear, spoilt)
     assert (result.chosen.decisions[-1].step, result.chosen.decisions[-1].kept) == (
         "self-training",

@@ -95,6 +95,6 @@ def test_the_commands_keep_to_the_cpu_when_asked(
 
 def test_a_run_whose_device_is_the_cpu_embeds_there_too(model, city, gpu_host):
     assert (default_device("auto"), default_device("cpu")) == (GPU, CPU)
-    config = load_adapt_config("demo", overrides={"device": "cpu"})
+    config = load_adapt_config("demo", overrides={"device": "cpu", "release_steps": 0})
     adapted = fit_site(model, city.split("train"), config)
     assert adapted.model.network.centres.device == CPU
