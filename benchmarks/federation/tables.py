@@ -40,7 +40,6 @@ VARIANTS: dict[str, dict[str, Any]] = {name: {"method": name} for name in _METHO
 TRIED: dict[str, dict[str, Any]] = {
     "the shared model, only calibrated": {"own.epochs": 0},
     "8 epochs at the site": {"own.epochs": 8, "own.compare": True},
-    "8 epochs, with a pull": {"own.epochs": 8, "own.pull": 1.0},
     "16 epochs at the site": {"own.epochs": 16},
 }
 _LABELS = {"all": None, "50 people": subsets.few_people, "none": subsets.unlabelled}

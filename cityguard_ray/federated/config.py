@@ -62,9 +62,6 @@ class OwnModelConfig(Settings):
 
     enabled: bool = True
     epochs: int = Field(0, ge=0, description="On the site's data alone, before the fit")
-    pull: float = Field(
-        0.0, ge=0, description="Towards the shared weights meanwhile, as FedProx's μ"
-    )
     compare: bool = Field(True, description="Also train alone for as long, and report on both")
 
 

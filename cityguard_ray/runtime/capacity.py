@@ -105,7 +105,7 @@ def require(nodes: Nodes, need: Resources, count: int, what: str = "workers") ->
     where = "this machine" if nodes.cores and len(nodes.kinds) == 1 else "the cluster"
     request = f"{count} {what} cannot run: each needs {described(need)}, and {where}"
     grown = ", even at its autoscaling limit" if nodes.limit < math.inf else ""
-    for name, amount in need.items():
+    for name, amount in reversed(list(need.items())):  # The rarer resources come last.
         if amount and not nodes.room_for({name: min(amount, 0.001)}):
             raise InputError(
                 f"{request} has no {name}{grown}. Use a cluster that has some, or ask for none."

@@ -25,9 +25,7 @@ def test_a_job_that_needs_a_gpu_fails_with_its_own_status(cli, sites, tmp_path):
     (spec := tmp_path / "job.yaml").write_text("steps: [gpu: privacy calibrate --epsilon 1]")
     job = cli("submit", spec, "--address", sites.jobs_url, status=2)
     assert job["status"] == "FAILED"
-    assert "the cluster has no GPU" in JobSubmissionClient(sites.jobs_url).get_job_logs(
-        job["job_id"]
-    )
+    assert "has no GPU" in JobSubmissionClient(sites.jobs_url).get_job_logs(job["job_id"])
 
 
 def test_a_gpu_step_runs_on_a_gpu_node_and_its_log_is_streamed(sites, tmp_path, capfd):

@@ -14,7 +14,7 @@ from cityguard_ray.federated.local.inputs import SiteInputs
 from cityguard_ray.federated.local.pairs import SiteTracks, adapt_settings, embedded
 from cityguard_ray.federated.local.report import Comparison, write_report
 from cityguard_ray.federated.local.trainer import Trainer, encoder_of, held_out
-from cityguard_ray.federated.methods.averaging import FedPav, FedProx
+from cityguard_ray.federated.methods.averaging import FedPav
 from cityguard_ray.federated.transport.messages import Broadcast, Tensors
 from cityguard_ray.files import atomic
 from cityguard_ray.inference.encoder import Encoder
@@ -42,7 +42,7 @@ def write_own_model(
     if inputs.folder.own.is_dir():
         return
     config = inputs.config
-    federated = _fit(inputs, shared.weights, config.own.epochs, card, config.own.pull)
+    federated = _fit(inputs, shared.weights, config.own.epochs, card)
     alone, comparison = None, None
     if shared.first:
         source = Source(name=inputs.site.name, layout=inputs.sets[0].layout, fold=config.fold)
@@ -57,21 +57,12 @@ def write_own_model(
         write_report(scratch, inputs.site.name, models[kept].card, alone is not None, comparison)
 
 
-def _fit(
-    inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard, pull: float = 0
-) -> _Fitted:
+def _fit(inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard) -> _Fitted:
     config, train = inputs.config, inputs.data.train
     network = ReidNetwork(config.model)
     network.load_state_dict(weights)
     if epochs:
-        method = (
-            FedProx(network, config.updated({"baselines.fedprox_mu": pull}))
-            if pull
-            else FedPav(network, config)
-        )
-        trainer = Trainer(inputs, method, epochs)
-        method.begin(Broadcast(weights=weights))
-        trainer.run(range(epochs))
+        Trainer(inputs, FedPav(network, config), epochs).run(range(epochs))
         network.load_state_dict(blended(weights, network.cpu().state_dict(), config.blend))
     general = Model(network.cpu(), card)
     model = general.for_cameras(train.distinct("camera"), train.camera_map)
