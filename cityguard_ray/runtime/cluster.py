@@ -205,7 +205,7 @@ def private_jobs_api() -> Iterator[str]:
 def _private(cpus: int) -> Iterator[None]:
     home = str(Path.home())
     with private_environment() as folder:
-        with starting_daemons(folder), environment(_quiet_core()):
+        with starting_daemons(folder), _quiet_core():
             internals.init_on_loopback(
                 folder,
                 num_cpus=max(cpus, logical_cpus()),
@@ -228,7 +228,7 @@ def _joined(address: str) -> Iterator[None]:
         if address != "auto":  # Ray itself would keep trying for minutes.
             target = urlsplit(address if "://" in address else f"//{address}")
             socket.create_connection((target.hostname, target.port or 6379), 10).close()
-        with _signals_kept(), environment(_quiet_core()):
+        with _signals_kept(), _quiet_core():
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(
@@ -243,10 +243,20 @@ def _joined(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _quiet_core() -> dict[str, str]:
+@contextmanager
+def _quiet_core() -> Iterator[None]:
     """Keep Ray's core from printing errors that are none, such as one for each Ray Data worker."""
-    wanted = {"CITYGUARD_KEEP_RAY_LOGS", "RAY_BACKEND_LOG_LEVEL"} & os.environ.keys()
-    return {} if wanted else {"RAY_BACKEND_LOG_LEVEL": "fatal"}
+    if {"CITYGUARD_KEEP_RAY_LOGS", "RAY_BACKEND_LOG_LEVEL"} & os.environ.keys():
+        yield
+        return
+    stderr = os.dup(2)
+    try:
+        with environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)  # Or it would announce that level.
+            yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def _remove_copies() -> None:

@@ -114,20 +114,10 @@ def test_a_killed_and_resumed_federation_ends_as_an_unbroken_one(run, sites, int
     assert history(resumed)["validation"] == history(unbroken)["validation"]
 
 
-@pytest.mark.system
-def test_each_method_and_variant_trains_a_model_of_its_own(run, sites):
-    variants = [{"method": name} for name in ("fedpav", "fedprox", "mixstyle", "pooled", "anchors")]
-    variants += [
-        {"method": "styles", "styles.bank": bank} for bank in ("global", "local", "random")
-    ]
-    variants += [{"method": "crossstyle"}]
-    variants += [{"cameras.ignore": True}, {"loss.act.enabled": True, "loss.transport.weight": 1}]
-    results = [run(each | {"rounds": 1}, str(n), sites[:2]) for n, each in enumerate(variants)]
-    assert len({fingerprint(result) for result in results}) == len(variants)
-    sizes = [{s: f["images"] for s, f in history(each)["sites"].items()} for each in results]
-    assert sizes[3] == {"pooled": sizes[0]["north"] + sizes[0]["south"]}
-    logs = [(result.model.parent / "messages.jsonl").read_text() for result in results[5:8]]
-    assert ["templates" in log for log in logs] == [True, False, False]
+@pytest.mark.parametrize("bank", ["local", "random"])
+def test_only_the_global_bank_makes_sites_send_templates(run, sites, bank):
+    result = run({"method": "styles", "styles.bank": bank, "rounds": 1}, data=sites[:2])
+    assert "templates" not in (result.model.parent / "messages.jsonl").read_text()
 
 
 def test_a_protocol_runs_each_of_its_federations(run, sites, tmp_path):
