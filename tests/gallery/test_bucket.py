@@ -120,7 +120,7 @@ def test_a_last_line_that_is_missing_is_written_again_and_an_earlier_one_is_dama
     Gallery.open(gallery.path)
     assert lines[-1] in journal.listed()
     journal.delete(lines[0])
-    with pytest.raises(DamageError, match="cut short"):
+    with pytest.raises(DamageError, match="is damaged"):
         integrity.verify(Gallery.open(gallery.path))
     assert integrity.repair(gallery.path) == ["journal"]
     integrity.verify(gallery)

@@ -222,7 +222,7 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
         assert process.wait(120) == 130
     assert_all_end(started)
     assert len(folder.read().trials) < len(rates)
-    first_model = (folder.trial(1) / "model/model.json").stat().st_mtime_ns
+    first_model = (folder.trial(1).model / "model.json").stat().st_mtime_ns
 
     assert "--resume" in cli(*sweep, status=2)["error"]
     restored, restore = [], tune.Tuner.restore
@@ -231,7 +231,7 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
     )
     result = cli(*sweep, "--resume")
     assert restored and not (folder.path / "checkpoints/tune").exists()
-    assert (folder.trial(1) / "model/model.json").stat().st_mtime_ns == first_model
+    assert (folder.trial(1).model / "model.json").stat().st_mtime_ns == first_model
     assert [trial["settings"]["optimizer.lr"] for trial in result["trials"]] == rates
     assert [trial["status"] for trial in result["trials"][:3]] == ["finished", "stopped", "failed"]
     assert "NaN" in result["trials"][2]["error"]
