@@ -23,7 +23,6 @@ from cityguard_ray.cli.options import (
 from cityguard_ray.runtime import storage
 from cityguard_ray.runtime.objects import is_uri
 from cityguard_ray.runtime.storage import Location
-from cityguard_ray.settings import parse_overrides
 
 
 def sweep(
@@ -57,6 +56,8 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Search settings on held-out training people, and trace accuracy against ε."""
+    from cityguard_ray.settings import parse_overrides
+
     long_jobs.require_new(out, "sweep", resume)
     flags = parse_overrides(overrides or [], workers=workers, seed=seed)
 
