@@ -74,5 +74,4 @@ def load_adapt_config(
     Raises:
         InputError: The recipe or a setting is unknown, or a value is outside its limits.
     """
-    layers = recipe_layers(RECIPES, recipe, Path(file) if file else None)
-    return AdaptConfig.from_layers(*layers, overrides or {})
+    return AdaptConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})

@@ -148,5 +148,4 @@ def load_federation_config(
     Raises:
         InputError: The recipe or a setting is unknown, or a value is outside its limits.
     """
-    layers = recipe_layers(RECIPES, recipe, Path(file) if file else None)
-    return FederationConfig.from_layers(*layers, overrides or {})
+    return FederationConfig.from_layers(*recipe_layers(RECIPES, recipe, file), overrides or {})

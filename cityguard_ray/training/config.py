@@ -1,6 +1,6 @@
 """The settings of a training run, and the recipes that ship with the package."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +77,14 @@ def load_config(
 
 
 def default_config(
-    overrides: Mapping[str, Any], has_start: bool, on_progress: OnProgress = silent
+    overrides: Mapping[str, Any],
+    has_start: bool,
+    on_progress: OnProgress = silent,
+    varied: Sequence[str] = (),
 ) -> TrainConfig:
-    """Return `accurate`, or `cpu` if the overrides shape a model or the start cannot be had."""
-    if any(name.startswith(("model.", "private.")) for name, _ in flatten(overrides)):
+    """Return `accurate`, or `cpu` if a set or `varied` name shapes a model, or without a start."""
+    names = (*dict(flatten(overrides)), *varied)
+    if any(name.startswith(("model.", "private.")) for name in names):
         return load_config("cpu", None, overrides)
     config = load_config("accurate", None, overrides)
     try:

@@ -38,6 +38,7 @@ def test_the_default_recipe_fine_tunes_unless_it_cannot(monkeypatch):
     monkeypatch.setattr(recipes, "start_folder", lambda name: None)
     assert recipes.default_config({}, has_start=False) == accurate
     assert recipes.default_config({"model.dim": 64}, has_start=False).start is None
+    assert recipes.default_config({}, has_start=False, varied=["model.fusion"]) == cpu
     monkeypatch.setattr(recipes, "start_folder", unreachable)
     assert recipes.default_config({}, has_start=True) == accurate
     assert recipes.default_config({}, has_start=False, on_progress=told.append) == cpu

@@ -93,11 +93,10 @@ def sweep(
         base = config_of_model(start_from).updated(chosen.fixed()).updated(flags)
     elif (recipe := recipe or chosen.options.recipe) or config:
         base = load_config(recipe, config, chosen.fixed() | flags)
-    elif not start_from and any(name.startswith(("model.", "private.")) for name in chosen.names):
-        base = load_config("cpu", None, chosen.fixed() | flags)
     else:
+        fixed, varied = chosen.fixed() | flags, () if start_from else chosen.names
         with output.progress() as on_progress:
-            base = default_config(chosen.fixed() | flags, start_from is not None, on_progress)
+            base = default_config(fixed, start_from is not None, on_progress, varied)
     with output.progress() as on_progress:
         summary = job.sweep(
             data,
