@@ -127,11 +127,12 @@ class Experiment:
             return None
         try:
             tuner = tune.Tuner.restore(path, self._trainable(), storage_filesystem=filesystem)
-            results: Any = tuner.get_results()
-            configs = [result.config or {} for result in results]
+            # The Tuner's results have no settings for a trial that has not yet reported.
+            saved = tune.ExperimentAnalysis(path, storage_filesystem=filesystem)
         except Exception:  # It was interrupted before Tune had saved anything.
             return None
         space, base = self.record.space, self.record.base
+        configs = saved.get_all_configs().values()
         newest = max((_trial_of(config, space, base).number for config in configs), default=0)
         return tuner if all(trial.number <= newest for trial in self.record.trials) else None
 

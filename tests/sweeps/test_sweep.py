@@ -212,15 +212,20 @@ def test_a_sweep_outlives_a_failed_trial_and_an_interruption(
     (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
     folder = SweepFolder(tmp_path / "sweep")
     sweep = ["sweep", city_folder, "--out", folder.path]
-    with command(*sweep, "--space", tmp_path / "space.yaml") as process:
-        while not folder.started or len(folder.read().trials) < 3:
-            assert process.poll() is None
-            time.sleep(0.1)
-        started = process.children(recursive=True)
-        assert_private(started)
-        process.terminate()
-        assert process.wait(120) == 130
-    assert_all_end(started)
+
+    def interrupt(trial, *options):
+        with command(*sweep, *options) as process:
+            while not folder.started or len(folder.read().trials) < trial:
+                assert process.poll() is None
+                time.sleep(0.1)
+            started = process.children(recursive=True)
+            assert_private(started)
+            process.terminate()
+            assert process.wait(120) == 130
+        assert_all_end(started)
+
+    interrupt(1, "--space", tmp_path / "space.yaml")  # Before any trial has reported to Tune.
+    interrupt(3, "--resume")
     assert len(folder.read().trials) < len(rates)
     first_model = (folder.trial(1).model / "model.json").stat().st_mtime_ns
 
