@@ -1,7 +1,6 @@
-"""This module implements CityGuard's transport loss (Eq. 18), supervised so that its minimum is not
-collapse.
-"""
+"""CityGuard's transport loss (Eq. 18) is supervised here, so that its minimum is not collapse."""
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -15,16 +14,15 @@ class TransportConfig(Settings):
     iterations: int = Field(10, ge=1, description="Sinkhorn iterations")
 
 
-def split_across_cameras(labels: Tensor, cameras: Tensor) -> tuple[Tensor, Tensor]:
+def split_across_cameras(labels: np.ndarray, cameras: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Halve each identity's rows in camera order, so that the halves share few cameras.
 
-    Their sizes depend on the labels, so call it with tensors that are still on the host.
+    Their sizes depend on the labels, so they are found on the host.
     """
-    order = cameras.argsort(stable=True)
-    order = order[labels[order].argsort(stable=True)]
+    order = np.lexsort((cameras, labels))
     same = labels[order, None] == labels[order]
-    in_first = same.tril(-1).sum(dim=1) < same.sum(dim=1) // 2
-    return order[in_first], order[~in_first & (same.sum(dim=1) > 1)]
+    in_first = np.tril(same, -1).sum(axis=1) < same.sum(axis=1) // 2
+    return order[in_first], order[~in_first & (same.sum(axis=1) > 1)]
 
 
 def sinkhorn(

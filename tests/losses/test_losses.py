@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import ot
 import pytest
 import torch
@@ -15,7 +16,7 @@ from cityguard_ray.losses.triplet import contrastive_loss, cosine_distances, tri
 
 LABELS = torch.tensor([0, 0, 1, 1])
 CAMERAS = torch.tensor([0, 1, 0, 1])
-HALVES = split_across_cameras(LABELS, CAMERAS)
+HALVES = tuple(map(torch.from_numpy, split_across_cameras(LABELS.numpy(), CAMERAS.numpy())))
 DISTANCES = torch.tensor(
     [[0, 0.5, 0.2, 0.6], [0.5, 0, 0.3, 0.4], [0.2, 0.3, 0, 0.1], [0.6, 0.4, 0.1, 0]]
 )
@@ -55,9 +56,7 @@ def test_a_wider_identity_gets_a_larger_margin_within_bounds():
 
 
 def test_the_halves_are_cut_across_cameras():
-    first, second = split_across_cameras(
-        torch.tensor([5, 5, 5, 5, 9]), torch.tensor([1, 0, 1, 0, 0])
-    )
+    first, second = split_across_cameras(np.array([5, 5, 5, 5, 9]), np.array([1, 0, 1, 0, 0]))
     assert (first.tolist(), second.tolist()) == ([1, 3], [0, 2])
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field
@@ -48,7 +49,10 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, labels: Tensor, cameras: Tensor, tracks: Tensor) -> Self:
-        return cls(*split_across_cameras(labels, cameras), tracks.unique()[:, None] == tracks)
+        """Work in NumPy, since torch would give each loader thread a team of OpenMP threads."""
+        people, places, seen = (each.numpy(force=True) for each in (labels, cameras, tracks))
+        found = (*split_across_cameras(people, places), np.unique(seen)[:, None] == seen)
+        return cls(*(torch.from_numpy(each).to(labels.device) for each in found))
 
 
 @dataclass(frozen=True)
