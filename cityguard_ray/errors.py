@@ -1,4 +1,4 @@
-"""This module covers the failures that a user can remedy.
+"""These are the failures that a user can remedy.
 
 Each message names the cause and the remedy.
 

@@ -1,4 +1,4 @@
-"""This covers how long jobs tell their caller where they are, without knowing about terminals."""
+"""Long jobs tell their caller where they are, without knowing about terminals."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module covers typed settings, layered from YAML files and `name=value` overrides."""
+"""Layer typed settings from YAML files and `name=value` overrides."""
 
 import difflib
 import re

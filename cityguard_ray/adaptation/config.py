@@ -1,4 +1,4 @@
-"""This module covers the settings of `adapt`, and the recipes that ship with the package."""
+"""Define the settings of `adapt`, and load them from its recipes."""
 
 from collections.abc import Mapping
 from pathlib import Path

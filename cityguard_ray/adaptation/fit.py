@@ -1,6 +1,4 @@
-"""This module covers the adaptation as plain code, in three steps: the linear fit, self-training
-and the finish.
-"""
+"""Adapt a model in three steps: the linear fit, self-training and the finish."""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module covers what an operator can judge an adaptation by, without labels."""
+"""Summarise an adaptation, so that an operator can judge it without labels."""
 
 from collections import Counter
 from typing import Any

@@ -1,6 +1,4 @@
-"""This module covers a site's tracks and their raw features, in memory that grows in step with
-their number.
-"""
+"""Hold a site's tracks and their raw features, in memory that is linear in their number."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""This module covers the `cityguard` command."""
+"""Assemble the `cityguard` command, and run it."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""This module covers arguments and options that several commands share."""
+"""Several commands share these arguments and options."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""This package covers crops, their labels and their cameras, from any layout to one manifest."""
+"""Read crops, their labels and their cameras from any layout into one manifest."""

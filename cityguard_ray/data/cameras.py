@@ -1,4 +1,4 @@
-"""This module implements the camera map, and the graph that it induces (CityGuard Eq. 2)."""
+"""A camera map places the cameras, and induces a graph between them (CityGuard Eq. 2)."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""This covers a manifest that comes with its crops' features, so that nobody decodes them again."""
+"""A manifest can come with its crops' features, so that nobody decodes them again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields

@@ -1,4 +1,4 @@
-"""This module covers embeddings beside their manifest rows, in memory and as Parquet."""
+"""Keep embeddings beside their manifest rows, in memory and as Parquet."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module covers the manifest: one Arrow table that every layout is read into."""
+"""Every layout is read into a manifest, which is one Arrow table."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

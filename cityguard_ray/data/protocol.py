@@ -1,4 +1,4 @@
-"""This module covers the rules by which a data set is scored, in terms that name no data set."""
+"""A protocol says how a data set is scored, in terms that name no data set."""
 
 from dataclasses import dataclass
 

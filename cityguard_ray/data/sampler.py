@@ -1,4 +1,4 @@
-"""This module covers batches of P identities with K images each, spread over cameras."""
+"""Draw batches of P identities with K images each, spread over cameras."""
 
 import math
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""This module covers seeded splits that keep identities disjoint."""
+"""Split data by a seed, keeping identities disjoint."""
 
 import hashlib
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""This module covers what `data inspect` reports."""
+"""Work out what `data inspect` reports."""
 
 from collections import defaultdict
 from dataclasses import asdict

@@ -1,1 +1,1 @@
-"""This package covers metrics, protocols, attacks, disparities and the report."""
+"""Judge a model by its accuracy, its robustness and its disparities."""

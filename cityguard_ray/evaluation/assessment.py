@@ -1,4 +1,4 @@
-"""This module covers everything that `evaluate` can say about a model on a data set."""
+"""Gather everything that `evaluate` can say about a model on a data set."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path

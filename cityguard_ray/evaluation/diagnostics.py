@@ -1,4 +1,4 @@
-"""This module covers figures and maps that describe a model rather than score it."""
+"""These figures and maps describe a model rather than score it."""
 
 import numpy as np
 import torch

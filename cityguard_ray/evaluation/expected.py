@@ -1,4 +1,4 @@
-"""This module covers the misses and false alarms to expect of a model, from its card alone."""
+"""Predict a model's misses and false alarms from its card alone."""
 
 from functools import partial
 from typing import TypedDict

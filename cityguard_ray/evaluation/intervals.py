@@ -1,4 +1,4 @@
-"""This module covers bootstrap intervals.
+"""Compute bootstrap intervals.
 
 People are resampled, since one person's queries are not independent.
 """

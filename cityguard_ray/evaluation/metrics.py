@@ -1,4 +1,4 @@
-"""This module covers Rank-k, AP and INP for each query, from similarities that arrive in chunks."""
+"""Compute Rank-k, AP and INP for each query, from similarities that arrive in chunks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,6 +1,4 @@
-"""This module covers accuracy against ε, simulated as a gallery would store it: noised records,
-clean queries.
-"""
+"""Trace accuracy against ε, with noised records and clean queries, as in a gallery."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace

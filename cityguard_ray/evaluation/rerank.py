@@ -1,6 +1,4 @@
-"""This module implements k-reciprocal re-ranking (Zhong et al., 2017) on sparse matrices, so in
-linear memory.
-"""
+"""Re-rank by k-reciprocal neighbours (Zhong et al., 2017), in linear memory."""
 
 from collections.abc import Iterator
 

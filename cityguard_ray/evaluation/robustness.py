@@ -1,4 +1,4 @@
-"""This module covers accuracy when the queries are attacked, or merely bad."""
+"""Measure accuracy when the queries are attacked, or merely bad."""
 
 import io
 import re

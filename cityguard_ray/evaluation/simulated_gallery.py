@@ -1,4 +1,4 @@
-"""This covers a gallery in memory, whose searches are scored exactly as the service's are."""
+"""Simulate a gallery in memory, and score its searches exactly as the service does."""
 
 from dataclasses import dataclass
 from functools import cached_property

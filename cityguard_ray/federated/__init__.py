@@ -1,3 +1,1 @@
-"""This package covers CO-EVO and its baselines: sites train one model, and their images stay with
-them.
-"""
+"""Sites train one model by CO-EVO or a baseline, and their images stay with them."""

@@ -1,4 +1,4 @@
-"""This module covers the settings of a federation, and its recipes."""
+"""Define the settings of a federation, and load them from its recipes."""
 
 import math
 from collections.abc import Mapping

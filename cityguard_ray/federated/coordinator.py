@@ -1,4 +1,4 @@
-"""This module covers one federation from start to end (CO-EVO Algorithm 1), over any link."""
+"""Run one federation from start to end (CO-EVO Algorithm 1), over any link."""
 
 import time
 from collections.abc import Mapping

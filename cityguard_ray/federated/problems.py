@@ -1,4 +1,4 @@
-"""This module covers what a client's problem code means to the user."""
+"""Explain a client's problem code to the user."""
 
 from collections.abc import Mapping
 

@@ -1,6 +1,4 @@
-"""This module covers a federation's folder: `federation.json`, `rounds.json`, `messages.jsonl` and
-`model/`.
-"""
+"""A federation keeps `federation.json`, `rounds.json`, `messages.jsonl` and `model/`."""
 
 import json
 import secrets

@@ -1,4 +1,4 @@
-"""This covers the server: the style bank, the average, and calibration from the sites' totals."""
+"""The server keeps the style bank, averages weights, and calibrates from sites' totals."""
 
 from collections.abc import Collection, Mapping
 

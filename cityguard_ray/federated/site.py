@@ -1,4 +1,4 @@
-"""This module covers a site's data, as its client reads it."""
+"""Read a site's data for its client."""
 
 import hashlib
 import zlib

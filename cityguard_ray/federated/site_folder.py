@@ -1,6 +1,4 @@
-"""This module covers what a client keeps on its own node: its log, its anchors, its state and its
-own model.
-"""
+"""A client keeps its log, its anchors, its state and its own model on its own node."""
 
 import hashlib
 from collections.abc import Callable

@@ -1,6 +1,4 @@
-"""This module covers the network that a federation starts from, and the card that says where it
-came from.
-"""
+"""Build the network that a federation starts from, and the card that says its origin."""
 
 from dataclasses import dataclass
 from functools import cached_property

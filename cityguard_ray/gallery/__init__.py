@@ -1,1 +1,1 @@
-"""This package covers the SQL store, which is the truth, and the FAISS shards that follow it."""
+"""A gallery is an SQL store, which is the truth, and FAISS shards that follow it."""

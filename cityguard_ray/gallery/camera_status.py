@@ -1,4 +1,4 @@
-"""This module covers how far each camera's footage has been read, with its gaps and errors.
+"""Report how far each camera's footage has been read, with its gaps and errors.
 
 It describes footage, whether or not anybody was in view, and holds no number of people. Gaps and
 errors have times, so they expire as records do.

@@ -1,4 +1,4 @@
-"""This module covers `gallery.json`: a gallery's settings.
+"""Define a gallery's settings, as `gallery.json` shows them.
 
 Only `CHANGEABLE` and the model can change.
 """

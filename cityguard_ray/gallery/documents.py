@@ -1,6 +1,4 @@
-"""This module covers what a gallery tells of erasures, people's records, cameras and flows: plain
-dicts.
-"""
+"""A gallery describes erasures, people's records, cameras and flows in these plain dicts."""
 
 from typing import Annotated, Literal
 

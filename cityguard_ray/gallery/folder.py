@@ -1,4 +1,4 @@
-"""This module covers an open gallery: its home, its store and its settings."""
+"""Open a gallery's home, store and settings."""
 
 import socket
 import sqlite3

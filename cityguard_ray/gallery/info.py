@@ -1,4 +1,4 @@
-"""This module covers a gallery's state, and its guarantee in plain words."""
+"""Describe a gallery's state, and its guarantee in plain words."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""This module covers links from a match to the operator's own video system."""
+"""Link a match to the operator's own video system."""
 
 import re
 from contextlib import suppress

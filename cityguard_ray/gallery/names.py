@@ -1,4 +1,4 @@
-"""This module covers limits on the text that users give the store."""
+"""Limit the text that users give the store."""
 
 import difflib
 import unicodedata

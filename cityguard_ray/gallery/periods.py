@@ -1,4 +1,4 @@
-"""This module covers which records a period holds. Searches, flows and erasures all ask here."""
+"""Decide which records a period holds. Searches, flows and erasures all ask here."""
 
 import math
 

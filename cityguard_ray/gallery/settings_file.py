@@ -1,4 +1,4 @@
-"""This module covers `gallery.json`: a signed, readable copy of the settings that the store holds.
+"""`gallery.json` is a signed, readable copy of the settings that the store holds.
 
 A password of the store's URL is kept beside the URL, sealed under the secret and bound to that URL.
 """

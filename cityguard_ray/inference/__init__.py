@@ -1,1 +1,1 @@
-"""This package covers the encoder, the runtimes that it runs on, and their export to ONNX."""
+"""Turn images into embeddings, in PyTorch or through an export to ONNX."""

@@ -1,6 +1,4 @@
-"""This module covers where and how an encoder computes: by its arguments, then the environment,
-then the hardware.
-"""
+"""Choose how an encoder computes: by its arguments, the environment, then the hardware."""
 
 import os
 from dataclasses import dataclass

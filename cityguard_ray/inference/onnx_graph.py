@@ -1,4 +1,4 @@
-"""This module covers a network as an ONNX graph, in float32 and in int8."""
+"""Write a network as an ONNX graph, in float32 and in int8."""
 
 import io
 import logging

@@ -1,4 +1,4 @@
-"""This module covers the ONNX files in a model folder, and the choice among them.
+"""Load the ONNX files of a model folder, and choose among them.
 
 None is in the fingerprint.
 """

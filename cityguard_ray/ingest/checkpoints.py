@@ -1,4 +1,4 @@
-"""This module covers what is left to do of a recording, by the checkpoints in a gallery."""
+"""Find what is left to do of a recording, by the checkpoints in a gallery."""
 
 import hashlib
 import json

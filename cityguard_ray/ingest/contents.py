@@ -1,4 +1,4 @@
-"""This module covers digests of a track's images, by which a retry is told from a new release."""
+"""Digest a track's images, to tell a retry from a new release."""
 
 import hashlib
 from collections.abc import Iterable

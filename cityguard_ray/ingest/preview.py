@@ -1,4 +1,4 @@
-"""This covers a copy of a recording with its tracks drawn on it, which shows why tracks break."""
+"""Draw the tracks on a copy of a recording, to show why they break."""
 
 from collections import defaultdict
 from fractions import Fraction

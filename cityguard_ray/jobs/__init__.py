@@ -1,1 +1,1 @@
-"""This package covers commands that run on a cluster, through the Ray Jobs API."""
+"""Run commands on a cluster, through the Ray Jobs API."""

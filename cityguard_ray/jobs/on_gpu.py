@@ -1,4 +1,4 @@
-"""This module covers a job's `gpu:` step. Jobs start on the head node, which has none."""
+"""Run a job's `gpu:` step. Jobs start on the head node, which has no GPU."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""This module covers a job spec: named paths, and the `cityguard` commands that use them."""
+"""A job spec names paths, and the `cityguard` commands that use them."""
 
 import re
 import shlex

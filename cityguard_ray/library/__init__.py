@@ -1,3 +1,1 @@
-"""This package covers the gallery that programs use, and the one pipeline of its searches and the
-service's.
-"""
+"""Programs use a gallery through this package, whose search pipeline the service shares."""

@@ -1,6 +1,4 @@
-"""This module covers the privacy accountant's last step: noising a group's vectors, and charging
-for them.
-"""
+"""Noise a group's vectors and charge for them, as the privacy accountant's last step."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -1,6 +1,4 @@
-"""This module covers a gallery that adds, searches, erases and counts in this process, with no
-server and no Ray.
-"""
+"""Add, search, erase and count in this process, with no server and no Ray."""
 
 from collections.abc import Iterable
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""This module covers what the shards are asked for a search, and the reply that their hits make."""
+"""Turn a search into a query for the shards, and their hits into a reply."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module covers a gallery's models, ready for use.
+"""Keep a gallery's models ready for use.
 
 One is loaded when a request first needs it.
 """

@@ -1,5 +1,4 @@
-"""This module covers the one path of a search, in library and service: admit, encode, search,
-score, describe.
+"""Every search is admitted, encoded, looked up, scored and described by this pipeline.
 
 It takes requests in groups, which share a transaction, a pass through the network and a call of
 each shard. Each step returns a result or a refusal for every request, so one fails alone.

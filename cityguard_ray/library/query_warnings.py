@@ -1,4 +1,4 @@
-"""This module covers why a legal search may not be the one that was meant."""
+"""Warn where a legal search may not be the one that was meant."""
 
 from collections.abc import Iterator, Sequence
 

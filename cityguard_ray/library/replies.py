@@ -1,6 +1,4 @@
-"""This module covers what a search, an addition and the rest give: plain dicts, over HTTP and in
-process.
-"""
+"""Searches, additions and the rest return these plain dicts, over HTTP and in process."""
 
 from typing import Annotated, Literal, NotRequired
 

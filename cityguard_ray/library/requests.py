@@ -1,6 +1,4 @@
-"""This module covers what callers ask of the service, checked against its limits before any work is
-done.
-"""
+"""Check what callers ask of the service against its limits, before any work is done."""
 
 import io
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module covers a search's answer in words.
+"""Put a search's answer into words.
 
 No search can show that somebody is absent, so none says so.
 """

@@ -1,1 +1,1 @@
-"""This package covers one function or small module for each equation."""
+"""Each equation has one function or small module."""

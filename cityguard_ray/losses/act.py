@@ -1,6 +1,4 @@
-"""This module implements CityGuard's adaptive class-tolerant margins (Eq. 12) and its
-identification loss (Eq. 14).
-"""
+"""Compute CityGuard's adaptive margins (Eq. 12) and its identification loss (Eq. 14)."""
 
 from typing import Literal
 

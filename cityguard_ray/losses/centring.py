@@ -1,6 +1,4 @@
-"""This module covers camera centring inside a batch, so that a loss sees the embeddings that a
-search will see.
-"""
+"""Centre each camera within a batch, so that a loss sees what a search will see."""
 
 import torch.nn.functional as F
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""This module covers losses on the pairs of a batch, with cosine dissimilarity."""
+"""These losses work on the pairs of a batch, with cosine dissimilarity."""
 
 from typing import Literal
 

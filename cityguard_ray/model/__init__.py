@@ -1,1 +1,1 @@
-"""This covers the network, and the model folder that carries it from training to serving."""
+"""Define the network, and the model folder that carries it from training to serving."""

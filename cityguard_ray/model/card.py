@@ -1,4 +1,4 @@
-"""This module covers `model.json`: everything about a model that is not a tensor."""
+"""The card, `model.json`, holds everything about a model that is not a tensor."""
 
 from typing import Literal
 

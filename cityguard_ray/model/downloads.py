@@ -1,4 +1,4 @@
-"""This covers published files, each pinned by its checksum or its commit, and fetched once."""
+"""Fetch each published file once, pinned by its checksum or its commit."""
 
 import hashlib
 import os

@@ -1,6 +1,4 @@
-"""This module covers the files of a model folder and their fingerprint, which are checked without
-loading torch.
-"""
+"""Check the files of a model folder and their fingerprint, without loading torch."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""This module covers the model folder: `model.json` and `weights.safetensors`.
+"""Save and load a model folder, which holds `model.json` and `weights.safetensors`.
 
 Loading it never unpickles.
 """

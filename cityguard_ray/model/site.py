@@ -1,4 +1,4 @@
-"""This module covers what a model's card says about a site that the model was adapted to."""
+"""A model's card keeps this record of each site that the model was adapted to."""
 
 from typing import Literal
 

@@ -1,1 +1,1 @@
-"""This package covers privacy mechanisms and their composition, in NumPy and SciPy."""
+"""Provide privacy mechanisms and their composition, in NumPy and SciPy."""

@@ -1,4 +1,4 @@
-"""This module covers calibration and composition.
+"""Calibrate noise to a guarantee, and compose guarantees.
 
 A Gaussian release with sensitivity S and noise σ is μ-GDP with μ = S/σ (Dong, Roth and Su, 2022).
 Its exact (ε, δ) curve is that of Balle and Wang (2018), and releases compose exactly by adding μ².

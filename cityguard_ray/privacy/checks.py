@@ -1,4 +1,4 @@
-"""This module covers refusals of values for which no guarantee holds."""
+"""Refuse values for which no guarantee holds."""
 
 import math
 

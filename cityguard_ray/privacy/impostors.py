@@ -1,5 +1,4 @@
-"""This module covers how often an impostor reaches a score, down to rates that no sample of pairs
-can show.
+"""Estimate how often an impostor reaches a score, down to rates that no sample can show.
 
 A search of a million records needs a rate near 1e-8 for each comparison. So the clean cosines get
 a fitted tail, and the noise is applied to their distribution by integration, not by sampling.

@@ -1,4 +1,4 @@
-"""This module covers an attack on released vectors that bounds a mechanism's true ε from below."""
+"""Attack released vectors, to bound a mechanism's true ε from below."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""This module covers mechanisms that release one unit vector.
+"""Each of these mechanisms releases one unit vector.
 
 The protected unit is the vector, which is one track's appearance. Any two unit vectors are
 neighbours: the output is nearly as likely whoever the track showed. Nothing here covers the

@@ -1,4 +1,4 @@
-"""This module covers where noise comes from."""
+"""Supply the randomness from which noise is drawn."""
 
 import math
 import os

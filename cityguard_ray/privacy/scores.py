@@ -1,6 +1,4 @@
-"""This module covers the thresholds between two records that a gallery keeps, since flows count
-without its model.
-"""
+"""A gallery keeps thresholds between two records, since flows count without its model."""
 
 from collections.abc import Sequence
 from typing import Any, Self

@@ -1,5 +1,4 @@
-"""This module covers caps of the unit sphere, in logarithms: at ε = 1,000 a cap covers e⁻¹⁰⁰⁰ of
-it.
+"""Measure caps of the unit sphere in logarithms, since at ε = 1,000 one covers e⁻¹⁰⁰⁰.
 
 A cap's depth is x = (1 - cosine of its edge) / 2. For a uniform direction x is Beta(a, a) with
 a = (dim - 1) / 2, so the cap's share of the sphere is the incomplete beta function I_x(a, a).

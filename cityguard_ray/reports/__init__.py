@@ -1,1 +1,1 @@
-"""This package covers one self-contained page about one or more models."""
+"""Write one self-contained page about one or more models."""

@@ -1,4 +1,4 @@
-"""This module covers the report of an adaptation, and its sheet of sampled pairs."""
+"""Write the report of an adaptation, and its sheet of sampled pairs."""
 
 from pathlib import Path
 

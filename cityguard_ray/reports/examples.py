@@ -1,4 +1,4 @@
-"""This module covers ranked examples and saliency maps.
+"""Show ranked examples and saliency maps.
 
 They show people, so a report has them only on request.
 """

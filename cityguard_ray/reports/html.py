@@ -1,6 +1,4 @@
-"""This module covers self-contained pages: templates that escape users' text, with their pictures
-inside.
-"""
+"""Render pages that hold their own pictures, from templates that escape users' text."""
 
 import base64
 import io

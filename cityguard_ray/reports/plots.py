@@ -1,4 +1,4 @@
-"""This module covers figures, drawn without pyplot's global state.
+"""Draw figures, without pyplot's global state.
 
 Users' text in them is never parsed as maths.
 """

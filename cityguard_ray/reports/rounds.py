@@ -1,4 +1,4 @@
-"""This module covers a federation's rounds in the report, from the JSON in its folder."""
+"""Report a federation's rounds, from the JSON in its folder."""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module covers the figures of a sweep, from the summary that `sweep --json` prints."""
+"""Draw the figures of a sweep, from the summary that `sweep --json` prints."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

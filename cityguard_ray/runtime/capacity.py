@@ -1,6 +1,4 @@
-"""This module covers what a cluster has or can grow to, so that a request that it can never meet
-fails at once.
-"""
+"""Survey what a cluster has or can grow to, so that an impossible request fails at once."""
 
 import math
 import os

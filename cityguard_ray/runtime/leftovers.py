@@ -1,5 +1,4 @@
-"""This module covers working folders that only their owner can read, and that are cleared after a
-kill.
+"""Make working folders that only their owner can read, and clear them after a kill.
 
 Beside each lies a lock file, which its users hold and the system releases at any death. It is a
 regular file that is open for writing, since NFS shares no other lock between its clients.

@@ -1,4 +1,4 @@
-"""This module covers the objects below a URI, in any store that pyarrow opens."""
+"""Read and write the objects below a URI, in any store that pyarrow opens."""
 
 import re
 import shutil

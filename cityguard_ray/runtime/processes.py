@@ -1,6 +1,4 @@
-"""This module covers worker processes on this machine, which need no cluster and never outlive
-their parent.
-"""
+"""Start worker processes that need no cluster, and never outlive their parent."""
 
 import os
 import signal

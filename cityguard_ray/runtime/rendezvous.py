@@ -1,4 +1,4 @@
-"""This module covers how training's workers find each other.
+"""Help training's workers to find each other.
 
 On a private cluster they meet through a file, since torch's usual TCP store listens on every
 interface and asks for no token.

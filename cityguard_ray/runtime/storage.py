@@ -1,5 +1,4 @@
-"""This module covers locations: a local path, or a URI together with the temporary copy that stands
-in for it.
+"""A location is a local path, or a URI with the temporary copy that stands in for it.
 
 A job fetches its locations when it starts, works on local files, and uploads what it has finished.
 A copy has the same path on every node, so a manifest that names its files can travel. Copies end

@@ -1,5 +1,4 @@
-"""This module implements cohort normalisation, as in speaker verification (Auckenthaler et al.,
-2000).
+"""Normalise scores by a cohort, as in speaker verification (Auckenthaler et al., 2000).
 
 Somebody in common clothes, or in a grey picture, resembles everybody. So a cosine is lowered by
 how much more than usual its query and its record resemble their nearest impostors. The impostors

@@ -1,4 +1,4 @@
-"""This module covers the records nearest to a query, as a shard or a simulation finds them."""
+"""Hits are the records nearest to a query, as a shard or a simulation finds them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

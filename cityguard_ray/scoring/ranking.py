@@ -1,4 +1,4 @@
-"""This module covers the one scoring function, which the service and `evaluate` share.
+"""The service and `evaluate` share this one scoring function.
 
 Cosines of two models cannot be compared. Each score becomes the one that is as rare among
 impostors under a leading model: the first that has a threshold, or else the first with records.

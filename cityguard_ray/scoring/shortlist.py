@@ -1,4 +1,4 @@
-"""This module covers how many of a search's first records are worth checking.
+"""Decide how many of a search's first records are worth checking.
 
 In normal deviates z, impostors score about 0 and the person about d, so a record's likelihood
 ratio is exp(d·z - d²/2). If the person is present, that says how likely each record is theirs.

@@ -1,5 +1,4 @@
-"""This module covers what one model's scores look like under a gallery's noise, for impostors and
-for one person.
+"""Tabulate a model's genuine and impostor scores under a gallery's noise.
 
 The tables come from the histograms on the model's card and from the mechanisms, so no threshold
 depends on what a gallery holds.

@@ -1,5 +1,4 @@
-"""This module covers the transit prior in a search: a weight for each record, which averages 1 over
-those searched.
+"""Weigh records by the transit prior. The weights average 1 over those searched.
 
 A record of weight w passes if impostors reach its similarity at most w times as often as the
 false-match rate allows. So the prior moves the allowance to where the person is likely to be, and

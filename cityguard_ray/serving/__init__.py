@@ -1,1 +1,1 @@
-"""This package covers the HTTP service on Ray Serve, its client and its console."""
+"""The HTTP service runs on Ray Serve, and has a client and a console."""

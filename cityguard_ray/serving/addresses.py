@@ -1,4 +1,4 @@
-"""This module covers the addresses of a service, and the retries that move from one to the next."""
+"""Retry a request, moving from one of the service's addresses to the next."""
 
 import ipaddress
 import random

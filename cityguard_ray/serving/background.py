@@ -1,4 +1,4 @@
-"""This module covers tasks that a replica repeats beside its requests."""
+"""A replica repeats these tasks beside its requests."""
 
 import asyncio
 import logging

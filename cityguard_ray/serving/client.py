@@ -1,4 +1,4 @@
-"""This module covers a client for the HTTP service."""
+"""Call the HTTP service from Python."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime

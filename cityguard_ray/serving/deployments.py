@@ -1,6 +1,4 @@
-"""This module covers the Ray Serve application: autoscaling replicas that encode and search, and
-their caretaker.
-"""
+"""Build the Ray Serve application: replicas that encode and search, and their caretaker."""
 
 import asyncio
 import gc

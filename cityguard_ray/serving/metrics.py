@@ -1,4 +1,4 @@
-"""This module covers Prometheus metrics.
+"""Expose the service's metrics to Prometheus.
 
 Each replica counts, and adds its counts to the totals in the store.
 

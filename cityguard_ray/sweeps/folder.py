@@ -1,4 +1,4 @@
-"""This module covers a sweep's folder: `sweep.json`, `trials/N/` and, at the end, `best.yaml`."""
+"""A sweep's folder holds `sweep.json`, `trials/N/` and, at the end, `best.yaml`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

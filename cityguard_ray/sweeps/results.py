@@ -1,6 +1,4 @@
-"""This module covers what a sweep found: its table, its best settings and its accuracy-against-ε
-fronts.
-"""
+"""Summarise a sweep as a table, its best settings, and fronts of accuracy against ε."""
 
 from collections.abc import Iterable
 from statistics import fmean, stdev

@@ -1,4 +1,4 @@
-"""This covers Ray Tune's Optuna search over a space, begun from the trials that a sweep has had."""
+"""Search a space with Ray Tune's Optuna search, starting from a sweep's earlier trials."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""This module covers what a sweep varies and how, as read from YAML."""
+"""A space says what a sweep varies and how. It is read from YAML."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module covers a sweep's trials, as its record holds them."""
+"""Number a sweep's trials, and find those that are still to run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

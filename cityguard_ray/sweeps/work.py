@@ -1,4 +1,4 @@
-"""This module covers what a trial does, which is to train or to adapt, and how it is scored."""
+"""A trial trains or adapts a model, and then scores it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

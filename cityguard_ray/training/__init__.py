@@ -1,1 +1,1 @@
-"""This package covers the training loop, its recipes, and the Ray Train job around it."""
+"""Train a model by a recipe, in one loop, with a Ray Train job around it."""

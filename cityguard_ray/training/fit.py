@@ -1,4 +1,4 @@
-"""This module covers one worker's whole job: epochs, validation, checkpoints and calibration."""
+"""Run one worker's whole job: epochs, validation, checkpoints and calibration."""
 
 import time
 from collections.abc import Callable

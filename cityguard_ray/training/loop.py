@@ -1,4 +1,4 @@
-"""This module covers the training loop. It knows about torch.distributed, and nothing about Ray."""
+"""The training loop knows about torch.distributed, and nothing about Ray."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""This module covers everything that is checked and prepared before a cluster starts."""
+"""Check and prepare a run before any cluster starts."""
 
 import copy
 import hashlib

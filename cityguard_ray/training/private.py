@@ -1,4 +1,4 @@
-"""This module covers differentially private training.
+"""Train with differential privacy.
 
 The protected unit is one identity, with all of its images.
 

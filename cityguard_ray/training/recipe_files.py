@@ -1,4 +1,4 @@
-"""This module covers the recipes that ship with the package. Reading them imports no torch."""
+"""Read the recipes that ship with the package, without importing torch."""
 
 from pathlib import Path
 from typing import Any, Literal

@@ -1,6 +1,4 @@
-"""This module covers shadow models for the membership attack: a run's recipe, without what only
-serving needs.
-"""
+"""Train the membership attack's shadow models, without what only serving needs."""
 
 from dataclasses import replace
 from pathlib import Path

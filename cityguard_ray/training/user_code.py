@@ -1,6 +1,4 @@
-"""This module covers the user's own backbone and loss: the settings that they need, and whether
-they have changed.
-"""
+"""Fit the settings to the user's own backbone and loss, and notice when these change."""
 
 import hashlib
 import inspect

@@ -1,5 +1,4 @@
-"""This module covers the chance that a pair is right, at a site where many people pass one camera
-only.
+"""Estimate the chance that a pair is right, where many people pass one camera only.
 
 Pairing weighs a pair against its rivals, and does not know how many tracks have no partner at
 all. That number can be read off how many tracks were paired, and it shifts every pair's odds.

@@ -1,4 +1,4 @@
-"""This module covers which tracks show one person, from their vectors, cameras and times alone.
+"""Find the tracks that show one person, from their vectors, cameras and times alone.
 
 A track has at most one partner in each other camera, and may well have none. What an impostor
 can score is read off the runners-up: the second-best track of a camera is not the partner.

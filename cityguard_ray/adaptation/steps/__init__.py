@@ -1,1 +1,1 @@
-"""This package covers the steps that fit a model to a site, and the check that decides on each."""
+"""These steps fit a model to a site, and a check decides whether to keep each."""

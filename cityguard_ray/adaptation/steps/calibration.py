@@ -1,4 +1,4 @@
-"""This module covers projection heads and score histograms without labels."""
+"""Fit projection heads and score histograms without labels."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module covers the linear fit: centre each camera, and whiten what varies within a person."""
+"""The linear fit centres each camera, and whitens what varies within a person."""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,6 +1,4 @@
-"""This module covers the loss of self-training: each image must find its person's tracks among a
-camera's tracks.
-"""
+"""In self-training, each image must find its person's tracks among a camera's tracks."""
 
 import torch
 import torch.nn.functional as F

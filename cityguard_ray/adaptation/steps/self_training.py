@@ -1,6 +1,4 @@
-"""This module covers self-training through the one loop: pair the tracks, train on the pairs, and
-pair again.
-"""
+"""Self-training pairs the tracks, trains on the pairs, and pairs them again."""
 
 import math
 from dataclasses import astuple, dataclass, field, replace

@@ -1,1 +1,1 @@
-"""This package covers the commands that send jobs to a cluster."""
+"""These commands send jobs to a cluster."""

@@ -1,1 +1,1 @@
-"""This package covers the commands that fill, keep and serve a gallery."""
+"""These commands fill, maintain and serve a gallery."""

@@ -1,4 +1,4 @@
-"""This module covers how `gallery info` shows the cameras' footage."""
+"""Show the cameras' footage in `gallery info`."""
 
 from collections.abc import Sequence
 from datetime import timedelta

@@ -1,6 +1,4 @@
-"""This module covers the `cityguard gallery` commands of a privacy officer: erasure, requests and
-the audit log.
-"""
+"""A privacy officer uses these commands for erasure, access requests and the audit log."""
 
 from pathlib import Path
 from typing import Annotated

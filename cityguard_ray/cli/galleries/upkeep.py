@@ -1,4 +1,4 @@
-"""This module covers the `cityguard gallery` commands that change, check and copy a gallery."""
+"""These `cityguard gallery` commands change, check and copy a gallery."""
 
 from dataclasses import asdict
 from pathlib import Path

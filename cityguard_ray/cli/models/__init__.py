@@ -1,1 +1,1 @@
-"""This package covers the commands that read data, and make or judge models."""
+"""These commands read data, and make or judge models."""

@@ -1,4 +1,4 @@
-"""This module covers what `adapt`, `train`, `sweep` and `federate` do before their work."""
+"""Prepare for `adapt`, `train`, `sweep` and `federate`, which all begin alike."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""This module covers training augmentation, on whole batches and on whichever device holds them."""
+"""Augment whole batches for training, on whichever device holds them."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""This module covers the one decoder, shared by training, embedding and the service."""
+"""Training, embedding and the service all decode images here."""
 
 import io
 from pathlib import Path

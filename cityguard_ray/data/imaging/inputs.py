@@ -1,4 +1,4 @@
-"""This covers images as a program holds them: a path, a file's bytes, a PIL image or an array."""
+"""Accept an image as a path, a file's bytes, a PIL image or an array."""
 
 import io
 import os

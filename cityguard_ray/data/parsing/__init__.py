@@ -1,1 +1,1 @@
-"""This package covers tables, numbers and times, as people really save them."""
+"""Parse tables, numbers and times, as people really save them."""

@@ -1,4 +1,4 @@
-"""This module covers numbers as spreadsheets write them, with either decimal mark."""
+"""Parse numbers as spreadsheets write them, with either decimal mark."""
 
 import math
 import re

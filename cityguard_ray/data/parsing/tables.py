@@ -1,4 +1,4 @@
-"""This module covers CSV and Parquet tables, read as spreadsheets and people really save them."""
+"""Read CSV and Parquet tables, as spreadsheets and people really save them."""
 
 import csv
 import io

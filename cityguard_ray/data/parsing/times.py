@@ -1,4 +1,4 @@
-"""This module covers clock times. Inside the package they are seconds since the epoch."""
+"""Parse and format clock times. Inside the package they are seconds since the epoch."""
 
 import difflib
 import re

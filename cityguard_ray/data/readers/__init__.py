@@ -1,1 +1,1 @@
-"""This package covers one reader for each layout of folders and files."""
+"""Each layout of folders and files has one reader."""

@@ -1,4 +1,4 @@
-"""This module covers the people in another tool's detections or tracks, whatever its format."""
+"""Take the people from another tool's detections or tracks, whatever its format."""
 
 import re
 from collections import Counter

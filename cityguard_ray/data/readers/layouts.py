@@ -1,6 +1,4 @@
-"""This module covers the general folder layouts: Market-1501's, folders that name labels, and plain
-folders.
-"""
+"""Read the general layouts: Market-1501's, folders that name labels, and plain folders."""
 
 import re
 from collections.abc import Sequence

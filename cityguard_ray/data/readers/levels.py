@@ -1,6 +1,4 @@
-"""This module covers what each level of folders means: as the user says, or as far as the names
-leave no doubt.
-"""
+"""Decide what each level of folders means, as the user says or as the names make clear."""
 
 import re
 import unicodedata

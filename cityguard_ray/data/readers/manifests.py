@@ -1,4 +1,4 @@
-"""This covers manifests, from a file or from memory, and other tools' tables that list images."""
+"""Read manifests from a file or from memory, and other tools' tables that list images."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence

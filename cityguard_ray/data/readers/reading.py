@@ -1,4 +1,4 @@
-"""This module covers what a reader gives back."""
+"""Every reader returns its result in this form."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,4 @@
-"""This module covers MOTChallenge's and CVAT's folders: frames or a video, with their tracks in
-`gt/gt.txt`.
-"""
+"""Read MOTChallenge's and CVAT's folders: frames or a video, with tracks in `gt/gt.txt`."""
 
 import re
 from pathlib import Path

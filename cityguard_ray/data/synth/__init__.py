@@ -1,1 +1,1 @@
-"""This package covers a synthetic city: drawn pedestrians who walk between mapped cameras."""
+"""In the synthetic city, drawn pedestrians walk between mapped cameras."""

@@ -1,4 +1,4 @@
-"""This module covers streets, walks and the files that describe them."""
+"""Lay out streets and walks, and write the files that describe them."""
 
 import csv
 import math

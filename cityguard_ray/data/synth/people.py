@@ -1,4 +1,4 @@
-"""This module covers what drawn pedestrians wear, and how they look from any side."""
+"""Dress the pedestrians, and draw them from any side."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""This module covers the city on video.
+"""Film the synthetic city.
 
 Like a recorder that motion sets off, it keeps only frames with people.
 """

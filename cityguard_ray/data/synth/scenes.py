@@ -1,6 +1,4 @@
-"""This module covers what one camera makes of a pedestrian: its backdrop, light, blur, and things
-in the way.
-"""
+"""Give a pedestrian one camera's backdrop, light, blur and obstacles."""
 
 from dataclasses import dataclass, replace
 

@@ -1,3 +1,1 @@
-"""This package covers recordings: video files and folders of numbered frames, read in order and
-never copied.
-"""
+"""Read video files and folders of numbered frames, in order and without copying them."""

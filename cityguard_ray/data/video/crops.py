@@ -1,6 +1,4 @@
-"""This module covers the crops of a manifest's video rows, in the order in which the recordings
-hold them.
-"""
+"""Cut out a manifest's video rows, in the order in which the recordings hold them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator

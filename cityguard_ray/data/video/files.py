@@ -1,4 +1,4 @@
-"""This covers video files, through PyAV. FFmpeg may open this one file, and no URL or playlist."""
+"""Read a video file through PyAV. FFmpeg may open this one file, and no URL or playlist."""
 
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module covers a folder of numbered frames, as MOTChallenge, CVAT and FFmpeg write them."""
+"""Read a folder of numbered frames, as MOTChallenge, CVAT and FFmpeg write them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module covers what a video file and a folder of frames have in common."""
+"""A video file and a folder of frames share this interface."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

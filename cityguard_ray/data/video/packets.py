@@ -1,6 +1,4 @@
-"""This module covers what a video file's packets tell without being decoded: its frames' times, and
-if it is whole.
-"""
+"""Learn a video's frame times, and whether it is whole, without decoding its packets."""
 
 from array import array
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This module covers the camera and the start that a recorder writes into a file's path."""
+"""Parse the camera and the start that a recorder writes into a file's path."""
 
 import re
 from contextlib import suppress

@@ -1,6 +1,4 @@
-"""This module covers decoded pictures as a player would show them: turned and mirrored as their
-file says.
-"""
+"""Turn and mirror decoded pictures as their file says, as a player would."""
 
 from functools import cache, partial
 

@@ -1,4 +1,4 @@
-"""This module covers a camera's RTSP stream.
+"""Read a camera's RTSP stream.
 
 No message holds its URL, which may have a password in any part.
 """

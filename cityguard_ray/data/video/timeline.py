@@ -1,4 +1,4 @@
-"""This covers when each frame was filmed, from timestamps that recorders get wrong in many ways."""
+"""Work out when each frame was filmed, from timestamps that recorders often get wrong."""
 
 from dataclasses import dataclass
 from datetime import timedelta

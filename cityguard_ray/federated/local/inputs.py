@@ -1,6 +1,4 @@
-"""This module covers what a site trains on: its rows, and the anchors and templates that it derives
-from them.
-"""
+"""Prepare a site's rows for training, and derive its anchors and templates from them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,6 +1,4 @@
-"""This module covers a site's own model: the shared one, trained on at the site and fitted to its
-cameras.
-"""
+"""A site makes its own model by training the shared one and fitting it to its cameras."""
 
 from dataclasses import dataclass, replace
 

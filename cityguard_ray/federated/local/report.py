@@ -1,4 +1,4 @@
-"""This module covers the report that tells a site whether federating paid.
+"""Tell a site whether federating paid.
 
 It stays at the site, and shows nobody.
 """

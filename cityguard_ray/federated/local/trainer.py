@@ -1,4 +1,4 @@
-"""This module covers a site's training under one method, with or without labels."""
+"""Train at a site under one method, with or without labels."""
 
 from collections import Counter
 

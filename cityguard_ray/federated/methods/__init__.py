@@ -1,1 +1,1 @@
-"""This package covers what a federated method changes in a site's training."""
+"""Each federated method is a change to a site's training."""

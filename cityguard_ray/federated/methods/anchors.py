@@ -1,6 +1,4 @@
-"""This module implements camera-invariant semantic anchoring (CO-EVO Eq. 1-4), and alignment to the
-anchors (Eq. 9).
-"""
+"""Learn camera-invariant semantic anchors (CO-EVO Eq. 1-4), and align to them (Eq. 9)."""
 
 from collections.abc import Callable, Iterable
 

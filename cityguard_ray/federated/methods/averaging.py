@@ -1,6 +1,4 @@
-"""This module covers FedPav, which every method builds on, and the methods that keep sites from
-drifting apart.
-"""
+"""Every method builds on FedPav, and those here also keep sites from drifting apart."""
 
 import copy
 from collections.abc import Mapping

@@ -1,6 +1,4 @@
-"""This module covers CO-EVO's local objective: both views of an image are aligned to its person's
-anchor.
-"""
+"""CO-EVO's local objective aligns both views of an image to its person's anchor."""
 
 from typing import Any
 

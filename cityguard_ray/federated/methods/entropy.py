@@ -1,4 +1,4 @@
-"""This module covers the losses by which SNR and DACS put a classifier's doubts in order."""
+"""With these losses, SNR and DACS rank the entropies of a classifier's outputs."""
 
 from itertools import pairwise
 

@@ -1,6 +1,4 @@
-"""This module covers methods that train a private expert network beside the shared one: FedReID,
-DACS and SSCU.
-"""
+"""FedReID, DACS and SSCU train a private expert network beside the shared one."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence

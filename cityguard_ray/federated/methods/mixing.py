@@ -1,4 +1,4 @@
-"""This covers methods that move styles between the images of one batch: MixStyle and CrossStyle."""
+"""MixStyle and CrossStyle move styles between the images of one batch."""
 
 import torch
 from torch import Tensor, nn

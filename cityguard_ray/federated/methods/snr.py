@@ -1,4 +1,4 @@
-"""This module covers SNR's loss.
+"""Add the loss of style normalisation and restitution (SNR) to a site's training.
 
 Its layers are in `model/layers/restitution.py`, since the shared model has them.
 """

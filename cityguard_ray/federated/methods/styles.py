@@ -1,4 +1,4 @@
-"""This module implements global style diversification (CO-EVO Eq. 5-6).
+"""Restyle images from every site's statistics (CO-EVO's style diversification, Eq. 5-6).
 
 A style is six numbers: the mean and the standard deviation of each channel, in [0, 1] RGB.
 """

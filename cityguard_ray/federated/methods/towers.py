@@ -1,4 +1,4 @@
-"""This module covers the frozen image and text towers through which prompts are learned."""
+"""Prompts are learned through these frozen image and text towers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

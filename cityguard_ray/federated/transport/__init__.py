@@ -1,1 +1,1 @@
-"""This package covers where sites run, and the messages that pass between them and the server."""
+"""Place the sites, and carry messages between them and the server."""

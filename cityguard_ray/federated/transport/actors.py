@@ -1,4 +1,4 @@
-"""This module covers the Ray shell: one actor for each client, and one for the server."""
+"""On Ray, each client is an actor, and so is the server."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate

@@ -1,6 +1,4 @@
-"""This module covers one request to every site: its usable answers, and its lines for the log of
-messages.
-"""
+"""Send one request to every site, keep the usable answers, and log the messages."""
 
 import math
 from dataclasses import dataclass, field

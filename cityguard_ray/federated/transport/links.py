@@ -1,6 +1,4 @@
-"""This module covers how the coordinator reaches the clients and the server, and the way that needs
-no Ray.
-"""
+"""The coordinator reaches the clients and the server by a link, with Ray or without."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Concatenate, ParamSpec, Protocol, TypeVar

@@ -1,4 +1,4 @@
-"""This module covers what passes between a client and the rest.
+"""These messages are what passes between a client and the rest.
 
 A `Message` is all that ever leaves a client.
 """

@@ -1,4 +1,4 @@
-"""This module covers what each client asks of the cluster."""
+"""Work out what each client asks of the cluster."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module covers the crossings between two cameras, as a maximum matching of their tracks.
+"""Count the crossings between two cameras, as a maximum matching of their tracks.
 
 One track changes the size of a maximum matching by at most 1. It could change a greedy one by any
 amount.

@@ -1,5 +1,4 @@
-"""This module covers which camera pairs to count and what to expect of them, from the map and the
-transit prior.
+"""Choose the camera pairs to count, and what to expect, by the map and the transit prior.
 
 Nothing here reads a record.
 """

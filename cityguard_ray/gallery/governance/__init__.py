@@ -1,1 +1,1 @@
-"""This package covers keys, the privacy ledger, the audit log and erasure."""
+"""Govern a gallery through keys, the privacy ledger, the audit log and erasure."""

@@ -1,4 +1,4 @@
-"""This module covers the audit log: who did what, when and why.
+"""The audit log records who did what, when and why.
 
 Each entry's keyed hash covers the one before.
 """

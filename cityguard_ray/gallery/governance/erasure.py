@@ -1,4 +1,4 @@
-"""This covers erasure: what it would take, the deed in short transactions, and its receipt."""
+"""Preview an erasure, carry it out in short transactions, and give its receipt."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""This module covers API keys: roles, quotas and budgets.
+"""An API key has a role, a quota and a budget.
 
 The store holds only a signed hash of each key.
 """

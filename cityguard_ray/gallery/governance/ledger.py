@@ -1,4 +1,4 @@
-"""This module covers the ledger: what each track, each key and the gallery have spent."""
+"""The ledger records what each track, each key and the gallery have spent."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

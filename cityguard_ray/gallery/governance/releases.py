@@ -1,4 +1,4 @@
-"""This module covers releases that are not records: noised queries and embeddings.
+"""Account for noised queries and embeddings, which are releases but not records.
 
 Each is charged and kept before it is returned. A retry gets the kept reply, and so neither pays
 again nor draws fresh noise that could be averaged with the first.

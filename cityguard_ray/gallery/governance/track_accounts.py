@@ -1,4 +1,4 @@
-"""This module covers what a track has spent. A track is a name, in one camera, on one passage.
+"""Account for what a track has spent. A track is a name, in one camera, on one passage.
 
 Trackers reuse their numbers, so a name alone is not a track. Accounts are by the half hour, and a
 track answers for its own and both neighbours. So a name that returns to a camera within half an

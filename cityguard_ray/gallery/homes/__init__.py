@@ -1,6 +1,4 @@
-"""This package covers where a gallery keeps what is not in its database: a folder, or a prefix in
-an object store.
-"""
+"""What is not in a gallery's database lives in its home: a folder, or an object store."""
 
 from pathlib import Path
 from urllib.parse import unquote, urlsplit

@@ -1,6 +1,4 @@
-"""This module covers a gallery's files in an object store, so that its nodes need no shared file
-system.
-"""
+"""Keep a gallery's files in an object store, so that its nodes share no file system."""
 
 import atexit
 import json

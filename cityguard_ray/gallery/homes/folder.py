@@ -1,6 +1,4 @@
-"""This module covers a gallery's folder: `gallery.json`, `journal`, its models, snapshots and
-perhaps its store.
-"""
+"""A folder holds `gallery.json`, the journal, models, snapshots and perhaps the store."""
 
 import re
 import secrets

@@ -1,1 +1,1 @@
-"""This package covers shards and their indexes: caches of the store that answer searches."""
+"""Shards and their indexes answer searches, as caches of the store."""

@@ -1,4 +1,4 @@
-"""This module covers the FAISS indexes that propose candidates, which a shard then scores exactly.
+"""A FAISS index proposes candidates, which a shard then scores exactly.
 
 Noised vectors lie almost evenly over the sphere, so skipping inverted lists loses more recall than
 it saves time. IVF-PQ therefore has one list, whose short codes it scans in SIMD registers.

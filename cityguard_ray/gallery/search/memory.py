@@ -1,6 +1,4 @@
-"""This module covers a shard's records in memory, laid out by time, so that a search reads only its
-period.
-"""
+"""Lay out a shard's records by time, so that a search reads only its period."""
 
 import math
 from collections.abc import Sequence

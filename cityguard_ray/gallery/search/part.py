@@ -1,4 +1,4 @@
-"""This module covers the records of one or a few days, with their index."""
+"""A part holds the records of one or a few days, with their index."""
 
 from dataclasses import dataclass
 from typing import Any, Self

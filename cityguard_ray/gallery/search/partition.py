@@ -1,4 +1,4 @@
-"""This module covers the records of one model within one shard, and the upkeep of their indexes."""
+"""A partition holds one model's records within one shard, and maintains their indexes."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""This covers a shard: a cache that follows the store, and may be thrown away at any time."""
+"""A shard is a cache that follows the store, and may be thrown away at any time."""
 
 import threading
 from collections import defaultdict

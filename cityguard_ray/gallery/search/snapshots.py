@@ -1,5 +1,4 @@
-"""This module covers shards' snapshots: files in the gallery's home, which may be deleted at any
-time.
+"""Save shards as snapshots in the gallery's home. They may be deleted at any time.
 
 They are sealed if the gallery is, and otherwise signed.
 """

@@ -1,1 +1,1 @@
-"""This package covers the SQL store that is a gallery's truth, with its journal and backups."""
+"""The SQL store is a gallery's truth, and a journal outside it guards against rollback."""

@@ -1,4 +1,4 @@
-"""This module covers the time that the gallery's own history bears out.
+"""Check the clock against the gallery's own history.
 
 Nothing is destroyed by any other.
 

@@ -1,4 +1,4 @@
-"""This module covers all that differs between SQLite and PostgreSQL."""
+"""All that differs between SQLite and PostgreSQL is here."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""This module covers the store's tables.
+"""Define the store's tables.
 
 None holds a pixel or, unless the mechanism is `none`, a clean vector.
 

@@ -1,4 +1,4 @@
-"""This module covers whether every node of a cluster can use a gallery."""
+"""Check that every node of a cluster can use a gallery."""
 
 import secrets
 import socket

@@ -1,6 +1,4 @@
-"""This module covers transactions on the SQL store, which also keep this process's keys and
-settings up to date.
-"""
+"""Run transactions on the store. They also keep this process's keys and settings current."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""This covers backups: one moment of a gallery, with its secret wrapped under the recovery key."""
+"""A backup is one moment of a gallery, with its secret wrapped under the recovery key."""
 
 import time
 from collections.abc import Iterable

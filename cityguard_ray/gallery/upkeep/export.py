@@ -1,4 +1,4 @@
-"""This module covers copies of the stored vectors for other systems.
+"""Copy the stored vectors out for other systems.
 
 They cost no ε, and no erasure reaches them.
 """

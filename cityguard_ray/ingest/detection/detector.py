@@ -1,4 +1,4 @@
-"""This module covers what a detector does, and which one a name stands for."""
+"""Define what a detector does, and find the one that a name stands for."""
 
 from collections.abc import Sequence
 from functools import lru_cache

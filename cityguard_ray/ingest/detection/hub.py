@@ -1,4 +1,4 @@
-"""This module covers any object-detection model of transformers as a detector."""
+"""Detect people with any object-detection model of transformers."""
 
 from collections.abc import Sequence
 from pathlib import Path

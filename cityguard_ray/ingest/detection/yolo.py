@@ -1,4 +1,4 @@
-"""This covers an ONNX file in YOLOX's layout, or in one that Ultralytics exports, as a detector."""
+"""Detect people with an ONNX file in YOLOX's layout, or in one that Ultralytics exports."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This covers which recordings to read: one video, a table of them, or a recorder's folder."""
+"""Find the recordings to read, in one video, a table of them, or a recorder's folder."""
 
 from cityguard_ray.ingest.recordings.finding import Recordings, find_recordings
 from cityguard_ray.ingest.recordings.recording import Recording, VideoOptions, kept_open

@@ -1,4 +1,4 @@
-"""This module covers what `data inspect` says of recordings."""
+"""Describe recordings for `data inspect`."""
 
 from dataclasses import asdict
 from itertools import pairwise

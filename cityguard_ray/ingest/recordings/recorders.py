@@ -1,4 +1,4 @@
-"""This module covers a recorder's folder: files for each camera, whose paths hold their starts."""
+"""Read a recorder's folder, where each file's path holds its camera and its start."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""This module covers one file of a camera's footage, and how to read it."""
+"""A recording is one file of a camera's footage, with the way to read it."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator

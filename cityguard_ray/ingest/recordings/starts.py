@@ -1,6 +1,4 @@
-"""This module covers when a recording starts, from what a user, a path or a file says, and the time
-zone.
-"""
+"""Work out when a recording starts, from what a user, a path or a file says, and the zone."""
 
 from contextlib import suppress
 from datetime import UTC, datetime

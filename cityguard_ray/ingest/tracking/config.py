@@ -1,4 +1,4 @@
-"""This module covers the settings of tracking.
+"""Define the settings of tracking.
 
 The defaults were chosen on the first half of PETS.
 """

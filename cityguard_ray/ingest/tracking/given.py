@@ -1,4 +1,4 @@
-"""This module covers another tool's tracks, carried across the cuts between a camera's files."""
+"""Carry another tool's tracks across the cuts between a camera's files."""
 
 from dataclasses import replace
 from itertools import count

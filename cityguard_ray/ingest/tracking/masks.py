@@ -1,4 +1,4 @@
-"""This module covers areas of the frame in which nobody is tracked."""
+"""A mask marks areas of the frame in which nobody is tracked."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module covers one person's way through a camera's view, and its rows in a manifest."""
+"""A passage is one person's way through a camera's view, and gives rows of a manifest."""
 
 import hashlib
 from bisect import bisect_left

@@ -1,6 +1,4 @@
-"""This module covers active tracklets, and embedding few of their boxes, since that is nearly all
-of the work.
-"""
+"""Embed only a few boxes of each active tracklet, since that is nearly all of the work."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

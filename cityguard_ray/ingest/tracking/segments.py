@@ -1,4 +1,4 @@
-"""This module covers consecutive files of a camera, laid end to end on one clock."""
+"""Lay consecutive files of a camera end to end, on one clock."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""This module covers boxes that follow one person, with the appearance of a few of them."""
+"""A tracklet holds boxes that follow one person, with the appearance of a few of them."""
 
 import re
 from collections.abc import Sequence

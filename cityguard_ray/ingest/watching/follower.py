@@ -1,4 +1,4 @@
-"""This module covers the thread that follows one camera.
+"""Follow one camera, in a thread.
 
 Whatever goes wrong with it stops no other.
 """

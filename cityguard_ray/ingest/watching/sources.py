@@ -1,6 +1,4 @@
-"""This module covers what to watch: a recorder's folder, or a table with a folder or a stream for
-each camera.
-"""
+"""Find what to watch: a recorder's folder, or a table of cameras' folders and streams."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module covers one process's share of the cameras.
+"""Watch one process's share of the cameras.
 
 It is plain code, which a Ray actor wraps.
 """

@@ -1,1 +1,1 @@
-"""This package covers the networks that turn an image into feature maps."""
+"""A backbone turns an image into feature maps."""

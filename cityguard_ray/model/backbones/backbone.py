@@ -1,6 +1,4 @@
-"""This module covers backbones under one contract: images in [0, 1] to the last two feature maps,
-as NCHW.
-"""
+"""Every backbone takes images in [0, 1], and returns its last two feature maps as NCHW."""
 
 import re
 from pathlib import Path

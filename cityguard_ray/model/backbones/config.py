@@ -1,4 +1,4 @@
-"""This module covers the backbones, and their settings."""
+"""List the backbones, and define their settings."""
 
 import difflib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module covers a backbone that the user wrote.
+"""Wrap a backbone that the user wrote.
 
 Its code comes from the caller, and never from a folder.
 """

@@ -1,4 +1,4 @@
-"""This module covers somebody's ONNX graph as a backbone.
+"""Use somebody's ONNX graph as a backbone.
 
 It runs on the CPU, and has no gradients.
 """

@@ -1,5 +1,4 @@
-"""This module implements OSNet (Zhou et al., ICCV 2019), its IBN and AIN kinds (TPAMI 2021), and
-Intel's LCT kind.
+"""Build OSNet (Zhou et al., 2019), its IBN and AIN kinds (2021), and Intel's LCT kind.
 
 Modules are named as in torchreid's OSNet-AIN. `names.py` maps its other checkpoints onto them.
 """

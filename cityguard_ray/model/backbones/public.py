@@ -1,4 +1,4 @@
-"""This covers public weights: where each file is, what it was trained on, and on what terms."""
+"""List public weights: where each file is, what it was trained on, and on what terms."""
 
 import difflib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module covers any model in timm's registry, as `timm:NAME`."""
+"""Use any model in timm's registry as a backbone, named `timm:NAME`."""
 
 import inspect
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module covers the one reader of other people's checkpoints.
+"""Other people's checkpoints are read here, and nowhere else.
 
 It runs none of their code, and misses nothing.
 """

@@ -1,6 +1,4 @@
-"""This module covers a process-wide setting of the C allocator, so only for the Ray workers that we
-start.
-"""
+"""Tune the C allocator. It affects a whole process, so only our own Ray workers do it."""
 
 import ctypes
 import platform

@@ -1,5 +1,4 @@
-"""This module covers faster 3x3 convolutions for training on a CPU in float32 (Lavin and Gray,
-2016).
+"""Speed up 3x3 convolutions for training on a CPU in float32 (Lavin and Gray, 2016).
 
 Each 4x4 tile of the output costs 36 multiplications in place of 144. PyTorch has this only for
 GPUs. Results differ from the direct sum by about one part in 10⁵.

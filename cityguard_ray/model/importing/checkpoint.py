@@ -1,6 +1,4 @@
-"""This module covers a checkpoint of torchreid, fast-reid or DINOv2 as a network that gives the
-same features.
-"""
+"""Turn a checkpoint of torchreid, fast-reid or DINOv2 into a network with its features."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module covers Intel's ONNX files of the Open Model Zoo, as networks that can be trained."""
+"""Turn Intel's ONNX files of the Open Model Zoo into networks that can be trained."""
 
 from pathlib import Path
 from typing import Any

@@ -1,6 +1,4 @@
-"""This module covers anybody's ONNX file as a network, once it has shown that it embeds each image
-on its own.
-"""
+"""Wrap anybody's ONNX file, once it has shown that it embeds each image on its own."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module covers what a file of weights does not say about itself."""
+"""These options supply what a file of weights does not say about itself."""
 
 from typing import Literal
 

@@ -1,1 +1,1 @@
-"""This package covers the parts of the network that follow the backbone."""
+"""These parts of the network follow the backbone."""

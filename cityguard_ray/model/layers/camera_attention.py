@@ -1,6 +1,4 @@
-"""This module implements geometry-conditioned attention (CityGuard Eq. 7-8), from one image to
-learned camera tokens.
-"""
+"""Attend from one image to learned camera tokens, by their geometry (CityGuard Eq. 7-8)."""
 
 from collections.abc import Sequence
 

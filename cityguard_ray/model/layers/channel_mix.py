@@ -1,6 +1,4 @@
-"""This module covers the neck of a privately trained model: few parameters, and no statistics of a
-batch.
-"""
+"""The neck of a privately trained model has few parameters, and no batch statistics."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""This module implements multi-scale fusion (CityGuard Eq. 6)."""
+"""Fuse feature maps of two scales (CityGuard Eq. 6)."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn

@@ -1,6 +1,4 @@
-"""This module implements style normalisation and restitution (SNR; Jin et al., 2020), after a
-backbone's stages.
-"""
+"""Normalise style after a stage, and restore what is useful (SNR; Jin et al., 2020)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""This module implements the temporal graph (CityGuard Eq. 9-11), over the frames of one track."""
+"""Pool the frames of one track through the temporal graph (CityGuard Eq. 9-11)."""
 
 import torch
 import torch.nn.functional as F

@@ -1,1 +1,1 @@
-"""This package covers the routes, their JSON and errors, and what a request passes first."""
+"""Define the routes, their JSON and errors, and what a request passes first."""

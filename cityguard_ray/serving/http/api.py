@@ -1,6 +1,4 @@
-"""This module covers the HTTP application: its routes, behind the gate, with errors as problem
-documents.
-"""
+"""Build the HTTP application, whose routes lie behind the gate."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""This module covers the fields that requests take, and reading them from a form or from JSON."""
+"""Read a request's fields from a form or from JSON."""
 
 from collections.abc import Sequence
 from functools import cache

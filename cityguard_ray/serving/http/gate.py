@@ -1,4 +1,4 @@
-"""This covers what every `/v1` request passes before its body is read: a key, room, and limits."""
+"""Check the key, the room and the limits of every `/v1` request, before reading its body."""
 
 import asyncio
 import hashlib

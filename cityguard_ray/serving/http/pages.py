@@ -1,6 +1,4 @@
-"""This module covers the routes outside `/v1`: the console, the API's documentation, health and
-metrics.
-"""
+"""Serve the routes outside `/v1`: the console, the API's documentation, health, metrics."""
 
 import asyncio
 from contextlib import suppress

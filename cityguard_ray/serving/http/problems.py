@@ -1,4 +1,4 @@
-"""This module covers errors as RFC 9457 problem documents."""
+"""Report errors as RFC 9457 problem documents."""
 
 from collections.abc import Mapping
 from http import HTTPStatus

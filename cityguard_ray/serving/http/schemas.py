@@ -1,4 +1,4 @@
-"""This module covers the replies that only the HTTP API has.
+"""Only the HTTP API has these replies.
 
 `replies` and the gallery's `documents` hold the rest.
 """

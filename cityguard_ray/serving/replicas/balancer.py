@@ -1,5 +1,4 @@
-"""This module covers a stock HAProxy in front of the replicas, which each take HTTP on a loopback
-port of their own.
+"""Run a stock HAProxy in front of the replicas, which each listen on a loopback port.
 
 Ray's own HAProxy mode would open further ports on every interface, and log URLs.
 """

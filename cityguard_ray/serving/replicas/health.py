@@ -1,4 +1,4 @@
-"""This module covers whether the store takes writes.
+"""Watch whether the store takes writes.
 
 Anybody may ask, so asking must never load it.
 """

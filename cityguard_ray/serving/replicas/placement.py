@@ -1,4 +1,4 @@
-"""This covers how many replicas the service has, what each is given, and where they may run."""
+"""Decide how many replicas the service has, what each is given, and where they may run."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""This module covers which replica gets a request.
+"""Choose the replica that gets a request.
 
 Serve's own router would not ask whether it reaches the store.
 

@@ -1,4 +1,4 @@
-"""This module covers shard deployments.
+"""Deploy the shards on Ray Serve.
 
 Each is an application of its own, so their number can change under load.
 """

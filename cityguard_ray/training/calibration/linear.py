@@ -1,4 +1,4 @@
-"""This module covers whitening and projection heads from scatter matrices."""
+"""Derive whitening and projection heads from scatter matrices."""
 
 from collections.abc import Iterable
 

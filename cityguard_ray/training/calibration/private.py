@@ -1,5 +1,4 @@
-"""This module covers private fitting of a public model: a few noised sums, to which each identity
-adds one term.
+"""Fit a public model privately, from noised sums to which each identity adds one term.
 
 The network stays as it is. The sums give its centre, the directions in which one person's images
 differ, its projection heads and its score distributions. Each sum is one Gaussian release, so they

@@ -1,4 +1,4 @@
-"""This module covers a calibration, and how it is put into a model."""
+"""Hold a calibration, and put it into a model."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module covers the Ray Train job: a thin shell around `fit`."""
+"""The Ray Train job is a thin shell around `fit`."""
 
 import shutil
 import threading

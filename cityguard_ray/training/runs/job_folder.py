@@ -1,4 +1,4 @@
-"""This module covers what the folders of runs, sweeps and federations have in common.
+"""The folders of runs, sweeps and federations share this base.
 
 Asking imports no torch.
 """

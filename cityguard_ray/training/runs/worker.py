@@ -1,4 +1,4 @@
-"""This module covers what each Ray Train worker runs."""
+"""Each Ray Train worker runs this."""
 
 import time
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""This package covers the parts of one training step."""
+"""These are the parts of one training step."""

@@ -1,4 +1,4 @@
-"""This covers collectives that also work in a lone process, so that the loop needs no Ray."""
+"""These collectives also work in a lone process, so that the loop needs no Ray."""
 
 from typing import Any, TypeVar
 

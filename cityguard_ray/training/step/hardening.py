@@ -1,4 +1,4 @@
-"""This covers adversarial training: part of each batch is attacked before the step sees it."""
+"""Adversarial training attacks part of each batch before the step sees it."""
 
 from dataclasses import replace
 

@@ -1,6 +1,4 @@
-"""This module covers the input pipeline: threads make the next batches while the device works on
-this one.
-"""
+"""Threads make the next batches while the device works on this one."""
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor

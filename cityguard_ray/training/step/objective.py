@@ -1,6 +1,4 @@
-"""This module implements the total loss (CityGuard Eq. 22), and the parameters that exist only for
-training.
-"""
+"""Compute the total loss (CityGuard Eq. 22), with the parameters that only training has."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""This module covers the optimizer and its schedule."""
+"""Make the optimizer, and schedule its rates."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module covers what the readers of public data sets share."""
+"""The readers of public data sets share these functions."""
 
 from pathlib import Path, PurePosixPath
 

@@ -1,1 +1,1 @@
-"""This covers the files of detectors and trackers, one module for each family of formats."""
+"""Read the files of detectors and trackers, with one module for each family of formats."""

@@ -1,6 +1,4 @@
-"""This module covers JSON files of boxes: COCO's annotations and results, and Label Studio's video
-export.
-"""
+"""Read boxes from JSON: COCO's annotations and results, and Label Studio's video export."""
 
 import json
 import re

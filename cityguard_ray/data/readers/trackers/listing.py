@@ -1,6 +1,4 @@
-"""This module covers what every format is first read into: its boxes, numbered and labelled as the
-tool wrote them.
-"""
+"""Every format is first read into a listing of boxes, numbered as its tool wrote them."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module covers MOTChallenge's text files, and CVAT's export of them.
+"""Read MOTChallenge's text files, and CVAT's export of them.
 
 A line is `frame, id, left, top, width, height`, then perhaps a confidence or a use flag. With
 eight or nine columns a class follows; with ten, a position in the world. The AI City

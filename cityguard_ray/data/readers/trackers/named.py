@@ -1,4 +1,4 @@
-"""This module covers tables whose header names the columns, such as supervision's CSV."""
+"""Read tables whose header names the columns, such as supervision's CSV."""
 
 import re
 from pathlib import Path

@@ -1,6 +1,4 @@
-"""This module covers folders with one text file a frame: Ultralytics' labels and DeepStream's KITTI
-files.
-"""
+"""Read one text file a frame, as Ultralytics and DeepStream (KITTI) write them."""
 
 import re
 from collections import defaultdict

@@ -1,1 +1,1 @@
-"""This package covers the journal, which outlives a rollback of the database."""
+"""The journal outlives a rollback of the database."""

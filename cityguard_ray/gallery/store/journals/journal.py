@@ -1,4 +1,4 @@
-"""This module covers a second record, outside the database, of what may never be undone.
+"""Keep a second record, outside the database, of what may never be undone.
 
 Every transaction that charges, adds, erases, revokes or changes a setting gives one signed line,
 which holds no vector and no track name. The store knows how long the journal should be, so a longer

@@ -1,4 +1,4 @@
-"""This module covers the journal in an object store, where nothing can be appended to.
+"""Keep the journal in an object store, whose objects cannot be appended to.
 
 Each line is an object, named by its offset. Now and then the whole journal is stored as one
 `start`, and a while later what that covers is deleted. A process that must read the journal keeps

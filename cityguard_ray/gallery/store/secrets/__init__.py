@@ -1,1 +1,1 @@
-"""This package covers the secret, the keys that it seals with, and the key that gives it back."""
+"""A gallery's secret gives the keys that seal it, and a recovery key gives the secret."""

@@ -1,4 +1,4 @@
-"""This module covers the recovery key, which gives the secret back when its file is lost.
+"""The recovery key gives the secret back when its file is lost.
 
 It is the private half of an X25519 pair. The gallery keeps only the public half, with which it
 wraps every new secret by HPKE, so one recovery key outlasts all rotations.

@@ -1,4 +1,4 @@
-"""This module covers where a gallery's secret is kept, and its file.
+"""Find a gallery's secret, and read and write its file.
 
 A file has one line for each gallery: its id, a colon, and its secrets in hexadecimal, the newest
 first. The older ones open earlier backups, so no line ever needs editing. A line without an id is

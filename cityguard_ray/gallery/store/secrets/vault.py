@@ -1,5 +1,4 @@
-"""This module covers a gallery's keys, and sealing with them, bound to the place where a value is
-kept.
+"""Seal values with a gallery's keys, binding each to the place where it is kept.
 
 The cipher is AES-256-GCM-SIV. It derives a key of its own from each value's random nonce, so it
 does not have GCM's limit of 2³² values for a key, which a busy audit log would reach.

@@ -1,6 +1,4 @@
-"""This module covers each camera's number of records and last addition, so that telling them opens
-no record.
-"""
+"""Keep each camera's count and last addition, so that reporting them opens no record."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""This module covers the service's running totals.
+"""Keep the service's running totals.
 
 They are in the store so that they outlive any replica or node.
 

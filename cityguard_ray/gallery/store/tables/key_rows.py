@@ -1,4 +1,4 @@
-"""This module covers the rows of API keys.
+"""Read and write the rows of API keys.
 
 Each is signed, so that nobody gets a key by writing to the database.
 """

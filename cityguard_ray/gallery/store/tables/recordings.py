@@ -1,6 +1,4 @@
-"""This module covers how far each recording has been added: a sealed checkpoint, found by its
-camera and hours.
-"""
+"""A sealed checkpoint, found by camera and hours, says how far a recording was added."""
 
 import json
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""This covers records as the store keeps them: packed, sealed, and found by digest and by hour."""
+"""Pack and seal records for the store, and find them by digest and by hour."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module covers the slots that hold records' vectors, as float16."""
+"""Keep records' vectors in slots, as float16."""
 
 from collections.abc import Mapping, Sequence
 

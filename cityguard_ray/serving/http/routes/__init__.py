@@ -1,4 +1,4 @@
-"""This package covers the routes under `/v1`.
+"""These are the routes under `/v1`.
 
 They parse and check roles; `Service` and the gallery do the work.
 """

@@ -1,4 +1,4 @@
-"""This module covers what a route knows of its request."""
+"""Give a route what it needs to know of its request."""
 
 from fastapi import Request
 

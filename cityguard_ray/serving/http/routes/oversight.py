@@ -1,4 +1,4 @@
-"""This module covers budgets, cameras and the audit log."""
+"""These routes show budgets, cameras and the audit log."""
 
 import asyncio
 import io
