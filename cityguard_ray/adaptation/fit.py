@@ -38,7 +38,7 @@ MIN_TO_TRAIN = 16  # Pairs, or else tracks with several frames.
 
 @dataclass(frozen=True)
 class LinearFit:
-    """This is a site after the linear fit, with the plan for any self-training."""
+    """A linear fit holds its site, and the plan for any self-training."""
 
     parent: Model
     config: AdaptConfig
@@ -51,7 +51,7 @@ class LinearFit:
 
 @dataclass(frozen=True)
 class Adapted:
-    """This is a site's model, and how it was arrived at."""
+    """An adapted model comes with the choices that led to it."""
 
     model: Model
     start: Selection

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Trial:
-    """This is one draw of queries and gallery, as image paths.
+    """A trial is one draw of queries and gallery, as image paths.
 
     Trials with one name are averaged.
     """

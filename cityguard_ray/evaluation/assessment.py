@@ -33,7 +33,7 @@ _DRAWS = 2
 
 @dataclass(frozen=True)
 class Noise:
-    """This is how a simulated gallery stores its records.
+    """These settings say how a simulated gallery stores its records.
 
     By default `dim` is what a real one takes.
     """

@@ -17,7 +17,7 @@ _RESAMPLES = 2000
 
 @dataclass(frozen=True)
 class IdentityTotals:
-    """This is each person's number of queries, and the sum of each metric over them."""
+    """The totals hold each person's number of queries, and the sum of each metric over them."""
 
     identities: list[str]
     queries: list[int]

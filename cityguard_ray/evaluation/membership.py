@@ -24,7 +24,7 @@ _MIN_PEOPLE = 8
 
 
 class Recipe(Protocol):
-    """This is the way of training that is under attack."""
+    """A recipe is the way of training that is under attack."""
 
     @property
     def seed(self) -> int: ...

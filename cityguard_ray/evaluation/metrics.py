@@ -15,7 +15,7 @@ _CHUNK_VALUES = 1 << 24
 
 @dataclass(frozen=True)
 class QueryScores:
-    """This is one entry per query that has a true match."""
+    """The scores have one entry for each query that has a true match."""
 
     identity: np.ndarray
     first_hit: np.ndarray  # Its rank, from 1.

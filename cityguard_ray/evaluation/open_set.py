@@ -28,7 +28,7 @@ MAX_QUERIES = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class OperatingPoint:
-    """This is what one rate of false alarms per search gives. Shares are fractions from 0 to 1."""
+    """An operating point belongs to one rate of false alarms per search. Shares run from 0 to 1."""
 
     false_alarm_rate: float
     matched: float  # At the threshold that this share of the absent people really passes.

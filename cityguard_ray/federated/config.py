@@ -58,7 +58,7 @@ class PairingConfig(Settings):
 
 
 class OwnModelConfig(Settings):
-    """This is each site's own model, which it makes from the final shared one."""
+    """These settings say how each site makes its own model from the final shared one."""
 
     enabled: bool = True
     epochs: int = Field(0, ge=0, description="On the site's data alone, before the fit")

@@ -35,7 +35,7 @@ _SCORES = ("rank1", "rank5", "rank10", "mAP", "mINP", "intervals")
 
 @dataclass(frozen=True)
 class Outcome:
-    """This is one federation.
+    """An outcome describes one finished federation.
 
     Its `scores` are by data set, and `scored_on` says on which people.
     """

@@ -17,7 +17,7 @@ MAX_SITES = 256
 
 @dataclass(frozen=True)
 class Split:
-    """This is one federation: who trains, and where its model is scored."""
+    """A split says who trains in one federation, and where its model is scored."""
 
     name: str
     sites: tuple[Site, ...]

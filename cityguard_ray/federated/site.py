@@ -42,7 +42,7 @@ class CameraConfig(Settings):
 
 @dataclass(frozen=True)
 class Site:
-    """This is where a client finds its data.
+    """A site tells its client where to find the data.
 
     Only the pooled reference has more than one data set.
     """

@@ -89,7 +89,7 @@ class Policy(Settings):
 
 
 class GalleryModel(Settings):
-    """This is one of a gallery's models. Vectors of two models cannot be compared."""
+    """A gallery describes each of its models so. Vectors of two models cannot be compared."""
 
     number: int
     fingerprint: str

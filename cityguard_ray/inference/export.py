@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sample:
-    """These are the crops to check on and to calibrate on.
+    """A sample holds the crops to check on and to calibrate on.
 
     Without a manifest they are drawn people.
     """

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 class Check(Settings):
-    """This is what `export` found of one runtime. Cosines are to PyTorch's embeddings."""
+    """A check holds what `export` found of one runtime. Cosines are to PyTorch's embeddings."""
 
     runtime: RuntimeName
     sha256: str | None = None

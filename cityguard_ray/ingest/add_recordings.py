@@ -28,7 +28,7 @@ _START = attrgetter("start")
 
 @dataclass(frozen=True)
 class _CameraRun:
-    """These are consecutive recordings of one camera."""
+    """A run holds consecutive recordings of one camera."""
 
     tasks: list[Task]
     skip_refused: bool

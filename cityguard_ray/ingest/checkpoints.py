@@ -29,7 +29,7 @@ _SUMMER_TIME = (
 
 @dataclass(frozen=True)
 class Task:
-    """This is a recording to read, with its checkpoint as the gallery has it and as it is to be."""
+    """A task is a recording to read, with its checkpoint as it is and as it is to be."""
 
     recording: Recording
     stored: Checkpoint | None

@@ -41,7 +41,7 @@ AskShards = Callable[[list[Query], int], Sequence[Answer | None]]
 
 
 class Nearest(NamedTuple):
-    """This is what the shards found for one request. It has hits for each search and model."""
+    """The shards answer one request with hits for each of its searches and models."""
 
     hits: list[list[Hits]]
     cohorts: Mapping[int | None, Cohort]

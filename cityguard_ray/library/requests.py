@@ -115,7 +115,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Request(admission.Request):
-    """These are the queries of one caller, with what the accountant must know of them."""
+    """A request holds one caller's queries, with what the accountant must know of them."""
 
     sightings: Sequence[Sighting] = ()
     searches: Sequence[Search] = ()
@@ -133,7 +133,7 @@ class Request(admission.Request):
         actor: str | None = None,
         action: str = "search",
     ) -> Self:
-        require_batch(searches)
+        _require_batch(searches)
         name, sightings = actor_of(key, actor), [search.sighting for search in searches]
         entries = [audit.Entry(name, action, s.purpose, _detail(gallery, s)) for s in searches]
         pictured = {n: seen.content for n, seen in enumerate(sightings) if seen.frames}
@@ -153,7 +153,7 @@ def require_pictures(sightings: Sequence[Sighting]) -> None:
     _require_size(sightings)
 
 
-def require_batch(searches: Sequence[Search]) -> None:
+def _require_batch(searches: Sequence[Search]) -> None:
     if not searches:
         raise InputError("Give at least one `image`.")
     if sum(search.k for search in searches) > MAX_MATCHES:

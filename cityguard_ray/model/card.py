@@ -12,7 +12,7 @@ from cityguard_ray.settings import Settings
 
 
 class Source(Settings):
-    """This is a data set that the model was trained on."""
+    """A source is a data set that the model was trained on."""
 
     name: str
     layout: str
@@ -20,7 +20,7 @@ class Source(Settings):
 
 
 class Origin(Settings):
-    """These are the weights that the model began with.
+    """The origin names the weights that the model began with.
 
     Their terms hold for all that is made from them.
     """
@@ -32,7 +32,7 @@ class Origin(Settings):
 
 
 class ScoreHistogram(Settings):
-    """These are cosines of held-out pairs, in equal bins over [-1, 1]. It holds nobody's vector."""
+    """Held-out pairs' cosines are counted in equal bins over [-1, 1]. Nobody's vector is kept."""
 
     same: list[int]
     different: list[int]

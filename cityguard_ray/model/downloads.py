@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class Download:
-    """This is one published file.
+    """A download is one published file.
 
     Attributes:
         url: Its address. CITYGUARD_MIRROR replaces all of that but the file's name.

@@ -20,7 +20,7 @@ _ROUNDING = 1e-9  # Ten charges of 0.1 must fit a budget of 1.
 
 @dataclass(frozen=True)
 class Spend:
-    """This is privacy spent: the sum of the pure releases' ε, and of the Gaussian releases' μ²."""
+    """A spend sums the pure releases' ε, and the Gaussian releases' μ²."""
 
     pure: float = 0.0
     mu_squared: float = 0.0

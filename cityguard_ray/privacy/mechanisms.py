@@ -81,7 +81,7 @@ class PrivUnit(Mechanism):
 
 
 class Gaussian(Mechanism):
-    """This is CityGuard's Eq. 20 with the exact σ for (ε, δ), the analytic Gaussian mechanism."""
+    """The analytic Gaussian mechanism is CityGuard's Eq. 20, with the exact σ for (ε, δ)."""
 
     def __init__(self, epsilon: float, dim: int, delta: float = DEFAULT_DELTA) -> None:
         self.dim, self.sigma = dim, calibrate_sigma(epsilon, delta, SENSITIVITY)

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 
 class Randomness(Protocol):
-    """This is what a mechanism draws from. Simulations pass a seeded `numpy.random.Generator`."""
+    """A mechanism draws from such a source. Simulations pass a seeded `numpy.random.Generator`."""
 
     def random(self, size: tuple[int, ...], /) -> np.ndarray: ...
 
@@ -17,7 +17,7 @@ class Randomness(Protocol):
 
 
 class SystemRandomness:
-    """This is the operating system's cryptographic generator. It has no seed."""
+    """The operating system's cryptographic generator has no seed."""
 
     def random(self, size: tuple[int, ...], /) -> np.ndarray:
         words = np.frombuffer(os.urandom(8 * math.prod(size)), np.uint64).reshape(size)

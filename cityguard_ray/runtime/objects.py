@@ -17,7 +17,7 @@ _WITHOUT_FOLDERS = ("s3", "gcs")
 
 
 class Listed(NamedTuple):
-    """This is an object's size, and when the store says that it was written."""
+    """A listing gives an object's size, and when the store says that it was written."""
 
     size: int
     written_ns: int

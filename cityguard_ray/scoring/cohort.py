@@ -29,7 +29,7 @@ _ALMOST_ONE = 1 - 1e-7
 
 @dataclass(frozen=True)
 class Cohort:
-    """This is a sample of one model's records, by their numbers. It ignores a search's filters."""
+    """A cohort samples one model's records, by their numbers. It ignores a search's filters."""
 
     records: np.ndarray
     vectors: np.ndarray

@@ -22,7 +22,7 @@ _TRANSIT_CANDIDATES = 500
 
 @dataclass(frozen=True)
 class Found:
-    """This is what a search found among the records of one model."""
+    """A search gives one such result for the records of each model."""
 
     query: np.ndarray
     hits: Hits

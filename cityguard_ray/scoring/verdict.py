@@ -18,7 +18,7 @@ NO_THRESHOLD = (
 
 @dataclass(frozen=True)
 class Rate:
-    """This is the false matches to accept: per comparison with an impostor, or per search.
+    """A rate says how many false matches to accept: per impostor compared, or per search.
 
     Per search, it is the chance that somebody who is absent gets any match at all.
     """

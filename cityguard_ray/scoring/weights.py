@@ -20,7 +20,7 @@ REACH = 4 * HORIZON
 
 @dataclass(frozen=True)
 class Tally:
-    """These are sums over the records that a search covered. Those of several shards add up."""
+    """A tally sums over the records that a search covered. Those of several shards add up."""
 
     records: int = 0
     spare: float = 0.0  # The weight that they give up, to be shared out by likelihood.

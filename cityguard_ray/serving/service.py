@@ -72,7 +72,6 @@ class Service:
 
     async def search(self, key: Key, searches: Sequence[Search]) -> list[SearchReply]:
         """Answer all of them or none. They share their stored tracks."""
-        requests.require_batch(searches)
         request = partial(Request.to_search, self.gallery, key, searches)
         if requests.is_small(sightings := [search.sighting for search in searches]):
             outcome = await self._in_a_group(request())

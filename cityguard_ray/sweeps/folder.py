@@ -26,7 +26,7 @@ _MAY_CHANGE = ("trials", "parallel", "early_stopping")
 
 @dataclass
 class SweepRecord:
-    """This is what `sweep.json` holds."""
+    """The record is what `sweep.json` holds."""
 
     origin: dict[str, Any]  # The data and the settings that all trials start from.
     people: int  # Held out, or in adapting the tracks.

@@ -45,7 +45,7 @@ _running: ContextVar["Experiment"] = ContextVar("experiment")
 
 @dataclass
 class Experiment:
-    """This is one command's share of a sweep. `on_change` is told of each change to the record."""
+    """An experiment is one command's share of a sweep. `on_change` hears of each change."""
 
     work: Work
     folder: SweepFolder

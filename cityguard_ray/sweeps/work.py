@@ -21,6 +21,7 @@ from cityguard_ray.evaluation.retrieval import leave_one_out
 from cityguard_ray.files import atomic
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import Model, load_model, save_model
+from cityguard_ray.model.precision import default_device
 from cityguard_ray.runtime.capacity import Resources
 from cityguard_ray.sweeps.space import SearchConfig
 from cityguard_ray.sweeps.trials import Trial
@@ -63,7 +64,7 @@ class Training:
                 on_scores(scores(epochs))
 
         plan = self.plan.variant(trial.config(self.base).updated({"validate_every": 1}))
-        device = _device({} if self.distributed else each)
+        device = default_device(plan.config.device)
         if not run.finished and self.distributed:
             run_on_cluster(plan, run, each, on_history=on_history)
         elif not run.finished:
@@ -96,7 +97,8 @@ class Adapting:
         if location := self.tracks.manifest.location:
             location.fetch()
         linear = fit_linear(self.parent, self.tracks, trial.config(self.base))
-        adapted = finish(linear, fit(linear.plan, _device(each)) if linear.plan else None)
+        device = default_device(linear.config.device)
+        adapted = finish(linear, fit(linear.plan, device) if linear.plan else None)
         run.write_model(lambda folder: save_model(adapted.model, folder))
         start, site = adapted.start, adapted.chosen.site
         check = site.compare(
@@ -108,10 +110,6 @@ class Adapting:
 
 
 Work = Training | Adapting
-
-
-def _device(resources: Resources) -> torch.device:
-    return torch.device("cuda" if "GPU" in resources else "cpu")
 
 
 def train_here(

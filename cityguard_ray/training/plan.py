@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Plan:
-    """This is what a worker needs.
+    """A plan holds what a worker needs.
 
     It carries the first weights, so no worker downloads anything.
     """

@@ -17,7 +17,7 @@ _ROUNDS = 2  # A third only confirms the second's wrong pairs.
 
 @dataclass(frozen=True)
 class Matching:
-    """This is a site's pairs, whose weights are their chances, and the people that they make."""
+    """A matching holds a site's pairs, weighted by their chances, and the people that they make."""
 
     pairs: Pairs
     people: np.ndarray  # A number for each track.

@@ -27,7 +27,7 @@ _ITERATIONS = 10
 
 @dataclass(frozen=True)
 class Pairs:
-    """These are the positions of paired tracks, with the surest pair first."""
+    """Pairs hold the positions of paired tracks, with the surest pair first."""
 
     first: np.ndarray
     second: np.ndarray

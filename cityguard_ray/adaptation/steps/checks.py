@@ -23,7 +23,7 @@ _QUERIES_PER_FOLD = 1000
 
 @dataclass(frozen=True)
 class Fold:
-    """These are the vectors that a transform gives when it is fitted without the `held` tracks."""
+    """A fold holds the vectors of a transform that was fitted without the `held` tracks."""
 
     held: np.ndarray
     transform: Transform
@@ -34,7 +34,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Candidate:
-    """This is one way to embed the site.
+    """A candidate is one way to embed the site.
 
     `fit` takes a mask of the tracks that it may learn from.
     """

@@ -16,7 +16,7 @@ _CHUNK = 8192
 
 @dataclass(frozen=True)
 class Transform:
-    """This is what `ReidNetwork.finish` does to a raw feature."""
+    """A transform does to a raw feature what `ReidNetwork.finish` does."""
 
     centres: np.ndarray  # One for each camera, and a last one for any other camera.
     whitening: np.ndarray | None = None

@@ -28,7 +28,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Site:
-    """This holds tracks under one network, and the people that the checks hold out in turn."""
+    """A site holds tracks under one network, and the people that the checks hold out in turn."""
 
     tracks: Tracks
     matching: Matching

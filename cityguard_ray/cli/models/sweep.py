@@ -61,13 +61,10 @@ def sweep(
     long_jobs.require_new(out, "sweep", resume)
     flags = parse_overrides(overrides or [], workers=workers, seed=seed)
 
-    from cityguard_ray.adaptation.config import load_adapt_config
-    from cityguard_ray.model.folder import load_model
     from cityguard_ray.sweeps import job
+    from cityguard_ray.sweeps.base import base_config
     from cityguard_ray.sweeps.folder import SweepFolder
     from cityguard_ray.sweeps.space import Space, load_space
-    from cityguard_ray.training.config import default_config, load_config
-    from cityguard_ray.training.runs.run_folder import config_of_model
 
     start_from = long_jobs.start_of(start_from, out.path / "sweep.json")
     folder = SweepFolder(out)
@@ -83,21 +80,11 @@ def sweep(
     else:
         chosen = Space.parse(search) if vary else load_space("default", search)
 
-    if record and not (recipe or config):
-        base = record.base.updated(flags)
-    elif chosen.options.job == "adapt":
-        base = load_adapt_config(recipe or chosen.options.recipe, config, chosen.settings | flags)
-    elif start_from and not (
-        recipe or config or chosen.options.recipe or load_model(start_from).card.imported
-    ):
-        base = config_of_model(start_from).updated(chosen.fixed()).updated(flags)
-    elif (recipe := recipe or chosen.options.recipe) or config:
-        base = load_config(recipe, config, chosen.fixed() | flags)
-    else:
-        fixed, varied = chosen.fixed() | flags, () if start_from else chosen.names
-        with output.progress() as on_progress:
-            base = default_config(fixed, start_from is not None, on_progress, varied)
     with output.progress() as on_progress:
+        if record and not (recipe or config):
+            base = record.base.updated(flags)
+        else:
+            base = base_config(chosen, recipe, config, flags, start_from, on_progress)
         summary = job.sweep(
             data,
             out,

@@ -25,7 +25,7 @@ _SHARE_OUTSIDE = 0.1  # Trackers predict a few boxes past the edge, but not this
 
 @dataclass(frozen=True)
 class Boxes:
-    """This is one row for each person in each frame, in the order of the frames."""
+    """Boxes have one row for each person in each frame, in the order of the frames."""
 
     frame: np.ndarray  # int64, counted from 1.
     xywh: np.ndarray  # float64 (rows, 4): left, top, width and height, in the frame's pixels.

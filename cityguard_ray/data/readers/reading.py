@@ -7,7 +7,7 @@ from cityguard_ray.data.manifest import Manifest
 
 @dataclass(frozen=True)
 class Reading:
-    """This is a manifest, and how it was understood, for `data inspect` to show."""
+    """A reading holds a manifest, and how it was understood, for `data inspect` to show."""
 
     manifest: Manifest
     levels: tuple[str, ...] = ()  # What each level of folders below the root was taken for.

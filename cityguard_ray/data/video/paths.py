@@ -33,7 +33,7 @@ _WILDCARDS = {"**/": r"(?:[^/]+/)*", "*": r"[^/]*?", "%%": "%"}
 
 
 class Place(NamedTuple):
-    """This is what a path says. `start` is epoch seconds, or what a clock showed."""
+    """A place holds what a path says. `start` is epoch seconds, or what a clock showed."""
 
     camera: str  # Empty if it names none.
     start: float | datetime | None

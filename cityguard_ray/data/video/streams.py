@@ -30,7 +30,7 @@ _OPTIONS = {"rtsp_transport": "tcp", "allowed_media_types": "video", "fpsprobesi
 
 
 class Stream:
-    """This is one connection. A thread takes in the packets, so that a busy reader loses none.
+    """A stream is one connection. A thread takes in the packets, so a busy reader loses none.
 
     Frames are timed by the camera's timestamps, held to this machine's clock. `start` is the time
     of the first, and `ended` says why the last was the last.

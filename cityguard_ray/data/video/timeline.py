@@ -16,7 +16,7 @@ _BACKWARDS = 1.0  # Smaller steps back are jitter.
 
 @dataclass(frozen=True)
 class Timeline:
-    """This holds the seconds of a file's frames from its start, in the order shown."""
+    """A timeline holds the seconds of a file's frames from its start, in the order shown."""
 
     seconds: np.ndarray
     rate: float | None  # The usual frames per second, if anything tells it.

@@ -34,7 +34,7 @@ def adapt_settings(config: FederationConfig) -> AdaptConfig:
 
 @dataclass(frozen=True)
 class SiteTracks:
-    """This is the site's rows with their tracks' numbers, and masks of the tracks by their role."""
+    """A site's rows come with their tracks' numbers, and masks of the tracks by their role."""
 
     rows: Manifest
     trained: np.ndarray

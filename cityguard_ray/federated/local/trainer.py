@@ -60,7 +60,7 @@ def held_out(inputs: SiteInputs, encoder: Encoder) -> Embeddings:
 
 
 class Trainer:
-    """This is one schedule of so many `epochs`, which may be run a few at a time."""
+    """A trainer follows one schedule of so many `epochs`, which may be run a few at a time."""
 
     def __init__(self, inputs: SiteInputs, method: FedPav, epochs: int) -> None:
         self.inputs, self.method = inputs, method

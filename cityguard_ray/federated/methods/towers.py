@@ -94,7 +94,7 @@ class ClipTowers(Towers):
 
 
 class StandInTowers(Towers):
-    """These are two encoders of one width that were trained apart, for where CLIP cannot be had.
+    """Two encoders of one width, which were trained apart, stand in where CLIP cannot be had.
 
     They share no space, so the prompts must do all of the aligning, and language lends no prior.
     """

@@ -39,7 +39,7 @@ class ClientActor:
 
 
 class ServerActor(Server):
-    """This is the server, under the name that Ray's tools show."""
+    """The server runs under this name in Ray's tools."""
 
 
 class Actors:

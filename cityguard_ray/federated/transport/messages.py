@@ -94,7 +94,7 @@ class Packet(BaseModel):
 
 
 class Broadcast(Packet):
-    """This is what every client receives.
+    """Every client receives the same broadcast.
 
     It is also the server's whole state, and so its checkpoint.
     """
@@ -108,7 +108,7 @@ class Broadcast(Packet):
 
 
 class Message(Packet):
-    """This is a client's answer.
+    """A client answers with a message.
 
     It has no field for a picture, a name, a path or one person's values.
     """

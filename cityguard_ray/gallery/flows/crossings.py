@@ -19,7 +19,7 @@ MAX_EDGES = 10_000_000
 
 @dataclass(frozen=True)
 class Route:
-    """This is a directed camera pair, and the seconds that a crossing may take."""
+    """A route is a directed camera pair, with the seconds that a crossing may take."""
 
     start: str
     end: str

@@ -17,7 +17,7 @@ MAX_PERIODS = 10_000
 
 @dataclass(frozen=True)
 class FlowQuery:
-    """This is what to count.
+    """A flow query says what to count.
 
     Attributes:
         since: The start, in epoch seconds.

@@ -28,7 +28,7 @@ _SAME_PLACE = 1.0  # Metres.
 
 @dataclass(frozen=True)
 class Streets:
-    """This is a gallery's map, and what its model has learned of the cameras that stand there."""
+    """Streets join a gallery's map with what its model has learned of the cameras there."""
 
     camera_map: CameraMap | None
     prior: TransitPrior

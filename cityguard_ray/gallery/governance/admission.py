@@ -18,7 +18,7 @@ Releases = Mapping[tuple[int, int], releases.Release]  # By the query's place an
 
 @dataclass(frozen=True)
 class Request:
-    """These are queries that are admitted together, or not at all. Each has an entry in the log."""
+    """A request's queries are admitted together, or not at all. Each has an entry in the log."""
 
     key: keys.Key | None  # None for the operator, who has no quota and no account.
     entries: Sequence[audit.Entry]

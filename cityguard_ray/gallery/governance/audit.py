@@ -74,7 +74,7 @@ class Verification:
 
 
 class Link(NamedTuple):
-    """This is a place in the chain: the number of an entry, and its hash."""
+    """A link is a place in the chain: the number of an entry, and its hash."""
 
     entries: int = 0
     head: str = ""

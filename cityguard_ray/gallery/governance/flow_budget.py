@@ -40,14 +40,14 @@ _REMEDY = "Ask with no more than is left, or for another period. Repeating a que
 
 
 class Window(NamedTuple):
-    """These are the times from `since` up to but not at `until`."""
+    """A window holds the times from `since` up to but not at `until`."""
 
     since: float = -math.inf
     until: float = math.inf
 
 
 class _Peak(NamedTuple):
-    """This is the most that any moment of some windows has spent, and the first such moment."""
+    """A peak is the most that any moment of some windows has spent, with the first such moment."""
 
     spent: float
     at: float

@@ -24,7 +24,7 @@ class Account:
 
 
 class Entry(NamedTuple):
-    """This is an account's row.
+    """An entry is one account's row.
 
     With an `hour`, it is forgotten once that hour's tracks have expired.
     """

@@ -43,7 +43,7 @@ class Release:
 
 
 class Balances:
-    """These are the kept replies and the balances that bear on any number of releases."""
+    """The kept replies and the balances of any number of releases are read in one go."""
 
     def __init__(self, gallery: StoredGallery, db: Connection, releases: Sequence[Release]) -> None:
         self._delta = gallery.policy.delta

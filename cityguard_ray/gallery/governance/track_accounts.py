@@ -41,7 +41,7 @@ def same_passage(one: float | None, other: float | None) -> bool:
 
 
 class TrackAccounts:
-    """These are the balances of some tracks, by their positions.
+    """The accounts hold the balances of some tracks, by their positions.
 
     Charges stay here until they are saved.
     """

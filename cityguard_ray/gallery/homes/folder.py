@@ -18,7 +18,7 @@ _ERASING = f"{leftovers.PARTIAL}erasing-"
 
 
 class Folder:
-    """This is the home of a gallery on a disk. `Bucket` has the same methods."""
+    """A folder is the home of a gallery on a disk. `Bucket` has the same methods."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()

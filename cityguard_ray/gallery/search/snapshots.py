@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class Snapshot:
-    """This is one partition's saved indexes."""
+    """A snapshot holds one partition's saved indexes."""
 
     def __init__(self, home: Home, name: str, store: Store) -> None:
         self._home, self._store, self.name = home, store, f"{name}.safetensors"

@@ -20,7 +20,7 @@ LISTED = {
 
 
 class Detections(NamedTuple):
-    """This is the people in one picture."""
+    """Detections are the people found in one picture."""
 
     corners: np.ndarray  # (people, 4): left, top, right and bottom, in pixels.
     scores: np.ndarray

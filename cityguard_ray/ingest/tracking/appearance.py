@@ -49,7 +49,7 @@ class Likeness:
 
 
 class Scene:
-    """This is the part of the frame in which people are seen. They come and go at its edge."""
+    """The scene is the part of the frame in which people are seen. They come and go at its edge."""
 
     def __init__(self, frame_size: tuple[int, int]) -> None:
         self._size = np.array(frame_size, float)

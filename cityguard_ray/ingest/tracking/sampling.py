@@ -19,7 +19,7 @@ _SOONEST = 0.15  # Of the usual time between samples.
 
 @dataclass(eq=False)
 class ActiveTracklet:
-    """This is a tracklet that may go on. Its features arrive later than its samples."""
+    """An active tracklet may still go on. Its features arrive later than its samples."""
 
     boxes: list[np.void] = field(default_factory=list)
     samples: list[np.void] = field(default_factory=list)

@@ -29,7 +29,7 @@ _PACES = {
 
 @dataclass(frozen=True)
 class Site:
-    """This is what the followers of one process share.
+    """The followers of one process share a site.
 
     `news` takes their results and their warnings.
     """

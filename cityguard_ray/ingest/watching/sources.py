@@ -19,7 +19,7 @@ _AHEAD_SECONDS = 300
 
 @dataclass(frozen=True)
 class Source:
-    """This is a folder, whose paths name the cameras unless `options` does, or else a stream."""
+    """A source is a stream, or a folder whose paths name the cameras unless `options` does."""
 
     options: VideoOptions
     folder: Path | None = None

@@ -26,7 +26,7 @@ _AIN_MSMT17 = "msmt17_256x128_amsgrad_ep50_lr0.0015_coslr_b64_fb10_softmax_labsm
 
 @dataclass(frozen=True)
 class PublicWeights:
-    """This is a published file of weights for one of the backbones."""
+    """Each entry describes a published file of weights for one of the backbones."""
 
     architecture: str
     publisher: str

@@ -9,7 +9,7 @@ NON_LOCAL_BLOCKS = {2: (2, 3), 3: (3, 4, 5)}  # By stage, the blocks of a ResNet
 
 
 class InstanceBatchNorm(nn.Module):
-    """This is IBN-a (Pan et al., 2018): half of the channels are normalised within each image."""
+    """IBN-a (Pan et al., 2018) normalises half of the channels within each image."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class InstanceBatchNorm(nn.Module):
 
 
 class NonLocal(nn.Module):
-    """This is Wang et al.'s (2018) dot-product block, with fast-reid's one inner channel."""
+    """The dot-product block of Wang et al. (2018) has fast-reid's one inner channel here."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

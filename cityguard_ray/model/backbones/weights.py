@@ -35,7 +35,7 @@ _NOTES = (
 
 
 class _Ignored:
-    """This is built in place of the `_NOTES`, so that not even NumPy reads the file's data."""
+    """A stand-in replaces each of the `_NOTES`, so that not even NumPy reads the file's data."""
 
     def __init__(self, *arguments: object) -> None:
         pass

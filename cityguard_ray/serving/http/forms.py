@@ -33,7 +33,7 @@ Cameras = Annotated[list[str], about(f"Where it was seen. {_EACH}")]
 
 
 class Fields(BaseModel):
-    """These are parsed here, since FastAPI would take the last of a repeated field in silence."""
+    """Fields are parsed here, since FastAPI would take the last of a repeated one in silence."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 

@@ -24,7 +24,7 @@ ShardsIn = Literal["auto", "replicas", "deployments"]
 
 
 class Arguments(Settings):
-    """This is the `args` of a file in `serve_configs/`. CPUs and GPUs are per replica."""
+    """A file in `serve_configs/` gives these as its `args`. CPUs and GPUs are per replica."""
 
     gallery: str = ""
     min_replicas: int = Field(1, ge=1)

@@ -28,7 +28,7 @@ _GRACE_SECONDS = 10.0  # For every replica to hear of new shards, before the old
 
 
 class ShardUpkeep:
-    """This is a shard's background tasks.
+    """Upkeep runs a shard's background tasks.
 
     Searches catch up by themselves, but an idle shard must too.
     """

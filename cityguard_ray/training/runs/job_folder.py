@@ -16,7 +16,7 @@ from cityguard_ray.runtime.storage import CHECKPOINTS, Place, locate
 
 
 class JobFolder:
-    """This is a job's description, checkpoints and model.
+    """A job's folder holds its description, checkpoints and model.
 
     What is written here goes to its URI too.
     """

@@ -72,7 +72,7 @@ Loss: TypeAlias = Callable[[Tensor, Batch], Tensor | Mapping[str, Tensor]]
 
 
 class Extension(nn.Module):
-    """This is where a federated method changes a training step. This one changes nothing."""
+    """A federated method changes a training step through an extension. This one changes nothing."""
 
     def views(self, images: Tensor) -> list[Tensor]:
         """Return versions of a batch's images. Each gets the whole loss."""
@@ -93,7 +93,7 @@ class Extension(nn.Module):
 
 
 class Learner(nn.Module):
-    """This is a network and its losses as one module, so that DDP sees every parameter."""
+    """A learner is a network and its losses as one module, so that DDP sees every parameter."""
 
     def __init__(
         self,

@@ -52,7 +52,7 @@ class Changes:
 
 
 class Extent(NamedTuple):
-    """This is where the store expects the journal's last line to start and to end."""
+    """An extent says where the store expects the journal's last line to start and to end."""
 
     last_start: int
     end: int

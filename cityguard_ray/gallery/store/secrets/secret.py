@@ -27,7 +27,7 @@ _BYTES = 32
 
 @dataclass
 class Keyring:
-    """These are the secrets within reach of one gallery."""
+    """A keyring holds the secrets within reach of one gallery."""
 
     folders: list[Path]  # Earlier releases kept a file `secret` in a gallery and in its backups.
     gallery_id: str = ""

@@ -32,7 +32,7 @@ class DamageError(InputError):
 
 
 class Header(NamedTuple):
-    """This is a vault as the store and the journal keep it."""
+    """The store and the journal keep a vault in this form."""
 
     gallery: str  # The gallery's id, which names its secret.
     revision: int
