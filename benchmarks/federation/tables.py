@@ -39,7 +39,8 @@ VARIANTS: dict[str, dict[str, Any]] = {name: {"method": name} for name in _METHO
 }
 TRIED: dict[str, dict[str, Any]] = {
     "the shared model, only calibrated": {"own.epochs": 0},
-    "8 epochs at the site": {"own.epochs": 8, "own.compare": True},
+    "8 epochs at the site": {"own.epochs": 8, "own.compare": True, "own.mix": 0},
+    "the same, averaged with the model alone": {"own.epochs": 8, "own.compare": True},
     "16 epochs at the site": {"own.epochs": 16},
 }
 _LABELS = {"all": None, "50 people": subsets.few_people, "none": subsets.unlabelled}

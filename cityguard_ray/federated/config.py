@@ -63,6 +63,7 @@ class OwnModelConfig(Settings):
     enabled: bool = True
     epochs: int = Field(0, ge=0, description="On the site's data alone, before the fit")
     compare: bool = Field(True, description="Also train alone for as long, and report on both")
+    mix: float = Field(0.0, ge=0, lt=1, description="Share of those weights in the federated model")
 
 
 class FederationConfig(TrainConfig):

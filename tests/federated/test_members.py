@@ -162,6 +162,15 @@ def test_a_site_that_fails_to_make_its_model_is_asked_again(run, sites, monkeypa
     assert [report_of(folder)["comparison"] for folder in result.runs[0].own.values()] == [None] * 2
 
 
+def test_a_sites_federated_model_takes_its_share_of_the_weights_trained_alone(run, sites):
+    changes = OWN | {"method": "fedpav", "rounds": 1, "own.epochs": 0, "own.mix": 0.25}
+    outcome = run(changes, data=sites[:2]).runs[0]
+    folders = (outcome.model, outcome.own["north"] / "alone", outcome.own["north"] / "federated")
+    shared, alone, mixed = (load_model(each).network.projection[1].weight for each in folders)
+    assert not torch.allclose(shared, alone)
+    torch.testing.assert_close(mixed, 0.75 * shared + 0.25 * alone)
+
+
 @pytest.mark.parametrize(("alone", "kept"), [(0.59, "federated"), (0.61, "alone")])
 def test_a_site_keeps_the_model_that_scores_higher(run, sites, monkeypatch, alone, kept):
     found = Comparison(measure="mAP", count=9, federated=0.6, alone=alone, interval=(-0.1, 0.1))

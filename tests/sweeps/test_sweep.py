@@ -12,6 +12,7 @@ from cityguard_ray.errors import ConflictError, InputError
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.settings import flatten
+from cityguard_ray.sweeps.base import base_config
 from cityguard_ray.sweeps.folder import SweepFolder, SweepRecord
 from cityguard_ray.sweeps.job import with_held_out
 from cityguard_ray.sweeps.results import pareto_front, summarise
@@ -192,6 +193,19 @@ def test_the_report_draws_each_setting_and_keeps_text_as_text(cli, tmp_path):
         assert text in page
     assert "Trial 4 has the best settings" in page
     assert "<b>" not in page
+
+
+def test_trials_start_from_the_named_recipe_or_else_the_default():
+    grid = {"vary": {"model.fusion": [False, True]}, "settings": {"epochs": 3, "seed": 1}}
+    named, changes = Space.parse(grid | {"recipe": "demo"}), {"epochs": 3, "seed": 2}
+    for space, flag, recipe in (
+        (named, None, "demo"),
+        (named, "baseline", "baseline"),
+        (Space.parse(grid), None, "cpu"),
+    ):
+        assert base_config(space, flag, None, {"seed": 2}, None) == load_config(
+            recipe, None, changes
+        )
 
 
 @pytest.mark.system

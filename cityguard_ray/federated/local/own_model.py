@@ -40,13 +40,16 @@ def write_own_model(
     if inputs.folder.own.is_dir():
         return
     config = inputs.config
-    federated = _fit(inputs, shared.weights, config.own.epochs, card)
-    alone, comparison = None, None
+    weights, alone = _trained(inputs, shared.weights, config.own.epochs), None
     if shared.first:
+        solitary = _trained(inputs, shared.first, config.rounds * config.epochs + config.own.epochs)
         source = Source(name=inputs.site.name, layout=inputs.sets[0].layout, fold=config.fold)
-        card = first_card.model_copy(update={"sources": (*first_card.sources, source)})
-        alone = _fit(inputs, shared.first, config.rounds * config.epochs + config.own.epochs, card)
-        comparison = (_by_labels if inputs.labelled else _by_pairs)(inputs, federated, alone)
+        sources = (*first_card.sources, source)
+        alone = _fit(inputs, solitary, first_card.model_copy(update={"sources": sources}))
+        # A small site cannot undo by itself what the others' data has pulled out of the start.
+        weights = blended(weights, solitary, config.own.mix)
+    federated = _fit(inputs, weights, card)
+    comparison = alone and (_by_labels if inputs.labelled else _by_pairs)(inputs, federated, alone)
     kept = comparison.kept if comparison else "federated"
     with atomic(inputs.folder.own) as scratch:
         models = {"federated": federated.model} | ({"alone": alone.model} if alone else {})
@@ -55,14 +58,23 @@ def write_own_model(
         write_report(scratch, inputs.site.name, models[kept].card, alone is not None, comparison)
 
 
-def _fit(inputs: SiteInputs, weights: Tensors, epochs: int, card: ModelCard) -> _Fitted:
-    config, train = inputs.config, inputs.data.train
-    network = ReidNetwork(config.model)
+def _trained(inputs: SiteInputs, weights: Tensors, epochs: int) -> Tensors:
+    if not epochs:
+        return weights
+    network = _network(inputs, weights)
+    Trainer(inputs, FedPav(network, inputs.config), epochs).run(range(epochs))
+    return blended(weights, network.cpu().state_dict(), inputs.config.blend)
+
+
+def _network(inputs: SiteInputs, weights: Tensors) -> ReidNetwork:
+    network = ReidNetwork(inputs.config.model)
     network.load_state_dict(weights)
-    if epochs:
-        Trainer(inputs, FedPav(network, config), epochs).run(range(epochs))
-        network.load_state_dict(blended(weights, network.cpu().state_dict(), config.blend))
-    general = Model(network.cpu(), card)
+    return network
+
+
+def _fit(inputs: SiteInputs, weights: Tensors, card: ModelCard) -> _Fitted:
+    config, train, network = inputs.config, inputs.data.train, _network(inputs, weights)
+    general = Model(network, card)
     model = general.for_cameras(train.distinct("camera"), train.camera_map)
     if inputs.labelled:
         return _Fitted(_calibrated(inputs, model))

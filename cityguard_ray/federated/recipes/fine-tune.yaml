@@ -27,4 +27,4 @@ rounds: 8
 blend: 0.5
 validation: 0.2
 validate_every: 4
-own: {epochs: 8}
+own: {epochs: 8, mix: 0.5}
