@@ -19,7 +19,7 @@ from cityguard_ray.privacy.mechanisms import PrivUnit
 from cityguard_ray.scoring.tables import ScoreTables, best_dim
 
 DRAWS = 3
-SIZES = (1000, 10_000, 100_000, 1_000_000)
+SIZES = (10_000, 100_000, 1_000_000)
 _COLUMNS = {
     "first": "rank1",
     "matched at a true 5%": "matched",
@@ -52,7 +52,10 @@ def at_night(sites: Sequence[Experiment]) -> None:
 
 
 def among_impostors(site: Experiment) -> None:
-    """Impostors are drawn from a Gaussian with the mean and covariance of the test tracks."""
+    """Impostors are drawn from a Gaussian with the mean and covariance of the test tracks.
+
+    Give a set with far more tracks than dimensions, or they all lie in the span of its few people.
+    """
 
     def measure(size: int) -> dict[str, Any]:
         model, rng = load_model(site.model("default")), np.random.default_rng(0)

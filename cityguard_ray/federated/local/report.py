@@ -64,7 +64,7 @@ def write_report(
         f"# The federated model at {site}",
         f"Use `model`, which is a copy of `{kept}`. It has {'a' if card.scores else 'no'} "
         f"threshold and {'a' if card.transit else 'no'} transit prior.",
-        f"`federated` is the shared model, fitted to this site's {len(card.cameras)} camera(s).",
+        "`federated` is made from the shared model, and fitted to this site's cameras.",
     ]
     if not trained_alone:
         lines.append("No model was trained alone, so there is nothing to compare it with.")
