@@ -49,7 +49,8 @@ def write_own_model(
         # A small site cannot undo by itself what the others' data has pulled out of the start.
         weights = blended(weights, solitary, config.own.mix)
     federated = _fit(inputs, weights, card)
-    comparison = alone and (_by_labels if inputs.labelled else _by_pairs)(inputs, federated, alone)
+    judge = _by_labels if inputs.labelled else _by_pairs
+    comparison = judge(inputs, federated, alone) if alone else None
     kept = comparison.kept if comparison else "federated"
     with atomic(inputs.folder.own) as scratch:
         models = {"federated": federated.model} | ({"alone": alone.model} if alone else {})
