@@ -18,6 +18,7 @@ from cityguard_ray.evaluation.open_set import OpenSet
 from cityguard_ray.inference.encoder import Encoder
 from cityguard_ray.inference.importing import start_folder
 from cityguard_ray.model.backbones.public import DEFAULT_START
+from cityguard_ray.model.cpu.allocator import ONE_ARENA
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
@@ -110,7 +111,8 @@ def sweep(
                 on_progress(Progress("Trials", ended, max(total, len(record.trials))))
 
             if known_trials(space, record.base, record.trials) or len(record.trials) < total:
-                with cluster.connect(address):
+                # Tune takes no environment for its trials, but they inherit a private cluster's.
+                with cluster.environment(ONE_ARENA), cluster.connect(address):
                     from cityguard_ray.sweeps.tuning import Experiment
 
                     Experiment(work, folder, record, resources, parallel, on_change, log_to).run()

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import platform
+import resource
 import struct
 import subprocess
 import sys
@@ -23,6 +25,7 @@ from cityguard_ray.training.config import load_config
 from cityguard_ray.training.fit import fit
 from cityguard_ray.training.plan import make_plan
 from cityguard_ray.training.runs.history import each_new_epoch
+from cityguard_ray.training.runs.job import train
 from cityguard_ray.training.runs.run_folder import RunFolder
 from tests.builders import write_images
 
@@ -225,3 +228,22 @@ def test_classes_of_a_script_reach_two_workers(city_folder, tmp_path):
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == [[1, 2], 16]
     assert [step for step, _ in curves(tmp_path / "run")["losses/custom"]] == [1, 2]
+
+
+@pytest.mark.system
+@pytest.mark.shared_cluster
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc's allocator is tuned.")
+def test_a_worker_reuses_the_memory_of_large_tensors(city, tmp_path):
+    def page_faults(features, batch):
+        counts = []
+        for _ in range(4):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            torch.ones(20_000_000)  # More than a thread's own arena holds.
+            counts.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+        return features.sum() * 0 + min(counts)
+
+    seen = []
+    train(
+        city, tmp_path / "run", settings(), backbone=Net, loss=page_faults, callbacks=[seen.append]
+    )
+    assert seen[-1].losses["custom"] < 20

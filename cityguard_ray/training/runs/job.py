@@ -15,6 +15,7 @@ from cityguard_ray.data.manifest import Skipped
 from cityguard_ray.errors import CityGuardError
 from cityguard_ray.files import atomic
 from cityguard_ray.model.backbones.custom import ModuleSource
+from cityguard_ray.model.cpu.allocator import ONE_ARENA
 from cityguard_ray.model.folder import load_model
 from cityguard_ray.progress import OnProgress, Progress, silent
 from cityguard_ray.runtime import capacity, cluster, storage
@@ -161,6 +162,7 @@ def run_on_cluster(
             storage_path=folder,
             storage_filesystem=filesystem,
             callbacks=[AnnounceRestarts(events, plan.config, resources)],  # type: ignore[list-item]
+            worker_runtime_env={"env_vars": ONE_ARENA},  # type: ignore[call-arg]
             checkpoint_config=CheckpointConfig(num_to_keep=2),
             failure_config=FailureConfig(plan.config.max_failures, controller_failure_limit=tries),  # type: ignore[call-arg]
         ),
