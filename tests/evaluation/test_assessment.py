@@ -63,9 +63,12 @@ def test_the_curve_rises_and_recommends_an_epsilon_that_is_enough(encoder, city)
     )
     best = result["recommended"]
     assert best["mechanism"] == "privunit"
-    assert 10 < best["epsilon"] < 1000
     simulator = privacy_curve.Simulator(encoder.model, embeddings, draws=4)
-    assert simulator.meets("privunit", best["epsilon"], best["dim"], result["wanted"])
+    enough = [
+        simulator.meets("privunit", share * best["epsilon"], best["dim"], result["wanted"])
+        for share in (0.7, 1)
+    ]
+    assert enough == [False, True]
 
 
 def test_the_report_is_self_contained_and_shows_people_only_on_request(cli, run_folder, tmp_path):
