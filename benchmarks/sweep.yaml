@@ -1,7 +1,9 @@
-# The paper's parts, put into or taken out of the whole `accurate` recipe. Each is one setting.
+# The paper's parts, put into or taken out of a shorter `accurate` recipe. Each is one setting.
 recipe: accurate
 settings:
   calibration: {images: 1000}
+  epochs: 8
+  loss: {transport: {weight: 0}}
   validation: 0.3
 vary:
   - {loss.act.alpha: [0.2, 0]}

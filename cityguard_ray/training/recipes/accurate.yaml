@@ -6,7 +6,7 @@ loss:
   centred: true
   imprint: true
   act: {gamma0: 0.13, scale: 20, mining: hard, divergence: relative}
-  transport: {weight: 0}
+  transport: {weight: 1}
   contrastive_weight: 0.5
 optimizer:
   lr: 0.002
@@ -17,6 +17,6 @@ optimizer:
   freeze: [conv1, bn1, layer1]
 calibration: {images: 4000, per_camera: true, whitening: 0.2}
 blend: 0.8
-epochs: 8
+epochs: 22
 validation: 0.08
 validate_every: 2
