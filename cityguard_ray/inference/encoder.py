@@ -1,6 +1,7 @@
 """Embed images or manifests, as single images or as tracks."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +28,8 @@ from cityguard_ray.progress import OnProgress, Progress, silent
 
 MAX_TRACK_FRAMES = 128  # Longer tracks are thinned evenly.
 _DECODED = 128  # After each, PyTorch's idle threads spin for a while on the runtime's cores.
+# The maps of more leave a CPU's cache: an OSNet takes a third longer for 32 crops at once.
+_PIXELS_A_THREAD = 4 * 256 * 128
 
 logger = logging.getLogger(__name__)
 
@@ -127,8 +130,15 @@ class Encoder:
     ) -> np.ndarray:
         return self.network.with_camera(appearance, self.bias(cameras, camera_map)).cpu().numpy()
 
-    @torch.inference_mode()
     def _appearance(self, pixels: np.ndarray) -> torch.Tensor:
+        if self.device.type != "cpu" or not self.model.trainable:  # A file may fix its batch.
+            return self._forward(pixels)
+        step = max(1, torch.get_num_threads() * _PIXELS_A_THREAD // math.prod(self.size))
+        parts = np.split(pixels, range(step, len(pixels), step))
+        return torch.cat([self._forward(part) for part in parts])
+
+    @torch.inference_mode()
+    def _forward(self, pixels: np.ndarray) -> torch.Tensor:
         if self.onnx:
             return self.onnx.appearance(pixels)
         network, images = self.network, to_images(torch.tensor(pixels, device=self.device))

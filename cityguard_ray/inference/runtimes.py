@@ -20,8 +20,6 @@ from cityguard_ray.model.backbones.onnx_backbone import open_session
 from cityguard_ray.model.folder import Model
 from cityguard_ray.settings import Settings
 
-# The maps of more leave the cache: an OSNet takes a third less time for 32 crops in fours.
-_PIXELS_A_THREAD = 4 * 256 * 128
 FORMAT_VERSION = 1
 RECORD = "runtimes.json"
 _PROBE_COSINE = 0.9  # Far below what rounding costs, and far above what a broken kernel leaves.
@@ -64,10 +62,8 @@ class OnnxRuntime:
         self.name, self._session = name, open_session(file)
 
     def appearance(self, pixels: np.ndarray) -> torch.Tensor:
-        step = max(1, torch.get_num_threads() * _PIXELS_A_THREAD // pixels[0, ..., 0].size)
-        batches = np.split(pixels, range(step, len(pixels), step))
-        feeds = ({"pixels": batch, "cameras": np.full(len(batch), -1)} for batch in batches)
-        return torch.cat([torch.from_numpy(self._session.run(["appearance"], f)[0]) for f in feeds])
+        feed = {"pixels": pixels, "cameras": np.full(len(pixels), -1)}
+        return torch.from_numpy(self._session.run(["appearance"], feed)[0])
 
 
 def onnx_file(folder: Path, runtime: str) -> Path:
