@@ -63,6 +63,7 @@ def test_the_curve_rises_and_recommends_an_epsilon_that_is_enough(encoder, city)
     )
     best = result["recommended"]
     assert best["mechanism"] == "privunit"
+    assert best["epsilon"] < 1000
     simulator = privacy_curve.Simulator(encoder.model, embeddings, draws=4)
     enough = [
         simulator.meets("privunit", share * best["epsilon"], best["dim"], result["wanted"])
