@@ -150,6 +150,4 @@ class Client:
         return {}
 
     def _network(self, shared: Broadcast) -> ReidNetwork:
-        network = ReidNetwork(self.config.model)
-        network.load_state_dict(shared.weights)
-        return network
+        return ReidNetwork.with_weights(self.config.model, shared.weights)

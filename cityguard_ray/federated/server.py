@@ -93,8 +93,7 @@ class Server:
 
 def final_model(card: ModelCard, final: Broadcast, scored: Mapping[str, Message]) -> Model:
     """Its threshold comes from the sum of the sites' histograms."""
-    network = ReidNetwork(card.model)
-    network.load_state_dict(final.weights)
+    network = ReidNetwork.with_weights(card.model, final.weights)
     counts: dict[int, Tensor] = {}
     for message in scored.values():
         for dim, histogram in message.histograms.items():

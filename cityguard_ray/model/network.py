@@ -1,7 +1,7 @@
 """Go from an image to its embedding."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import torch
@@ -125,6 +125,13 @@ class ReidNetwork(nn.Module):
         )
         self.register_buffer("centres", torch.zeros(len(self.cameras) + 1, self.dim))
         self.register_buffer("whitening", None)
+
+    @classmethod
+    def with_weights(cls, config: ModelConfig, weights: Mapping[str, Tensor]) -> Self:
+        """Return a network that knows no cameras, filled from a state dict."""
+        network = cls(config)
+        network.load_state_dict(weights)
+        return network
 
     @property
     def custom_backbone(self) -> nn.Module | None:

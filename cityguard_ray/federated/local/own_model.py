@@ -62,19 +62,14 @@ def write_own_model(
 def _trained(inputs: SiteInputs, weights: Tensors, epochs: int) -> Tensors:
     if not epochs:
         return weights
-    network = _network(inputs, weights)
+    network = ReidNetwork.with_weights(inputs.config.model, weights)
     Trainer(inputs, FedPav(network, inputs.config), epochs).run(range(epochs))
     return blended(weights, network.cpu().state_dict(), inputs.config.blend)
 
 
-def _network(inputs: SiteInputs, weights: Tensors) -> ReidNetwork:
-    network = ReidNetwork(inputs.config.model)
-    network.load_state_dict(weights)
-    return network
-
-
 def _fit(inputs: SiteInputs, weights: Tensors, card: ModelCard) -> _Fitted:
-    config, train, network = inputs.config, inputs.data.train, _network(inputs, weights)
+    config, train = inputs.config, inputs.data.train
+    network = ReidNetwork.with_weights(config.model, weights)
     general = Model(network, card)
     model = general.for_cameras(train.distinct("camera"), train.camera_map)
     if inputs.labelled:

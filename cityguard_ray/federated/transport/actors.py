@@ -15,6 +15,7 @@ from cityguard_ray.federated.site_folder import SiteFolder
 from cityguard_ray.federated.transport.links import Answers, P, T
 from cityguard_ray.federated.transport.messages import Request
 from cityguard_ray.model.cpu.allocator import keep_freed_memory
+from cityguard_ray.model.precision import default_device
 from cityguard_ray.runtime import capacity
 
 
@@ -23,12 +24,9 @@ class ClientActor:
 
     def __init__(self, site: Site, config: FederationConfig, folder: SiteFolder) -> None:
         context = ray.get_runtime_context()
-        given = context.get_assigned_resources()
-        torch.set_num_threads(max(1, int(given["CPU"])))
+        torch.set_num_threads(max(1, int(context.get_assigned_resources()["CPU"])))
         keep_freed_memory()
-        self._client = Client(
-            site, config, folder, torch.device("cuda" if "GPU" in given else "cpu")
-        )
+        self._client = Client(site, config, folder, default_device(config.device))
         self._node = context.get_node_id()
         self._restarted = context.was_current_actor_reconstructed
 

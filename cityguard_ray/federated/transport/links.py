@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
-import torch
-
 from cityguard_ray.federated.client import Client
 from cityguard_ray.federated.config import FederationConfig
 from cityguard_ray.federated.server import Server
@@ -40,7 +38,7 @@ class InProcess:
     def __init__(
         self, sites: Sequence[Site], config: FederationConfig, folders: Mapping[str, SiteFolder]
     ) -> None:
-        device = torch.device("cpu") if config.device == "cpu" else default_device()
+        device = default_device(config.device)
         self.clients = {s.name: Client(s, config, folders[s.name], device) for s in sites}
         self.server = Server(config)
 
