@@ -35,6 +35,35 @@ def test_a_failover_url_names_each_host_and_asks_for_the_primary():
 
 
 @pytest.mark.system
+@pytest.mark.parametrize(
+    ("wanted", "first_asked"),
+    [("read-write", ["dead", "live", "dead"]), ("any", ["dead", "dead", "dead"])],
+)
+def test_a_connection_begins_with_the_primary_unless_that_was_just_lost(
+    postgres, monkeypatch, wanted, first_asked
+):
+    ports, asked = {"dead": free_port(), "live": postgres.port}, []
+    servers = ",".join(f"127.0.0.1:{port}" for port in ports.values())
+    url = databases.store_url(f"postgresql://test@{servers}/postgres?target_session_attrs={wanted}")
+    engine = databases.database_at(url).engine
+    connect = engine.dialect.connect
+
+    def noted(**options):
+        asked.append(int(options["port"].split(",")[0]))
+        return connect(**options)
+
+    monkeypatch.setattr(engine.dialect, "connect", noted)
+    with engine.connect() as first, engine.connect():
+        backend = first.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+    with postgres.connect("postgres") as server:
+        server.execute("SELECT pg_terminate_backend(%s, 5000)", [backend])
+    with engine.connect(), engine.connect():
+        pass
+    engine.dispose()
+    assert asked[:3] == [ports[name] for name in first_asked]
+
+
+@pytest.mark.system
 @pytest.mark.parametrize(("asked", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
 def test_a_write_is_durable_and_never_less_so_than_the_operator_asks(
     postgres, tmp_path, asked, used

@@ -2,18 +2,17 @@
 
 import glob
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
 from cityguard_ray.errors import CityGuardError, InputError
+from cityguard_ray.gallery.store import failover
 
 BUSY_SECONDS = 60
 _SCRUB_SECONDS = 2.0
@@ -112,6 +111,7 @@ class Postgres:
 
     def __init__(self, url: URL) -> None:
         self.engine = postgres_engine(url)
+        failover.follow_primary(self.engine)
         event.listen(self.engine, "connect", self._prepare)
         event.listen(self.engine, "do_execute", _with_fewer_trips)
         event.listen(self.engine, "do_executemany", _with_fewer_trips)
@@ -237,7 +237,7 @@ def without_password(text: str) -> str:
 def store_url(text: str) -> URL:
     """The error does not repeat the text, which may hold a password."""
     try:
-        url = make_url(_hosts_as_options(text))
+        url = make_url(failover.hosts_as_options(text))
     except (exc.ArgumentError, ValueError):
         url = URL.create("unreadable")
     if url.get_backend_name() in ("postgres", "postgresql"):
@@ -245,17 +245,3 @@ def store_url(text: str) -> URL:
     if url.drivername == "sqlite" and url.database and url.database != ":memory:":
         return url.set(database=os.path.abspath(url.database))
     raise InputError("Write the database as postgresql://USER@HOST/DATABASE or sqlite:///PATH.")
-
-
-def _hosts_as_options(text: str) -> str:
-    """Rewrite libpq's failover URL, USER@ONE:5432,OTHER:5432/DATABASE, as SQLAlchemy takes it."""
-    if not (found := re.fullmatch(r"(\w+://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([^?]*)\??(.*)", text)):
-        return text
-    start, listed, database, options = found.groups()
-    servers = [urlsplit(f"//{server}") for server in listed.split(",")]
-    query = {
-        "host": ",".join(str(server.hostname) for server in servers),
-        "port": ",".join(str(server.port or 5432) for server in servers),
-        "target_session_attrs": "read-write",  # A standby is of no use until it is promoted.
-    }
-    return f"{start}{database}?{urlencode(query | dict(parse_qsl(options)))}"
