@@ -33,6 +33,8 @@ ENV HOME=/home/ray \
     RAY_SERVE_KV_TIMEOUT_S=5 \
     RAY_health_check_period_ms=1000 \
     RAY_health_check_timeout_ms=4000 \
+    RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
+    RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=1073741824 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 CMD ["cityguard", "--help"]
