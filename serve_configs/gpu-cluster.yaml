@@ -15,6 +15,7 @@ applications:
       gallery: s3://CHANGE-ME/gallery  # Or a folder on a file system that all nodes share.
       min_replicas: 2
       max_replicas: 16
+      max_replicas_per_node: 1  # Keep it below min_replicas, so that no node holds them all.
       encoder_cpus: 2  # Pictures are decoded on the CPU.
       encoder_gpus: 0.25
       shard_replicas: 2

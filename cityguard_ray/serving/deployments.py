@@ -125,6 +125,7 @@ def application(arguments: Arguments, environment: Mapping[str, str]) -> serve.A
     arguments = arguments.model_copy(update={"gallery": str(gallery.path)})
     api = Api.options(  # type: ignore[attr-defined]
         ray_actor_options=arguments.actor_options("encoder", {**_ONE_LOOP, **environment}),
+        max_replicas_per_node=arguments.max_replicas_per_node,
         autoscaling_config={
             "min_replicas": arguments.min_replicas,
             "max_replicas": arguments.max_replicas,

@@ -29,6 +29,8 @@ class Arguments(Settings):
     gallery: str = ""
     min_replicas: int = Field(1, ge=1)
     max_replicas: int = Field(2, ge=1)
+    # Serve moves no replica back to a node that returns, so all could end up on one.
+    max_replicas_per_node: int | None = Field(None, ge=1)
     idle_seconds: float = Field(300, ge=0)  # Before a spare encoder replica is stopped.
     encoder_cpus: float = Field(1, gt=0)
     encoder_gpus: float = Field(0, ge=0, le=1)
