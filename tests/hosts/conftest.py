@@ -51,7 +51,7 @@ class Service:
         with ExitStack() as stack:
             self.pause = stack.close
             for load in self.loads.values():
-                stack.enter_context(load.running(pause=0.4))
+                stack.enter_context(load.running(pause=0.4, seconds=1800 * len(ROUNDS)))
             yield
 
     @contextmanager

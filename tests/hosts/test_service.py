@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 import yaml
@@ -13,9 +14,11 @@ from tests.hosts.test_jobs import JOBS, SMALL
 from tests.ingest.conftest import CROSSING, FILES
 from tests.ingest.test_watching import arrive
 from tests.processes import eventually
+from tests.serving.load import Load
 from tests.videos import block_detector, write_cut
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+API = "ServeReplica:cityguard:Api"
 each_round = pytest.mark.parametrize("round", ROUNDS)
 
 
@@ -27,6 +30,17 @@ def more(searches, count=20):
 def assert_whole(searches, but=0):
     """A busy machine may make a search miss its deadline, so a fault may cost a few."""
     assert len(others := [outcome for *_, outcome in searches if outcome != "whole"]) <= but, others
+
+
+def crash_while_calling(host, replicas):
+    """Hold the replicas up, so that they answer the host's last calls after its crash."""
+    assert replicas
+    for each in replicas:
+        each.suspend()
+    time.sleep(1)
+    host.crash()
+    for each in replicas:
+        each.resume()
 
 
 def readiness(service):
@@ -92,7 +106,7 @@ def test_searches_and_watching_outlast_the_crash_of_a_worker(service, round, tmp
         load = service.loads[survivor]
         counted, first = metrics(load)["cityguard_batch_size_count"], len(load.searches)
         with service.watched("a worker crashes", victim, [survivor]) as searches:
-            victim.crash()
+            crash_while_calling(victim, survivor.processes("ServeReplica:cityguard-shard"))
             site.until_given_up(victim)
             more(searches)
         assert_whole(searches, but=1)
@@ -108,6 +122,7 @@ def test_searches_and_watching_outlast_the_crash_of_a_worker(service, round, tmp
         assert camera_status.footage(service.gallery)[camera]["gaps"] == []
         assert "STOPPED" in site.cityguard(f"jobs stop watch --address {site.jobs_url}")[1]
     service.until_whole()
+    assert [len(host.processes(API)) for host in site.workers] == [1, 1]
 
 
 @each_round
@@ -121,8 +136,12 @@ def test_the_workers_serve_without_a_head_and_a_new_one_takes_over(
         eventually(
             lambda: "Epoch 1/" in job.log() or job.poll() is not None, 400
         )  # On what is free.
+        url = f"http://{site.head.address}:8000"  # The head has a proxy, but no replica.
+        forwarded = Load(service.gallery, url, service.image, f"head{round}", timeout=3)
         with service.watched("the head crashes", site.north, site.workers) as searches:
-            site.head.crash()
+            with forwarded.running(writing=False, pause=0):
+                forwarded.until("whole")
+                crash_while_calling(site.head, [p for h in site.workers for p in h.processes(API)])
             assert "no longer answers" in json.loads(job.communicate(timeout=120)[0])["error"]
             preview = {"purpose": "p", "tracks": ["fixed0"], "dry_run": True}
             reply = service.loads[site.north].http.post("/v1/erasures", json=preview, timeout=60)

@@ -19,7 +19,6 @@ from tests.builders import held, spent, stored, tracks, unit_vectors
 from tests.processes import eventually
 
 PREFIX = "a-private-name-"
-_LONGEST_SECONDS = 1800
 
 
 def fill(gallery, size):
@@ -41,8 +40,8 @@ class Load:
         self.http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=False)
 
     @contextmanager
-    def running(self, writing=True, pause=0.1):
-        stop, deadline = threading.Event(), time.monotonic() + _LONGEST_SECONDS
+    def running(self, writing=True, pause=0.1, seconds=1800):
+        stop, deadline = threading.Event(), time.monotonic() + seconds
 
         def repeat(step):
             while not stop.wait(pause) and time.monotonic() < deadline:
