@@ -27,7 +27,7 @@ test-system: install
 	'report=$$(eval $(BIN)/pytest -m system "$$0" 2>&1); status=$$?; printf "%s\n" "$$report"; exit $$status'
 
 # In namespaces of its own, from which nothing can be reached and which end with it. It needs root.
-# With ROUNDS=5 it is a benchmark.
+# With ROUNDS=3 it is a benchmark.
 ROUNDS ?= 1
 test-hosts: install
 	OMP_NUM_THREADS=1 CITYGUARD_ROUNDS=$(ROUNDS) unshare --net --pid --fork --mount-proc --kill-child \
