@@ -32,15 +32,20 @@ def assert_whole(searches, but=0):
     assert len(others := [outcome for *_, outcome in searches if outcome != "whole"]) <= but, others
 
 
-def crash_while_calling(host, replicas):
-    """Hold the replicas up, so that they answer the host's last calls after its crash."""
-    assert replicas
-    for each in replicas:
+def crash_while_calling(site, host, title):
+    """Hold all copies up, so that the others answer the host's last calls after its crash."""
+    others = [each for other in set(site.workers) - {host} for each in other.processes(title)]
+    assert others
+    for each in others + host.processes(title):
         each.suspend()
     time.sleep(1)
     host.crash()
-    for each in replicas:
+    for each in others:
         each.resume()
+
+
+def failures(service):
+    return sum(each[-1] == "failed" for load in service.loads.values() for each in load.searches)
 
 
 def readiness(service):
@@ -106,7 +111,7 @@ def test_searches_and_watching_outlast_the_crash_of_a_worker(service, round, tmp
         load = service.loads[survivor]
         counted, first = metrics(load)["cityguard_batch_size_count"], len(load.searches)
         with service.watched("a worker crashes", victim, [survivor]) as searches:
-            crash_while_calling(victim, survivor.processes("ServeReplica:cityguard-shard"))
+            crash_while_calling(site, victim, "ServeReplica:cityguard-shard")
             site.until_given_up(victim)
             more(searches)
         assert_whole(searches, but=1)
@@ -138,10 +143,11 @@ def test_the_workers_serve_without_a_head_and_a_new_one_takes_over(
         )  # On what is free.
         url = f"http://{site.head.address}:8000"  # The head has a proxy, but no replica.
         forwarded = Load(service.gallery, url, service.image, f"head{round}", timeout=3)
+        before = failures(service)
         with service.watched("the head crashes", site.north, site.workers) as searches:
             with forwarded.running(writing=False, pause=0):
                 forwarded.until("whole")
-                crash_while_calling(site.head, [p for h in site.workers for p in h.processes(API)])
+                crash_while_calling(site, site.head, API)
             assert "no longer answers" in json.loads(job.communicate(timeout=120)[0])["error"]
             preview = {"purpose": "p", "tracks": ["fixed0"], "dry_run": True}
             reply = service.loads[site.north].http.post("/v1/erasures", json=preview, timeout=60)
@@ -150,6 +156,7 @@ def test_the_workers_serve_without_a_head_and_a_new_one_takes_over(
             site.revive(site.head)
             service.until_whole()
     assert_whole(searches, but=1)
+    assert failures(service) - before <= 1
 
 
 @each_round
